@@ -1,0 +1,65 @@
+"""What every command shares: its arguments, its help, and how it fails."""
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+from repuniv_jax._errors import InputError, Stopped
+from repuniv_jax._settings import Settings, check_names, fields_of
+
+Options = TypeVar("Options", bound=Settings)
+
+_ASSIGNMENT = re.compile(r"(?:--)?([A-Za-z_][\w-]*)=(.*)", re.DOTALL)
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The positional arguments, and the `key=value` ones."""
+    positional, settings = [], {}
+    for argument in arguments:
+        if match := _ASSIGNMENT.fullmatch(argument):
+            name = match[1].replace("-", "_")
+            if name in settings:
+                raise InputError(f"{name} is given twice. Give it once, as in {name}=a,b.")
+            settings[name] = match[2]
+        elif argument.startswith("--"):
+            raise InputError(f"Settings are written key=value, as in {argument[2:]}=VALUE.")
+        else:
+            positional.append(argument)
+    return positional, settings
+
+
+def parse_options(declared: type[Options], settings: dict[str, str]) -> Options:
+    check_names(settings, fields_of(declared))
+    return declared(**settings)
+
+
+def run(main: Callable[[list[str], dict[str, str]], int | None], usage: str) -> NoReturn:
+    """Run a command. Bad input exits with status 2, and a failed read or write with 1."""
+    arguments = sys.argv[1:]
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, _stop)
+    try:
+        if {"-h", "--help"} & set(arguments):
+            print(usage)
+            sys.exit(0)
+        sys.exit(main(*split_arguments(arguments)))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # Python flushes standard output once more on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
+    except Stopped as stopped:
+        print(f"Stopped. {stopped}", file=sys.stderr)
+        sys.exit(128 + stopped.signal_number)
+
+
+def _stop(signal_number: int, _: object) -> NoReturn:
+    raise Stopped(signal_number, "Run the same command to resume.")

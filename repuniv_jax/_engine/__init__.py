@@ -1,0 +1,1 @@
+"""The compiled training program and its placement on devices. It reads and writes no file."""

@@ -1,0 +1,80 @@
+"""From settings to an optax optimiser."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from repuniv_jax._engine.soap import scale_by_soap
+from repuniv_jax._task import Params
+from repuniv_jax._training import Training
+
+Scalar = Float[Array, ""]
+
+
+def make_optimizer(
+    training: Training, lr: Scalar, weight_decay: Scalar, embeddings: tuple[str, ...]
+) -> optax.GradientTransformationExtraArgs:
+    """The optimiser of one run. Its `update` takes the extra argument `step`."""
+    rate = _schedule(training, lr)
+    if isinstance(training.optimizer, str):
+        core = _named(training, rate, weight_decay, embeddings)
+    elif callable(training.optimizer):
+        core = training.optimizer(learning_rate=rate, weight_decay=weight_decay)
+    else:
+        core = training.optimizer
+    clip = optax.clip_by_global_norm(training.clip) if training.clip else optax.identity()
+    return optax.chain(clip, core)
+
+
+def _schedule(training: Training, peak: Scalar) -> Callable[[Array], Scalar]:
+    warmup, steps = training.warmup_steps, max(training.steps, 1)
+
+    def rate(step: Array) -> Scalar:
+        scaled = peak * jnp.minimum(1, (step + 1) / warmup) if warmup else peak
+        if training.schedule == "linear":
+            return scaled * jnp.minimum(1, 2 * (1 - step / steps))
+        if training.schedule == "cosine":
+            progress = jnp.maximum(0, step - warmup) / max(steps - warmup, 1)
+            return scaled * (1 + jnp.cos(jnp.pi * progress)) / 2
+        return scaled
+
+    return rate
+
+
+def _named(
+    training: Training, rate: Callable, weight_decay: Scalar, embeddings: tuple[str, ...]
+) -> optax.GradientTransformation:
+    adam = optax.scale_by_adam(training.beta1, training.beta2, training.eps)
+    decay, descend = optax.add_decayed_weights(weight_decay), optax.scale_by_learning_rate(rate)
+    match training.optimizer:
+        case "adamw":
+            return optax.chain(adam, decay, descend)
+        case "adam":
+            return optax.chain(decay, adam, descend)
+        case "sgd":
+            return optax.chain(decay, optax.trace(training.beta1), descend)
+        case "muon":
+            for_matrices = optax.contrib.scale_by_muon(
+                beta=training.beta1, weight_dimension_numbers=_last_two_axes
+            )
+        case _:
+            for_matrices = scale_by_soap(training.beta1, training.beta2, training.eps)
+
+    def kinds(params: Params) -> Params:
+        return jax.tree.map_with_path(
+            lambda path, w: "matrix" if w.ndim > 1 and path[-1].key not in embeddings else "other",
+            params,
+        )
+
+    for_others = optax.chain(adam, optax.scale(training.adam_lr_scale))
+    split = optax.partition({"matrix": for_matrices, "other": for_others}, kinds)
+    return optax.chain(split, decay, descend)
+
+
+def _last_two_axes(params: Params) -> Params:
+    return jax.tree.map(
+        lambda w: optax.contrib.MuonDimensionNumbers(w.ndim - 2, w.ndim - 1), params
+    )

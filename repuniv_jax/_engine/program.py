@@ -1,0 +1,100 @@
+"""The compiled program: every stack, on every device, in one jitted call."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Int, PyTree
+
+from repuniv_jax._engine.layout import Layout
+from repuniv_jax._engine.learner import Learner, Start, State
+from repuniv_jax._task import Measures
+
+RUN_AXIS = "run"
+
+
+class Leg(NamedTuple):
+    """What one stack does in one call: the steps from `first` up to `stop`, then a measurement."""
+
+    first: Int[Array, ""]
+    stop: Int[Array, ""]
+    measure: Bool[Array, ""]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Stacks of any shapes. States are held by slot, as each stack's layout says."""
+
+    learners: tuple[Learner, ...]
+    layouts: tuple[Layout, ...]
+    mesh: Mesh
+
+    @property
+    def sharding(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(RUN_AXIS))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def init(self, starts: list[Start]) -> list[State]:
+        def on_device(starts: list[Start]) -> list[State]:
+            pairs = zip(self.learners, starts, strict=True)
+            return [jax.lax.map(learner.init, start) for learner, start in pairs]
+
+        return self._on_every_device(on_device, starts)
+
+    @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+    def advance(self, states: list[State], legs: list[Leg]) -> tuple[list[State], list[Measures]]:
+        """Step counts are traced, so one compilation serves the whole sweep."""
+
+        def on_device(states: list[State], legs: list[Leg]) -> Any:
+            stacks = zip(self.learners, self.layouts, states, legs, strict=True)
+            return tuple(map(list, zip(*(_advance_stack(*stack) for stack in stacks), strict=True)))
+
+        return self._on_every_device(on_device, states, legs)
+
+    def _on_every_device(self, function: Callable, by_slot: PyTree, *shared: PyTree) -> Any:
+        split, whole = PartitionSpec(RUN_AXIS), PartitionSpec()
+        specs = (split, *[whole] * len(shared))
+        mapped = jax.shard_map(
+            function, mesh=self.mesh, in_specs=specs, out_specs=split, check_vma=False
+        )
+        return mapped(by_slot, *shared)
+
+
+def _advance_stack(
+    learner: Learner, layout: Layout, states: State, leg: Leg
+) -> tuple[State, Measures]:
+    """One device's share of one stack. Each block takes all its steps while it is in cache."""
+    live_blocks = layout.is_live.reshape(layout.devices, layout.blocks, layout.width).any(-1)
+    is_live = jnp.asarray(live_blocks)[jax.lax.axis_index(RUN_AXIS)]
+    step_block = _over_seeds(learner.step, layout.width, in_axes=(0, None))
+    measure_block = _over_seeds(learner.measure, layout.width, in_axes=0)
+
+    def advance_block(states: State, index: Int[Array, ""]) -> tuple[State, Measures]:
+        at = index * layout.width
+        block = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, at, layout.width), states)
+        stop = jnp.where(is_live[index], leg.stop, leg.first)
+        block = jax.lax.fori_loop(leg.first, stop, lambda t, state: step_block(state, t), block)
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure_block, block))
+        measured = jax.lax.cond(leg.measure & is_live[index], measure_block, lambda _: blank, block)
+        # Writing back in place keeps one copy of the stack in memory, not two.
+        put_back = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=at, axis=0)
+        return jax.tree.map(put_back, states, block), measured
+
+    states, measured = jax.lax.scan(advance_block, states, jnp.arange(layout.blocks))
+    return states, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), measured)
+
+
+def _over_seeds(function: Callable, width: int, in_axes: Any) -> Callable:
+    """`jax.vmap`, but a block of one stays unbatched: CPUs have faster plain products."""
+    if width > 1:
+        return jax.vmap(function, in_axes)
+
+    def alone(block: PyTree, *shared: PyTree) -> PyTree:
+        result = function(jax.tree.map(lambda x: x[0], block), *shared)
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], result)
+
+    return alone

@@ -1,0 +1,32 @@
+"""The error that users can mend, and helpers that word it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix; commands exit with status 2."""
+
+
+def suggest(word: str, known: Iterable[str], most_listed: int = 12) -> str:
+    """A sentence offering the near match to `word`, or else the choices."""
+    choices = list(known)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if near := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[near[0]]}?"
+    more = ", ..." if len(choices) > most_listed else "."
+    return f"Choose from: {', '.join(choices[:most_listed])}{more}"
+
+
+def shorten(value: object, width: int = 60) -> str:
+    """`value` as one short line, safe to quote in a message."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal stopped a sweep, after it had saved its state."""
+
+    def __init__(self, signal_number: int, message: str) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number

@@ -1,0 +1,63 @@
+"""Reading the files that users bring. Nothing in them is ever run."""
+
+import codecs
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from repuniv_jax._errors import InputError
+
+MEGABYTE = 2**20
+_MAX_ARRAY_BYTES = 4096 * MEGABYTE
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """The file's text with plain newlines, whether saved as UTF-8, UTF-16 or by Windows."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(raw) > max_bytes:
+        raise InputError(f"{path} is over the limit of {max_bytes // MEGABYTE} MB for such files.")
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Save it as plain UTF-8 text.")
+    plain = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return plain.replace("\N{NO-BREAK SPACE}", " ").replace("\N{MINUS SIGN}", "-")
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` by name, or the one array of an `.npy` under the name ''."""
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return {"": loaded}
+            if sum(entry.file_size for entry in loaded.zip.infolist()) > _MAX_ARRAY_BYTES:
+                raise MemoryError
+            return {name: np.asarray(array) for name, array in loaded.items()}
+    except MemoryError:
+        raise InputError(f"{path} unpacks to more than the limit of 4 GB.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error):
+        raise InputError(
+            f"{path} is damaged, or holds more than plain arrays. Write it with numpy.save or "
+            "numpy.savez, without Python objects."
+        ) from None
+
+
+def is_file(path: Path) -> bool:
+    """Like `Path.is_file`, also for text that could never be a path."""
+    try:
+        return path.is_file()
+    except OSError:
+        return False
