@@ -1,0 +1,94 @@
+"""Two groups of runs compared: an effect with its interval, and a test."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from repuniv_jax.stats._intervals import finite, student, wilson
+
+
+class Comparison(NamedTuple):
+    """The second group minus the first, with a 95% interval and a two-sided p-value."""
+
+    difference: float
+    low: float
+    high: float
+    p: float
+    test: str
+
+
+def compare_proportions(first: ArrayLike, second: ArrayLike, *, paired: bool = False) -> Comparison:
+    """Compare yes-or-no outcomes, with Newcombe's score interval for the difference."""
+    x, y = np.asarray(first, dtype=bool), np.asarray(second, dtype=bool)
+    before, after = wilson(x.sum(), len(x)), wilson(y.sum(), len(y))
+    if paired:
+        gained, lost = int(np.sum(y & ~x)), int(np.sum(x & ~y))
+        p, test = sign_test(gained, lost), "exact McNemar"
+        correlation = _corrected_phi(x, y)
+    else:
+        p = stats.fisher_exact([[x.sum(), (~x).sum()], [y.sum(), (~y).sum()]]).pvalue
+        test, correlation = "Fisher", 0.0
+
+    def reach(one: float, other: float) -> float:
+        return float(np.sqrt(max(0, one**2 + other**2 - 2 * correlation * one * other)))
+
+    difference = after.value - before.value
+    low = difference - reach(after.value - after.low, before.high - before.value)
+    high = difference + reach(after.high - after.value, before.value - before.low)
+    return Comparison(difference, low, high, float(p), test)
+
+
+def compare_means(first: ArrayLike, second: ArrayLike, *, paired: bool = False) -> Comparison:
+    """A paired or Welch t-test on the finite values. A lone run borrows the other's variance."""
+    if paired:
+        changes = finite(np.asarray(second, dtype=float) - np.asarray(first, dtype=float))
+        if len(changes) < 2:
+            return _untested(changes.mean() if len(changes) else np.nan)
+        return _t_test(
+            changes.mean(), changes.var(ddof=1) / len(changes), len(changes) - 1, "paired t"
+        )
+    x, y = finite(first), finite(second)
+    if min(len(x), len(y)) == 0 or max(len(x), len(y)) == 1:
+        return _untested(y.mean() - x.mean() if len(x) and len(y) else np.nan)
+    if min(len(x), len(y)) == 1:
+        many = max(x, y, key=len)
+        variance = many.var(ddof=1) * (1 + 1 / len(many))
+        return _t_test(y.mean() - x.mean(), variance, len(many) - 1, "pooled t")
+    parts = np.array([x.var(ddof=1) / len(x), y.var(ddof=1) / len(y)])
+    freedom = parts.sum() ** 2 / np.sum(parts**2 / [len(x) - 1, len(y) - 1]) if parts.any() else 1
+    return _t_test(y.mean() - x.mean(), parts.sum(), freedom, "Welch t")
+
+
+def holm(p_values: ArrayLike) -> Float[np.ndarray, "tests"]:
+    """Holm's adjusted p-values, which bound the chance of any false positive. NaNs stay."""
+    p = np.array(p_values, dtype=float)
+    order = np.argsort(p)[: np.isfinite(p).sum()]
+    p[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
+    return p
+
+
+def sign_test(one_way: int, other_way: int) -> float:
+    return min(1.0, 2 * float(stats.binom.cdf(min(one_way, other_way), one_way + other_way, 0.5)))
+
+
+def _t_test(difference: float, variance: float, freedom: float, test: str) -> Comparison:
+    if variance == 0:  # identical values say nothing about the spread
+        return _untested(difference)
+    error = np.sqrt(variance)
+    p = 2 * stats.t.sf(abs(difference) / error, freedom)
+    return Comparison(*student(difference, error, freedom), float(p), test)
+
+
+def _untested(difference: float) -> Comparison:
+    return Comparison(float(difference), np.nan, np.nan, np.nan, "none")
+
+
+def _corrected_phi(x: np.ndarray, y: np.ndarray) -> float:
+    """The correlation of paired outcomes, with Newcombe's (1998) continuity correction."""
+    n, spread = len(x), x.std() * y.std()
+    covariance = np.mean(x & y) - x.mean() * y.mean()
+    corrected = max(0, covariance - 1 / (2 * n)) if covariance > 0 else covariance
+    return float(corrected / spread) if spread else 0.0

@@ -1,0 +1,102 @@
+"""Which features runs have, and in which order they gain them.
+
+Tables have one row per run and one column per feature, such as an irrep.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from repuniv_jax.stats._comparisons import holm, sign_test
+from repuniv_jax.stats._intervals import Estimate, agreement, mean_interval, wilson
+
+
+def frequencies(present: pd.DataFrame) -> pd.DataFrame:
+    """How many runs have each feature, with Wilson intervals."""
+    return _counted("feature", present.sum().to_dict(), len(present))
+
+
+def set_frequencies(present: pd.DataFrame) -> pd.DataFrame:
+    """How many runs have exactly each set of features, commonest first."""
+    return _counted("features", dict(Counter(feature_sets(present)).most_common()), len(present))
+
+
+def size_frequencies(present: pd.DataFrame) -> pd.DataFrame:
+    """How many runs have each number of features."""
+    return _counted("size", dict(sorted(Counter(present.sum(axis=1)).items())), len(present))
+
+
+def co_occurrence(present: pd.DataFrame) -> pd.DataFrame:
+    """For every two features that vary: runs with both, against independence, by Fisher's test."""
+    varying = {name: x.to_numpy(bool) for name, x in present.items() if x.nunique() > 1}
+    rows = []
+    for (first, x), (second, y) in itertools.combinations(varying.items(), 2):
+        table = [[np.sum(x & y), np.sum(x & ~y)], [np.sum(~x & y), np.sum(~x & ~y)]]
+        expected = x.sum() * y.mean()
+        rows.append((first, second, table[0][0], expected, stats.fisher_exact(table).pvalue))
+    return _adjusted(pd.DataFrame(rows, columns=["first", "second", "both", "expected", "p"]))
+
+
+def threshold_sensitivity(scores: pd.DataFrame, thresholds: Sequence[float]) -> pd.DataFrame:
+    """The counts and the sets if a feature is present when its score exceeds each threshold."""
+    rows = []
+    for threshold in thresholds:
+        present = scores > threshold
+        sets = feature_sets(present)
+        rows.append(
+            {
+                "threshold": threshold,
+                "mean_size": present.sum(axis=1).mean(),
+                "distinct_sets": len(set(sets)),
+                "agreement": agreement(sets).value,
+                "counts": present.sum().to_dict(),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def precedence(times: pd.DataFrame) -> pd.DataFrame:
+    """For every two features, which came first. NaN means never.
+
+    The sign test uses the runs that gained both, at different times.
+    """
+    reached = {name: x.to_numpy(float) for name, x in times.items() if x.notna().any()}
+    rows = []
+    for (first, x), (second, y) in itertools.combinations(reached.items(), 2):
+        has_x, has_y = ~np.isnan(x), ~np.isnan(y)
+        cases = (x < y, y < x, x == y, has_x & ~has_y, has_y & ~has_x, ~has_x & ~has_y)
+        counts = [int(case.sum()) for case in cases]
+        rows.append((first, second, *counts, sign_test(*counts[:2])))
+    names = ["first_earlier", "second_earlier", "tied", "only_first", "only_second", "neither"]
+    return _adjusted(pd.DataFrame(rows, columns=["first", "second", *names, "p"]))
+
+
+def order_correlation(times: pd.DataFrame, covariate: Mapping[Any, float]) -> Estimate:
+    """The mean over runs of Kendall's tau between a feature's time and, say, its dimension."""
+    values = np.array([covariate[name] for name in times.columns], dtype=float)
+    taus = []
+    for row in times.to_numpy(float):
+        reached = ~np.isnan(row)
+        if len(set(row[reached])) > 1 and len(set(values[reached])) > 1:
+            taus.append(stats.kendalltau(row[reached], values[reached]).statistic)
+    mean, low, high = mean_interval(taus)
+    return Estimate(mean, *np.clip([low, high], -1, 1).tolist())
+
+
+def feature_sets(present: pd.DataFrame) -> list[tuple[str, ...]]:
+    return [tuple(present.columns[row]) for row in present.to_numpy(bool)]
+
+
+def _counted(what: str, counts: Mapping[Any, int], runs: int) -> pd.DataFrame:
+    intervals = {count: wilson(count, runs) for count in set(counts.values())}
+    rows = [(item, int(count), runs, *intervals[count]) for item, count in counts.items()]
+    return pd.DataFrame(rows, columns=[what, "count", "runs", "share", "low", "high"])
+
+
+def _adjusted(tests: pd.DataFrame) -> pd.DataFrame:
+    return tests.assign(p_holm=holm(tests.p))

@@ -1,0 +1,66 @@
+"""Estimates with 95% intervals."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special, stats
+
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    """A value with its 95% interval. What the data cannot give is NaN."""
+
+    value: float
+    low: float
+    high: float
+
+
+def wilson(successes: int, trials: int) -> Estimate:
+    """A proportion with Wilson's score interval."""
+    if trials == 0:
+        return Estimate(np.nan, np.nan, np.nan)
+    low, high = stats.binomtest(int(successes), int(trials)).proportion_ci(CONFIDENCE, "wilson")
+    return Estimate(float(successes / trials), float(low), float(high))
+
+
+def mean_interval(values: ArrayLike) -> Estimate:
+    """The mean of the finite values, with Student's interval."""
+    x = finite(values)
+    if len(x) < 2:
+        return Estimate(float(x[0]) if len(x) else np.nan, np.nan, np.nan)
+    return student(x.mean(), stats.sem(x), len(x) - 1)
+
+
+def agreement(outcomes: Iterable[Hashable]) -> Estimate:
+    """The chance that two independent runs have the same outcome.
+
+    The estimate is the share of agreeing pairs. Pairs share runs, so the interval comes from
+    the jackknife over runs, on the logit scale.
+    """
+    listed = list(outcomes)
+    counts, n = Counter(listed), len(listed)
+    partners = np.array([counts[outcome] - 1 for outcome in listed])
+    if n < 2:
+        return Estimate(np.nan, np.nan, np.nan)
+    share = float(partners.sum() / (n * (n - 1)))
+    if partners.min() == partners.max():  # no spread to see: fall back on disjoint pairs
+        disjoint = wilson(round(share * (n // 2)), n // 2)
+        return Estimate(share, min(share, disjoint.low), max(share, disjoint.high))
+    without_one = (partners.sum() - 2 * partners) / ((n - 1) * (n - 2))
+    error = np.sqrt((n - 1) * without_one.var()) / (share * (1 - share))
+    _, low, high = student(special.logit(share), error, n - 1)
+    return Estimate(share, float(special.expit(low)), float(special.expit(high)))
+
+
+def student(value: float, error: float, freedom: float) -> Estimate:
+    reach = stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * error
+    return Estimate(float(value), float(value - reach), float(value + reach))
+
+
+def finite(values: ArrayLike) -> np.ndarray:
+    x = np.asarray(values, dtype=float).ravel()
+    return x[np.isfinite(x)]

@@ -1,0 +1,30 @@
+import os
+import tempfile
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+jax.config.update("jax_num_cpu_devices", 4)
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+# Many tests compile the same small programs, here and in new processes. Let them share.
+_cache = tempfile.TemporaryDirectory()
+for _name, _value in {
+    "compilation_cache_dir": _cache.name,
+    "persistent_cache_min_compile_time_secs": 0.1,
+}.items():
+    jax.config.update(f"jax_{_name}", _value)
+    os.environ[f"JAX_{_name.upper()}"] = str(_value)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of outside data: the authors' weights, GAP's tables and upstream's programs."""
+    if "REPUNIV_REFERENCE" not in os.environ:
+        pytest.skip("set REPUNIV_REFERENCE to the folder of reference data")
+    return Path(os.environ["REPUNIV_REFERENCE"])

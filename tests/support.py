@@ -1,0 +1,99 @@
+"""Helpers for tests, and a task that compiles and trains in no time.
+
+Run as a script, it is the sweep command with that task.
+"""
+
+import contextlib
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+TINY_GROUP = {"group": "S3", "d_embed": 8, "d_hidden": 12, "train_frac": 0.7}
+TINY_SUBLEQ = {"machine": "8x5bit", "d_model": 8, "n_layers": 1, "n_heads": 2, "d_mlp": 8}
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Least squares with noise drawn at every step."""
+
+    size: int = 8
+
+    def init(self, init_key, data_key):
+        x = jax.random.normal(data_key, (32, self.size))
+        return {"layer": {"W": jax.random.normal(init_key, (self.size, 4))}}, {"x": x}
+
+    def loss(self, params, data, key, step):
+        return self.error(params, data) + jnp.vdot(
+            params["layer"]["W"][0], jax.random.normal(key, (4,))
+        )
+
+    def error(self, params, data):
+        return jnp.mean((data["x"] @ params["layer"]["W"] - data["x"][:, :4]) ** 2)
+
+    def measure(self, params, data):
+        return {"train_loss": self.error(params, data)}
+
+
+def words(**settings):
+    return [f"{name}={value}" for name, value in settings.items()]
+
+
+@contextlib.contextmanager
+def started(command, *arguments, **options):
+    """A command of the package, or `toy`, as a process that is ended on the way out."""
+    program = [__file__] if command == "toy" else ["-m", f"repuniv_jax.{command}"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, *program, *map(str, arguments)], **pipes, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(process, status=0):
+    output, errors = process.communicate(timeout=300)
+    assert process.returncode == status, output + errors
+    assert "Traceback" not in errors, errors
+    return output if status == 0 else errors
+
+
+def run(command, *arguments, status=0, **options):
+    """Standard output, or standard error if the command is expected to fail."""
+    with started(command, *arguments, **options) as process:
+        return finish(process, status)
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def assert_trees_close(actual, expected, tolerance=0.0):
+    """Within `tolerance` of each array's largest entry; by default, identical."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for x, y in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        x, y = np.asarray(x, float), np.asarray(y, float)
+        np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max(), equal_nan=False)
+
+
+def take(stack, index):
+    return jax.tree.map(lambda x: np.asarray(x)[index], stack)
+
+
+if __name__ == "__main__":
+    from repuniv_jax import _command, run_sweep
+
+    def toy(_, settings):
+        run_sweep(task=Regression(), **settings)
+
+    _command.run(toy, "")
