@@ -1,0 +1,6 @@
+"""Group composition through representations (Chughtai, Chan and Nanda, 2023)."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,178 @@
+"""Every analysis of the group study, applied to a stack of runs."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jaxtyping import Array, Float
+
+from repuniv_jax._labelled import first_step, labelled
+from repuniv_jax._numerics import map_runs, ratio, unstack
+from repuniv_jax._task import Measures, Params, Trained
+from repuniv_jax.groups._ablations import ablations_given, progress_measures
+from repuniv_jax.groups._circuit import DEAD, clusters_given, recovery_errors, shares_given
+from repuniv_jax.groups._compare import interpolation_barriers, sampled_neurons
+from repuniv_jax.groups._cosets import cosets_given
+from repuniv_jax.groups._definitions import (
+    ABLATIONS,
+    GROK_ACCURACY,
+    KEY_THRESHOLD,
+    LEARNED_THRESHOLD,
+)
+from repuniv_jax.groups._fourier import IrrepMask
+from repuniv_jax.groups._models import plain_model
+from repuniv_jax.groups._pairs import NeuronMeans, neuron_means
+from repuniv_jax.groups._phases import Phases, phases
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.groups._subgroups import subgroups
+from repuniv_jax.stats import pairwise_cka
+
+_PARTS = ("embed_a", "embed_b", "unembed", "hidden_a", "hidden_b", "hidden_ab")
+_MOST_RUNS_COMPARED = 50
+
+
+def summarise(task: GroupSettings, history: xr.Dataset) -> xr.Dataset:
+    similarity = history.similarity.isel(step=-1, drop=True)
+    is_key = similarity > KEY_THRESHOLD
+    has_history = history.sizes["step"] > 1
+    learned_at = first_step((history.similarity > LEARNED_THRESHOLD) & has_history)
+    # Irreps learned at the same step, or never, go by their final similarity.
+    order = np.lexsort((-similarity.values, learned_at.fillna(np.inf).values))
+    keys = [history.irrep.values[o[key[o]]] for o, key in zip(order, is_key.values, strict=True)]
+    dimensions = [irrep.dimension for irrep in task.group.irreps]
+    return xr.Dataset(
+        {
+            "grok_step": first_step((history.test_acc >= GROK_ACCURACY) & has_history),
+            "key_irreps": ("run", np.array([" ".join(names) for names in keys], dtype=object)),
+            "n_key_irreps": is_key.sum("irrep"),
+            "fve_logits": (similarity**2).sum("irrep", skipna=False),
+            "similarity": similarity,
+            "learned_at": learned_at,
+            "dimension": xr.DataArray(dimensions, dims="irrep").broadcast_like(similarity),
+        }
+    )
+
+
+def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
+    is_key = trained.history.similarity.isel(step=-1).values > KEY_THRESHOLD
+    has_history = len(trained.snapshot_steps) > 1
+    untrained = trained.snapshot(0) if has_history else _fresh_weights(task, len(is_key))
+    describe = map_runs(functools.partial(_describe, task))
+    (means, final), (_, initial) = describe(trained.params), describe(untrained)
+    final |= map_runs(functools.partial(_dissect, task))(trained.params, means, is_key)
+    final |= {f"untrained_{name}": values for name, values in initial.items() if "coset" in name}
+    if has_history:
+        final["initial_share[part,irrep]"] = initial["share[part,irrep]"]
+
+    found = subgroups(task.group)
+    axes = {
+        "irrep": task.group.irrep_names,
+        "part": _PARTS,
+        "ablation": ABLATIONS,
+        "subgroup": found.class_names if found else [],
+        "input": ("a", "b"),
+        "neuron": range(task.d_hidden if task.model == "mlp" else task.d_mlp),
+    }
+    dataset = labelled(final, ["run"], axes)
+    progress = _progress(task, trained, is_key)
+    parts = [_fractions_explained(dataset.share, is_key), progress, dataset]
+    parts += [_phases(trained.history, progress), _compare(task, trained, untrained)]
+    return xr.merge(parts, join="exact", compat="equals")
+
+
+def _fresh_weights(task: GroupSettings, runs: int) -> Params:
+    """The untrained baseline for networks whose own initial weights are unknown."""
+    one_pair = jnp.zeros(1, dtype=int)
+    draw = map_runs(lambda key: plain_model(task).init(key, one_pair, one_pair)["params"])
+    return dict(draw(jax.random.split(jax.random.key(0), runs)))
+
+
+def _describe(task: GroupSettings, params: Params) -> tuple[NeuronMeans, Measures]:
+    """The analyses that are also made of untrained weights."""
+    means = neuron_means(task, params)
+    shares = shares_given(task, params, means)
+    described = {"share[part,irrep]": jnp.stack([shares[part] for part in _PARTS])}
+    if found := subgroups(task.group):
+        cosets = cosets_given(task, means)
+        classes = jnp.asarray(found.conjugacy_class)[cosets.subgroup]
+        weight = ratio(means.variance, means.variance.sum())  # dead neurons should not count
+        in_class = jax.nn.one_hot(classes, len(found.class_names)).mean(0)
+        described |= {
+            "coset_explained": cosets.explained.mean(0) @ weight,
+            "coset_excess": cosets.excess.mean(0) @ weight,
+            "coset_share[subgroup]": weight @ in_class,
+            "neuron_coset_explained[input,neuron]": cosets.explained,
+            "neuron_coset_class[input,neuron]": classes,
+        }
+    return means, described
+
+
+def _dissect(task: GroupSettings, params: Params, means: NeuronMeans, key: IrrepMask) -> Measures:
+    clusters, losses = (
+        clusters_given(task, params, means),
+        ablations_given(task, params, means, key),
+    )
+
+    def if_clustered(share: Float[Array, "irrep"]) -> Float[Array, "irrep"]:
+        return jnp.where(clusters.size > 0, share, jnp.nan)
+
+    return {
+        "dead_neurons": jnp.sum(clusters.irrep == DEAD),
+        "neuron_irrep[neuron]": clusters.irrep,
+        "cluster_size[irrep]": clusters.size,
+        "cluster_variance_share[irrep]": if_clustered(clusters.variance_share),
+        "cluster_readout_share[irrep]": if_clustered(clusters.readout_share),
+        "recovery_error[irrep]": recovery_errors(task, params, means, key),
+        "ablated_loss[ablation]": jnp.stack([losses[name] for name in ABLATIONS]),
+    }
+
+
+def _fractions_explained(share: xr.DataArray, is_key: np.ndarray) -> xr.Dataset:
+    fve = (share * is_key[:, None]).sum("irrep", skipna=False).to_dataset("part")
+    fve["hidden"] = fve.hidden_a + fve.hidden_b + fve.hidden_ab
+    parts = ("embed_a", "embed_b", "unembed", "hidden", "hidden_ab")
+    return xr.Dataset({f"fve_{part}": fve[part] for part in parts})
+
+
+def _progress(task: GroupSettings, trained: Trained, is_key: np.ndarray) -> xr.Dataset:
+    """The progress measures at each snapshot, and the key set's two losses at the last."""
+    measure = map_runs(functools.partial(progress_measures, task))
+    steps = trained.snapshot_steps
+    measured = [jax.device_get(measure(trained.snapshot(x), trained.data, is_key)) for x in steps]
+    curves = {f"progress_{name}": np.stack([x[name] for x in measured], 1) for name in measured[0]}
+    final = {name: ("run", measured[-1][name]) for name in ("restricted_loss", "excluded_loss")}
+    axes = {"snapshot": steps, "irrep": task.group.irrep_names}
+    return labelled(curves, ["run", "snapshot"], axes).assign(final)
+
+
+def _phases(history: xr.Dataset, progress: xr.Dataset) -> xr.Dataset:
+    curves = (progress.progress_restricted_loss.values, progress.progress_excluded_loss.values)
+    found = [
+        phases(history.step.values, norm, progress.snapshot.values, restricted, excluded)
+        for norm, restricted, excluded in zip(history.weight_norm_sq.values, *curves, strict=True)
+    ]
+    return labelled(dict(zip(Phases._fields, np.transpose(found), strict=True)), ["run"], {})
+
+
+def _compare(task: GroupSettings, trained: Trained, untrained: Params) -> xr.Dataset:
+    """CKA among the first runs. Barriers for runs 0 and 1, 2 and 3, ...: independent pairs."""
+    names = trained.history.run.values
+    healthy = np.flatnonzero(np.isfinite(trained.history.weight_norm_sq[:, -1].values))
+    chosen = healthy[:_MOST_RUNS_COMPARED]
+    if len(chosen) < 2:
+        return xr.Dataset()
+    compared = {}
+    for prefix, stack in (("", trained.params), ("untrained_", untrained)):
+        networks = unstack(stack)
+        cka, barriers = np.full((len(names), len(chosen)), np.nan), np.full((len(names), 2), np.nan)
+        cka[chosen] = pairwise_cka([np.asarray(sampled_neurons(task, networks[i])) for i in chosen])
+        compared[f"{prefix}cka[other_run]"] = cka
+        if task.model == "mlp":
+            for first, second in zip(chosen[::2], chosen[1::2], strict=False):
+                barriers[first] = interpolation_barriers(task, networks[first], networks[second])
+            compared[f"{prefix}barrier[neurons]"] = barriers
+    return labelled(
+        compared, ["run"], {"other_run": names[chosen], "neurons": ("direct", "matched")}
+    )

@@ -1,0 +1,87 @@
+"""Our analyses on the weights that the paper's authors released."""
+
+import json
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from support import assert_trees_close
+
+import repuniv_jax
+from repuniv_jax import groups
+
+RENAMED = {"s5_5d_a": "[2,2,1]", "s5_5d_b": "[3,2]"}
+
+
+@pytest.fixture(scope="module")
+def analysed(reference, tmp_path_factory):
+    weights = sorted((reference / "groups/weights").glob("*.npz"))
+    return repuniv_jax.run_analysis(*weights, out=tmp_path_factory.mktemp("all"), verbose=False)
+
+
+def test_every_column_of_every_run_matches(reference, analysed):
+    expected = json.loads((reference / "groups/expected.json").read_text())
+    runs = analysed.runs.set_index("run")
+    assert sorted(runs.index) == sorted(expected) and len(runs) == 21
+    for run, figures in expected.items():
+        keys = [RENAMED.get(name, name) for name in figures["published_key_irreps"]]
+        wanted = {"n_key_irreps": len(keys)} | figures["published"] | figures.get("corrected", {})
+        for column, value in wanted.items():
+            if column.endswith("loss"):
+                value /= 8 if run == "S6_T_seed1" else 1  # published as sums of eight means
+                close = pytest.approx(value, rel=0.02, abs=1e-9)
+            else:
+                close = pytest.approx(value, abs=1e-3, rel=1e-5)
+            assert runs.at[run, column] == close, (run, column)
+        if run[:2] not in ("A5", "S6"):
+            assert set(runs.key_irreps[run].split()) == set(keys), run
+    assert {"standard", "standard_sign"} < set(runs.key_irreps["S6_MLP_seed1"].split())
+    assert runs.grok_step.isna().all()
+    assert (analysed.folder / "report.html").stat().st_size < 10e6
+
+
+def test_the_mainline_table(analysed):
+    found = analysed.analysis.sel(run="S5_MLP_seed2", irrep=["sign", "standard"])
+    np.testing.assert_allclose(found.similarity, [0.509, 0.767], atol=1e-3)
+    assert (*found.cluster_size.values, found.dead_neurons) == (7, 119, 2)
+    np.testing.assert_allclose(found.cluster_variance_share, [1.000, 0.880], atol=1e-3)
+    np.testing.assert_allclose(found.cluster_readout_share, [0.999, 0.934], atol=1e-3)
+    losses = found.ablated_loss.to_series()
+    wanted = {"baseline": 2.38e-6, "hidden_ab_only": 7.08e-7, "hidden_ab_removed": 7.87}
+    wanted |= {"unembed_only": 2.08e-6, "unembed_residual": 4.80, "exact_matrices": 7.00e-7}
+    assert losses[list(wanted)].to_dict() == pytest.approx(wanted, rel=0.02)
+    assert losses[["hidden_a_removed", "hidden_b_removed"]].between(2.15e-6, 2.45e-6).all()
+
+
+def test_the_mainline_irreps_one_at_a_time(reference):
+    task, params, data = groups.read_network(reference / "groups/weights/S5_MLP_seed2.npz")
+    published = json.loads((reference / "groups/expected.json").read_text())["S5_MLP_seed2"]
+    ablations = jax.jit(partial(groups.ablations, task, params))
+    progress = jax.jit(partial(groups.progress_measures, task))(params, data, np.zeros(7, bool))
+    for irrep, without in {"sign": 9.1e-4, "standard": 7.55}.items():
+        index = task.group.irrep_names.index(irrep)
+        losses = ablations(np.arange(7) == index)
+        assert losses["hidden_ab_removed"] == pytest.approx(without, rel=0.01)
+        theirs = published["published_per_irrep"][f"logit_restricted_loss_{irrep}_rep"]
+        assert losses["logits_only"] == pytest.approx(theirs, rel=0.02)
+        for kind in ("restricted", "excluded"):
+            theirs = published["published_per_irrep"][f"hidden_{kind}_loss_{irrep}_rep"]
+            assert progress[f"irrep_{kind}_loss[irrep]"][index] == pytest.approx(theirs, rel=0.02)
+        assert jax.jit(partial(groups.recover_matrices, task, irrep=irrep))(params).mse < 1e-8
+
+
+@pytest.mark.parametrize("run", ["S5_MLP_seed2", "A5_T_seed1"])
+def test_released_folders_are_the_same_networks(reference, run):
+    pytest.importorskip("torch")
+    ours = groups.read_network(reference / "groups/pytorch" / run)
+    theirs = groups.read_network(reference / f"groups/weights/{run}.npz")
+    assert ours.task == theirs.task
+    assert_trees_close(ours[1:], theirs[1:])
+
+
+def test_the_phase_rule_finds_the_papers_phases(reference):
+    curve = np.genfromtxt(reference / "groups/mainline_curve.csv", delimiter=",", names=True)
+    columns = ("step", "weight_norm_sq", "step", "restricted_loss", "excluded_loss")
+    found = groups.phases(*(curve[name] for name in columns))
+    assert found == pytest.approx((2_000, 87_000, 120_000), rel=0.25)

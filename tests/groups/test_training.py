@@ -1,0 +1,110 @@
+import dataclasses
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logsumexp
+from support import assert_trees_close
+
+import repuniv_jax
+from repuniv_jax import cross_entropy
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax.groups import GroupTask, read_network
+
+SMALL = {"group": "S4", "d_embed": 16, "d_hidden": 24, "d_model": 16, "d_head": 4, "d_mlp": 24}
+
+
+@pytest.mark.parametrize("margin", [10, 15, 20, 25])
+def test_loss_and_gradient_match_float64(margin):
+    logits = np.random.default_rng(0).normal(size=120).astype(np.float32)
+    logits[7] = logits.max() + margin
+    odds = np.exp(logits.astype(float) - float(logits[7]))
+    odds[7] = 0
+    gradient = odds / (1 + odds.sum())
+    gradient[7] = -gradient.sum()
+    loss, ours = jax.value_and_grad(cross_entropy)(jnp.array(logits), jnp.array(7))
+    np.testing.assert_allclose(loss, np.log1p(odds.sum()), rtol=1e-5)
+    np.testing.assert_allclose(ours, gradient, rtol=1e-5)
+
+
+def test_huge_equal_logits_give_log_three():
+    assert cross_entropy(jnp.full(3, 1e8), jnp.array(1)) == pytest.approx(np.log(3), rel=1e-6)
+
+
+@pytest.mark.parametrize("model", ["mlp", "transformer"])
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {},
+        {"block_rows": 37, "embedding_grad": "matmul", "activation": "gelu"},
+        {"activation": "square"},
+    ],
+)
+def test_folded_gradients_equal_the_plain_models(model, variant):
+    task = GroupTask(model=model, **SMALL, **variant)
+    params, data = jax.jit(task.init)(*jax.random.split(jax.random.key(0)))
+    a, b = np.nonzero(data["train_mask"])
+
+    def plain(params):
+        return -jax.nn.log_softmax(task.logits(params, a, b))[
+            np.arange(len(a)), task.group.table[a, b]
+        ].mean()
+
+    folded = jax.jit(jax.value_and_grad(task.loss))(params, data, None, 0)
+    assert_trees_close(folded, jax.jit(jax.value_and_grad(plain))(params), 2e-5)
+
+
+def test_measures_match_float64_on_the_whole_cube():
+    task = GroupTask(**SMALL)
+    params, data = jax.device_get(jax.jit(task.init)(*jax.random.split(jax.random.key(1))))
+    w, group, mask = (
+        {k: 3 * x.astype(float) for k, x in params.items()},
+        task.group,
+        data["train_mask"],
+    )
+    summed = (w["W_a"] @ w["W_in"][:16])[:, None] + (w["W_b"] @ w["W_in"][16:])[None]
+    logits = np.maximum(summed, 0) @ w["W_U"]
+    losses = logsumexp(logits, -1) - np.take_along_axis(logits, group.table[..., None], -1)[..., 0]
+    centred = logits - logits.mean(-1, keepdims=True)
+    cubes = [x.character[group.table[:, group.inverse]][group.table] for x in group.irreps]
+
+    measured = jax.jit(task.measure)({k: 3 * x for k, x in params.items()}, data)
+    assert mask.sum() == int(0.4 * 24**2)
+    assert measured["train_loss"] == pytest.approx(losses[mask].mean(), rel=1e-5)
+    assert measured["test_loss"] == pytest.approx(losses[~mask].mean(), rel=1e-5)
+    assert measured["test_acc"] == pytest.approx((logits.argmax(-1) == group.table)[~mask].mean())
+    cosines = [np.vdot(centred, x) / np.linalg.norm(centred) / np.linalg.norm(x) for x in cubes]
+    np.testing.assert_allclose(measured["similarity[irrep]"], cosines, atol=1e-6)
+
+
+def test_initial_weights_have_the_papers_scales():
+    params, _ = repuniv_jax.initialize("paper", seeds=1)
+    scales = {name: float(weights.std()) ** -2 for name, weights in params.items()}
+    assert scales == pytest.approx({"W_a": 256, "W_b": 256, "W_in": 512, "W_U": 128}, rel=0.05)
+
+
+def test_the_paper_recipe_follows_the_authors_curve(reference):
+    task, params, data = read_network(reference / "groups/mainline_init.npz")
+    curve = pd.read_csv(reference / "groups/mainline_curve.csv", index_col="step")
+
+    class Mainline(GroupTask):
+        def init(self, init_key, data_key):
+            return params, data
+
+    config = configure("paper", {"seeds": 1})
+    stack = make_cohorts(config)[0].stack
+    assert dataclasses.replace(stack.learner.task, group=task.group) == task
+    stacks = [stack._replace(learner=dataclasses.replace(stack.learner, task=Mainline(task.group)))]
+    trainer = Trainer(plan(stacks, config.invocation), stacks)
+    steps = [0, *curve.index[curve.index <= 50], curve.index[curve.index >= 1000][0]]
+    for first, stop in itertools.pairwise(steps):
+        (measured,) = trainer.advance([make_leg(first, stop, measure=True)])
+        for name in ("train_loss", "test_loss"):
+            tolerance = 1e-4 if stop <= 50 else 1e-2
+            assert measured[name][0] == pytest.approx(curve[name][stop], rel=tolerance), stop
