@@ -1,0 +1,127 @@
+"""Run a SUBLEQ program on the interpreter, the hand-built network or a trained one.
+
+usage: python -m repuniv_jax.subleq PROGRAM machine=8bit network=constructed max_steps=200
+
+PROGRAM is a file of integers, an assembly file, or a built-in program.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from repuniv_jax import _command
+from repuniv_jax._errors import InputError, shorten, suggest
+from repuniv_jax._files import MEGABYTE, is_file, read_text
+from repuniv_jax._settings import (
+    Settings,
+    choice,
+    describe,
+    integer,
+    optional,
+    setting,
+    split_list,
+    text,
+)
+from repuniv_jax.subleq._assembler import Program, assemble
+from repuniv_jax.subleq._machine import Machine, make_machine
+from repuniv_jax.subleq._programs import PROGRAMS, built_in_program
+
+if TYPE_CHECKING:
+    from repuniv_jax.subleq._interpreter import Step
+
+_BUILT_IN_NETWORKS = ("interpreter", "constructed")
+
+
+def _numbers(value: Any) -> list[int]:
+    return [integer(-(2**31), 2**31)(item) for item in split_list(value)]
+
+
+@dataclass(frozen=True)
+class _Options(Settings):
+    machine: Machine | None = setting(
+        None, optional(make_machine), "8bit (default), 16bit, 16x6bit"
+    )
+    network: str = setting("constructed", text, "interpreter, constructed, or a sweep folder")
+    run: str | None = setting(
+        None, optional(text), "which run of that folder; by default the first"
+    )
+    inputs: list[int] | None = setting(None, optional(_numbers), "for a built-in program: 6,7")
+    max_steps: int = setting(200, integer(0, 100_000), "stop after this many steps")
+    format: str = setting("text", choice("text", "json"), "text or json")
+
+
+def _main(programs: list[str], settings: dict[str, str]) -> None:
+    options = _command.parse_options(_Options, settings)
+    if len(programs) != 1:
+        raise InputError(f"Give one program: a file, or one of {', '.join(PROGRAMS)}.")
+    if options.network in _BUILT_IN_NETWORKS:
+        machine = options.machine or Machine()
+        program = _read_program(programs[0], machine, options.inputs)
+        advance = _built_in_network(options.network, machine)
+    else:
+        machine, advance = _trained_network(options)
+        program = _read_program(programs[0], machine, options.inputs)
+    from repuniv_jax.subleq._execution import execute
+
+    execution = execute(machine, advance, program.state, options.max_steps)
+    outcome = execution.as_json()
+    if program.labels.get("result", machine.cells) < machine.cells:
+        outcome["result"] = outcome["memory"][program.labels["result"]]
+    if options.format == "json":
+        print(json.dumps(outcome))
+        return
+    print(execution.as_text())
+    if "result" in outcome:
+        print(f"result: {outcome['result']}")
+    if options.network != "interpreter":
+        wrong = execution.first_wrong_step
+        verdict = (
+            f"first leaves the interpreter at step {wrong}" if wrong else "is exact at every step"
+        )
+        print(f"The network {verdict}.")
+
+
+def _read_program(name: str, machine: Machine, inputs: list[int] | None) -> Program:
+    is_own = is_file(Path(name))
+    if not is_own and name not in PROGRAMS:
+        raise InputError(
+            f"There is no file or program '{shorten(name)}'. {suggest(name, PROGRAMS)}"
+        )
+    if is_own and inputs is not None:
+        raise InputError("inputs is for built-in programs. Write the values into your file.")
+    source = read_text(Path(name), MEGABYTE) if is_own else ""
+    try:
+        return assemble(source, machine) if is_own else built_in_program(name, machine, inputs)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _built_in_network(name: str, machine: Machine) -> Step:
+    from repuniv_jax import subleq
+
+    if name == "interpreter":
+        return functools.partial(subleq.step, machine)
+    return functools.partial(subleq.network_step, *subleq.constructed_network(machine))
+
+
+def _trained_network(options: _Options) -> tuple[Machine, Step]:
+    if not Path(options.network).is_dir():
+        hint = suggest(options.network, _BUILT_IN_NETWORKS)
+        raise InputError(f"network={shorten(options.network)} is no sweep folder. {hint}")
+    from repuniv_jax import load, subleq
+
+    results, run = load(options.network), options.run or 0
+    task = results.task(run)
+    if not isinstance(task, subleq.SubleqTask) or task.instruction == "reverse":
+        raise InputError(f"That run of {options.network} is no SUBLEQ network. Choose another.")
+    if options.machine and str(options.machine) != str(task.machine):
+        raise InputError(f"That network learned machine={task.machine}. Leave machine out.")
+    return task.machine, functools.partial(subleq.network_step, task, results.params(run))
+
+
+if __name__ == "__main__":
+    _command.run(_main, f"{__doc__}Built in: {', '.join(PROGRAMS)}.\n\n{describe(_Options)}")

@@ -1,0 +1,33 @@
+"""Straight lines between two networks' weights."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from repuniv_jax._numerics import interpolate, ratio
+from repuniv_jax._task import Params
+from repuniv_jax.subleq._network import Batch, step_accuracy
+from repuniv_jax.subleq._settings import SubleqSettings
+
+FRACTIONS = (0, 0.01, 0.05, *(k / 10 for k in range(1, 10)), 0.95, 0.99, 1)
+
+
+def interpolation_curve(
+    task: SubleqSettings,
+    start: Params,
+    end: Params,
+    states: Batch,
+    fractions: tuple[float, ...] = FRACTIONS,
+) -> Float[Array, "fraction"]:
+    """The step accuracy at fractions of the way from `start` to `end`."""
+    return jax.lax.map(
+        lambda fraction: step_accuracy(task, interpolate(start, end, fraction), states),
+        jnp.array(fractions, dtype=jnp.float32),
+    )
+
+
+def match_norms(params: Params, like: Params) -> Params:
+    """Rescale each array to the norm of its counterpart. Arrays of zeros stay so."""
+    return jax.tree.map(
+        lambda x, y: ratio(x * jnp.linalg.norm(y), jnp.linalg.norm(x)), params, like
+    )

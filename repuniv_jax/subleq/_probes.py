@@ -1,0 +1,154 @@
+"""What each attention head reads, and how its scores single out that position."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from repuniv_jax._numerics import full_precision, ratio, sum_over_blocks
+from repuniv_jax._task import Params
+from repuniv_jax.subleq._geometry import key_overlap, mean_off_diagonal
+from repuniv_jax.subleq._interpreter import decode
+from repuniv_jax.subleq._machine import Machine
+from repuniv_jax.subleq._network import Batch, chunk_size, module_for, step_accuracy
+from repuniv_jax.subleq._sampling import random_states, scrambled_states
+from repuniv_jax.subleq._settings import SubleqSettings
+
+_CHUNKS = 16
+
+ScoreTable = Float[Array, "*heads target positions"]
+"""A head's mean score at each position, by where its target is. NaN where it never is."""
+
+
+class Probe(NamedTuple):
+    """Attention on random states. A role is a position with a meaning, such as mem[a]'s.
+
+    Attributes:
+        attention: the mean attention paid to each role, from the source that pays most.
+        source: that source, as an index into `source_names(machine)`.
+        scores: the scores given from that source.
+        input_keys: each position's mean key.
+    """
+
+    attention: Float[Array, "layer head role"]
+    source: Int[Array, "layer head role"]
+    scores: Float[Array, "layer head role target positions"]
+    input_keys: Float[Array, "layer head positions d_head"]
+
+
+def role_names(machine: Machine) -> list[str]:
+    """The last two are the pointers: positions that must be looked up."""
+    if machine.instruction == "reverse":
+        return ["cell", "mirror"]
+    return ["pc", "a", "b", "c", "mem[a]", "mem[b]"]
+
+
+def source_names(machine: Machine) -> list[str]:
+    """Where attention may come from: a role's position, or a fixed cell."""
+    return [*role_names(machine), *(f"cell {address}" for address in range(machine.cells))]
+
+
+@full_precision
+def probe_heads(task: SubleqSettings, params: Params) -> Probe:
+    """Try every query position of every head, on states with evenly spread operands."""
+    machine, size = task.machine, chunk_size(task.machine)
+    draw = random_states if machine.instruction == "reverse" else scrambled_states
+    chunks = draw(machine, jax.random.key(1), _CHUNKS * size).reshape(_CHUNKS, size, -1)
+
+    def attention_paid(states: Batch) -> tuple[Array, Array]:
+        scores, keys = _internals(task, params, states)
+        roles, sources = _one_hot_positions(machine, states)
+        paid = jnp.einsum("bsq,lbhqk,brk->lhsr", sources, jax.nn.softmax(scores), roles)
+        return paid / (_CHUNKS * size), keys.mean(1) / _CHUNKS
+
+    paid, input_keys = sum_over_blocks(attention_paid, chunks)
+    paid *= 1 - jnp.eye(*paid.shape[-2:])[None, None]  # a position need not read itself
+    # Roles come first, so that rounding cannot give a tie to a fixed cell.
+    source = jnp.argmax(paid >= paid.max(-2, keepdims=True) - 1e-4, axis=-2)
+
+    def score_totals(states: Batch) -> tuple[Array, Array]:
+        roles, sources = _one_hot_positions(machine, states)
+        scores = _internals(task, params, states)[0]
+        given = jnp.einsum("blhrq,lbhqk->blhrk", sources[:, source], scores)
+        return jnp.einsum("brt,blhrk->lhrtk", roles, given), roles.sum(0)
+
+    totals, counts = sum_over_blocks(score_totals, chunks)
+    return Probe(paid.max(-2), source, totals / counts[None, None, :, :, None], input_keys)
+
+
+@full_precision
+def s_off(table: ScoreTable) -> Float[Array, "*heads"]:
+    """The mean absolute cosine between the columns of a score table with centred rows.
+
+    Unlike `k_off`, it depends on the attention alone. A perfect one-hot pointer gives 1/32.
+    """
+    return mean_off_diagonal(key_overlap(_centred(table).mT), jnp.ones(table.shape[-1], bool))
+
+
+@full_precision
+def score_rank(table: ScoreTable) -> Float[Array, "*heads"]:
+    """The participation ratio of the centred table's squared singular values."""
+    centred = ratio(_centred(table), jnp.abs(_centred(table)).max((-2, -1), keepdims=True))
+    return ratio(jnp.sum(centred**2, (-2, -1)) ** 2, jnp.sum((centred.mT @ centred) ** 2, (-2, -1)))
+
+
+@full_precision
+def score_by_offset(
+    table: Float[Array, "target positions"],
+) -> tuple[Float[Array, "offset"], Float[Array, ""]]:
+    """The mean score relative to the target's, at offsets -N..N, and a parabola's R^2 on it."""
+    last = len(table) - 1
+    relative, offsets = table - jnp.diagonal(table)[:, None], jnp.arange(-last, last + 1)
+    index = jnp.arange(last + 1)[None] - jnp.arange(last + 1)[:, None] + last
+    counts = jnp.zeros(len(offsets)).at[index].add(~jnp.isnan(relative))
+    curve = jnp.zeros(len(offsets)).at[index].add(jnp.nan_to_num(relative)) / counts
+
+    seen, x = counts > 0, offsets / last
+    y = jnp.where(seen, curve - jnp.nanmean(curve), 0)
+    design = jnp.stack([seen, seen * x, seen * x**2], axis=1)
+    fitted = design @ jnp.linalg.solve(design.T @ design, design.T @ y)
+    return curve, ratio(jnp.sum(fitted**2), jnp.sum(y**2))
+
+
+def head_ablations(
+    task: SubleqSettings, params: Params, states: Batch
+) -> Float[Array, "layer head"]:
+    """The step accuracy with each head's output set to zero."""
+
+    def accuracy(kept: Float[Array, "layer head"]) -> Float[Array, ""]:
+        edited = dict(params)
+        for layer, rows in enumerate(jnp.repeat(kept, task.d_head, axis=1)):
+            block = params[f"block{layer}"]
+            edited[f"block{layer}"] = {**block, "W_O": rows[:, None] * block["W_O"]}
+        return step_accuracy(task, edited, states)
+
+    shape = (task.n_layers, task.n_heads)
+    all_but_one = 1 - jnp.eye(task.n_layers * task.n_heads).reshape(-1, *shape)
+    return jax.lax.map(accuracy, all_but_one).reshape(shape)
+
+
+def _internals(task: SubleqSettings, params: Params, states: Batch) -> tuple[Array, Array]:
+    """Attention scores and keys, with the axes layer, batch, head, position, ..."""
+    _, sown = module_for(task, params).apply({"params": params}, states, mutable="intermediates")
+    blocks = [sown["intermediates"][f"block{layer}"] for layer in range(task.n_layers)]
+    return jnp.stack([x["attn_scores"][0] for x in blocks]), jnp.stack(
+        [x["keys"][0] for x in blocks]
+    )
+
+
+def _one_hot_positions(machine: Machine, states: Batch) -> tuple[Array, Array]:
+    """Where each role, and each source, is in each state."""
+    if machine.instruction == "reverse":
+        cell = jnp.arange(len(states)) % machine.positions
+        roles = jnp.stack([cell, machine.cells - cell], axis=1)
+    else:
+        pc, a, b, _ = decode(states)
+        roles = jnp.stack([0 * pc, pc + 1, pc + 2, pc + 3, a + 1, b + 1], axis=1)
+    cells = jnp.broadcast_to(jnp.arange(1, machine.positions), (len(states), machine.cells))
+    sources = jax.nn.one_hot(jnp.hstack([roles, cells]), machine.positions)
+    return sources[:, : roles.shape[1]], sources
+
+
+def _centred(table: ScoreTable) -> ScoreTable:
+    return jnp.nan_to_num(table - table.mean(-1, keepdims=True))

@@ -1,0 +1,54 @@
+"""The settings of the SUBLEQ task."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from repuniv_jax._errors import InputError
+from repuniv_jax._settings import Settings, choice, flag, integer, number, setting, word_or
+from repuniv_jax.subleq._machine import INSTRUCTIONS, Machine, make_machine
+
+_width = integer(1, 16_384)
+
+
+@dataclass(frozen=True)
+class SubleqSettings(Settings):
+    machine: Machine = setting("8bit", make_machine, "8bit, 16bit, or cells and bits: 16x6bit")
+    instruction: str = setting("subleq", choice(*INSTRUCTIONS), ", ".join(INSTRUCTIONS))
+    d_model: int = setting(64, _width, "residual width")
+    n_layers: int = setting(4, integer(1, 64), "blocks")
+    n_heads: int = setting(4, integer(1, 256), "heads per block; must divide d_model")
+    d_mlp: int = setting(128, _width, "neurons per block")
+    activation: str = setting("relu", choice("relu", "gelu", "square"), "relu, gelu or square")
+    norm: str = setting("none", choice("none", "layer", "rms"), "none, layer or rms")
+    dropout: float = setting(0.0, number(0, 1, below=True), "dropout rate")
+    init_std: float | str = setting(
+        "auto",
+        word_or(("auto",), number(0, 100, above=True)),
+        "of every matrix; auto is 1 for embeddings, and scaled by width elsewhere",
+    )
+    batch_size: int = setting(64, integer(1, 2**16), "states per step")
+    changed_weight: float = setting(8.0, number(0, 1e6, above=True), "loss weight of pc and cell b")
+    scored_cells: int | str = setting(
+        6, word_or(("all",), integer(1, 2048)), "other cells scored per state, or all"
+    )
+    curriculum: bool = setting(False, flag, "lengthen the programs at steps 8k, 20k and 36k")
+    embedding_grad: str = setting(
+        "auto", choice("auto", "scatter", "matmul"), "auto, scatter (CPU) or matmul (GPU, TPU)"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.d_model % self.n_heads:
+            raise InputError(
+                f"n_heads={self.n_heads} does not divide d_model={self.d_model}. Change either."
+            )
+        # A Machine given from Python brings its own instruction.
+        instruction = self.machine.instruction if self.instruction == "subleq" else self.instruction
+        object.__setattr__(self, "instruction", instruction)
+        object.__setattr__(
+            self, "machine", dataclasses.replace(self.machine, instruction=instruction)
+        )
+
+    @property
+    def d_head(self) -> int:
+        return self.d_model // self.n_heads

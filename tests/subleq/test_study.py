@@ -1,0 +1,77 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+from support import TINY_SUBLEQ, assert_trees_close, run, take
+
+import repuniv_jax
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax.subleq import SubleqTask, random_states
+from repuniv_jax.subleq._loss import scored_rows
+
+ALL_ARMS = list(configure("subleq-study", {}).arms)
+SOME_ARMS = ["baseline", "layernorm", "no-decay", "reverse"]
+
+
+@pytest.mark.parametrize("arms", [SOME_ARMS, pytest.param(ALL_ARMS, marks=pytest.mark.slow)])
+def test_the_study_advances_in_one_call_as_each_arm_would_alone(arms):
+    # A large epsilon, because Adam turns gradients of rounding noise into steps of full size.
+    settings = TINY_SUBLEQ | {"steps": 3, "batch_size": 8, "eps": 1e-3, "lr": 0.1}
+    config = configure("subleq-study", settings | {"arms": arms})
+    cohorts = make_cohorts(config)
+    stacks = [cohort.stack for cohort in cohorts]
+    trainer = Trainer(plan(stacks, config.invocation), stacks)
+    trainer.advance([make_leg(0, 3, measure=False)] * len(stacks))
+    for index, cohort in enumerate(cohorts):
+        arm = cohort.runs[-1].arm
+        alone = repuniv_jax.train("subleq-study", arms=[arm], **settings)
+        together = take(trainer.fetch(index).params, -1)
+        for ours, theirs in zip(*map(jax.tree.leaves, (together, take(alone, -1))), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5, equal_nan=False)
+        assert np.abs(together["b_U"]).max() > 1e-3
+
+
+def test_the_study_has_18_networks():
+    assert len(configure("subleq-study", {}).runs) == 18
+
+
+def test_the_papers_model_has_its_size_and_takes_a_step():
+    params = repuniv_jax.train("subleq-paper", steps=1, batch_size=2)
+    assert sum(x.size for x in jax.tree.leaves(params)) == 4_879_360
+    assert np.abs(params["b_U"]).max() == pytest.approx(3e-4 / 1000, rel=1e-2)
+
+
+def test_sampled_cells_stand_for_all_cells():
+    task, key = SubleqTask(), jax.random.key(0)
+    states = np.tile(
+        jax.jit(random_states, static_argnums=(0, 2))(task.machine, key, 1), (20_000, 1)
+    )
+    rows, weights = scored_rows(task, states, key)
+    _, everywhere = scored_rows(SubleqTask(scored_cells="all"), states[:1], key)
+    mean_weight = np.bincount(np.ravel(rows), np.ravel(weights)) / len(states)
+    np.testing.assert_allclose(mean_weight, everywhere[0], rtol=0.06)
+
+
+def test_embedding_gradients_agree():
+    tasks = [SubleqTask(**TINY_SUBLEQ, embedding_grad=path) for path in ("scatter", "matmul")]
+    params, data = jax.jit(tasks[0].init)(*[key := jax.random.key(0)] * 2)
+    assert_trees_close(
+        *(jax.jit(jax.grad(x.loss))(params, data, key, 0)["W_E"] for x in tasks), 1e-5
+    )
+
+
+def test_a_sweep_gives_its_columns_its_report_and_a_computer(tmp_path):
+    small = {"d_model": 16, "d_mlp": 8, "steps": 20, "batch_size": 8, "optimizer": "adamw"}
+    results = repuniv_jax.run_sweep("subleq", out=tmp_path, verbose=False, **small)
+    runs, analysis = results.runs, results.analysis
+    assert {"step_acc", "programs_passed", "k_off", "k_off_init", "s_off"} < set(runs)
+    assert (runs.programs_passed < 804).all() and (runs.k_off != runs.k_off_init).all()
+    np.testing.assert_allclose(analysis.k_off_of.sel(network="constructed"), 0.891, atol=1e-3)
+    np.testing.assert_array_equal(analysis.path_acc.sel(path="constructed", fraction=0), 1)
+    assert results.folder.joinpath("report.html").read_text().count("<img") == 8
+    outcome = run("subleq", "add", f"network={tmp_path}", "run=seed1", "format=json")
+    assert json.loads(outcome)["first_wrong_step"] == 1
