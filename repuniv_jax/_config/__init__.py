@@ -1,0 +1,1 @@
+"""From a recipe and `key=value` settings to a list of runs, without importing jax."""

@@ -1,0 +1,1 @@
+"""Statistics and sentences about saved results. Nothing here trains or draws."""

@@ -1,0 +1,18 @@
+"""Figures from Chughtai, Chan and Nanda (2023), to show ours beside."""
+
+from repuniv_jax._findings.arms import Arm
+
+S5_RUNS = 50
+S5_KEY_COUNTS = {
+    "sign": 49,
+    "standard": 49,
+    "standard_sign": 17,
+    "[2,2,1]": 18,
+    "[3,2]": 10,
+    "[3,1,1]": 0,
+}
+"""In how many of the paper's 50 S5 MLPs each irrep is key."""
+
+
+def is_s5_mlp(arm: Arm) -> bool:
+    return arm.settings["model"] == "mlp" and set(arm.irreps) == set(S5_KEY_COUNTS)

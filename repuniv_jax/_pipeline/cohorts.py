@@ -1,0 +1,114 @@
+"""Runs that advance together, with all that a checkpoint must hold of them."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+import xarray as xr
+
+from repuniv_jax._config.sweep_config import Run, SweepConfig
+from repuniv_jax._config.table import pick
+from repuniv_jax._engine.learner import Learner, State
+from repuniv_jax._engine.planner import Stack, make_starts, state_shapes
+from repuniv_jax._errors import InputError
+from repuniv_jax._labelled import labelled
+from repuniv_jax._pipeline.schedule import Schedule, schedule_of
+from repuniv_jax._store.checkpoints import EMPTY, Checkpoint
+from repuniv_jax._task import Measures, axes_of
+from repuniv_jax._training import Training
+
+
+@dataclass
+class Cohort:
+    """Runs with one learner, at one step. Seeds added to a sweep later form their own cohort."""
+
+    learner: Learner
+    runs: list[Run]
+    step: int = 0
+    measured_steps: list[int] = field(default_factory=list)
+    measured: list[Measures] = field(default_factory=list)
+    state: State | None = None  # on the host, while it is not on the devices
+
+    @property
+    def stack(self) -> Stack:
+        starts = [
+            (run.init_seed, run.split_seed, run.settings["lr"], run.settings["weight_decay"])
+            for run in self.runs
+        ]
+        return Stack(self.learner, make_starts(starts))
+
+    @property
+    def schedule(self) -> Schedule:
+        return schedule_of(self.learner.training)
+
+    @property
+    def next_measurement(self) -> int | None:
+        """None once the runs are finished."""
+        planned, last = self.schedule.measurements, (self.measured_steps or [-1])[-1]
+        place = bisect.bisect_right(planned, last)
+        return planned[place] if place < len(planned) else None
+
+    @property
+    def curves(self) -> Measures:
+        return {name: np.stack([x[name] for x in self.measured], 1) for name in self.measured[0]}
+
+    def history(self) -> xr.Dataset:
+        task = self.learner.task
+        axes = {"run": [run.name for run in self.runs], "step": self.measured_steps}
+        return labelled(self.curves, ["run", "step"], axes | axes_of(task))
+
+
+def make_cohorts(config: SweepConfig, checkpoint: Checkpoint = EMPTY) -> list[Cohort]:
+    """The checkpoint's cohorts as they were, then new ones for the runs that it lacks."""
+    learners = {
+        run.arm: Learner(
+            config.make_task(run), Training(**pick(Training, run.settings)), config.measures
+        )
+        for run in {run.arm: run for run in config.runs}.values()
+    }
+    waiting, cohorts = {run.name: run for run in config.runs}, []
+    for index, notes in enumerate(checkpoint.notes):
+        runs = [waiting.pop(name) for name in notes["runs"]]
+        cohorts.append(_restored(learners[runs[0].arm], runs, index, checkpoint))
+    fresh = defaultdict(list)
+    for run in waiting.values():
+        fresh[learners[run.arm]].append(run)
+    return cohorts + [Cohort(learner, runs) for learner, runs in fresh.items()]
+
+
+def to_checkpoint(cohorts: Sequence[Cohort], states: Sequence[State | None]) -> Checkpoint:
+    notes, arrays = [], dict[str, np.ndarray]()
+    for index, (cohort, state) in enumerate(zip(cohorts, states, strict=True)):
+        curves = cohort.curves
+        notes.append(
+            {
+                "runs": [run.name for run in cohort.runs],
+                "step": cohort.step,
+                "measured_steps": cohort.measured_steps,
+                "measures": list(curves),
+            }
+        )
+        for kind, leaves in (("state", jax.tree.leaves(state)), ("curve", curves.values())):
+            arrays |= {f"{index}_{kind}_{place}": leaf for place, leaf in enumerate(leaves)}
+    return Checkpoint(notes, arrays)
+
+
+def _restored(learner: Learner, runs: list[Run], index: int, checkpoint: Checkpoint) -> Cohort:
+    notes, arrays = checkpoint.notes[index], checkpoint.arrays
+    expected, structure = jax.tree.flatten(state_shapes(learner, len(runs)))
+    count = sum(name.startswith(f"{index}_state_") for name in arrays)
+    leaves = [arrays[f"{index}_state_{place}"] for place in range(count)]
+    if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in expected]:
+        raise InputError(
+            "The checkpoint's arrays do not fit this task and optimiser. Use the ones that wrote "
+            "it, or choose another out."
+        )
+    curves = {name: arrays[f"{index}_curve_{k}"] for k, name in enumerate(notes["measures"])}
+    steps = notes["measured_steps"]
+    measured = [{name: curve[:, k] for name, curve in curves.items()} for k in range(len(steps))]
+    return Cohort(
+        learner, runs, notes["step"], steps, measured, jax.tree.unflatten(structure, leaves)
+    )

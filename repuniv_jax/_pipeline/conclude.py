@@ -1,0 +1,118 @@
+"""From saved networks and their histories to the results in a folder."""
+
+import importlib.metadata
+import platform
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import xarray as xr
+
+from repuniv_jax._findings.summary import statistics
+from repuniv_jax._labelled import join_runs
+from repuniv_jax._results import Record, Results
+from repuniv_jax._store.folder import Folder
+from repuniv_jax._store.tables import runs_table, write_csv, write_dataset
+from repuniv_jax._store.trees import read_tree, stack_trees
+from repuniv_jax._task import Study, Task, Trained
+from repuniv_jax.figures._report import write_report
+
+_LIBRARIES = ("repuniv_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
+_FIRST_COLUMNS = ("train_loss", "test_loss", "test_acc", "grok_step", "key_irreps", "n_key_irreps")
+
+
+class Entry(NamedTuple):
+    record: Record
+    task: Task
+    history: xr.Dataset  # of this run alone
+
+
+def write_results(
+    folder: Folder, entries: Sequence[Entry], about: Mapping[str, Any], *, finished: bool
+) -> None:
+    """Write the tables. Only a finished sweep gets the analyses that need its weights."""
+    batches = defaultdict(list)
+    for entry in entries:
+        batches[entry.record.arm, entry.task, entry.history.step.values.tobytes()].append(entry)
+    histories, analyses = [], []
+    for (_, task, _), batch in batches.items():
+        history = xr.concat([entry.history for entry in batch], "run")
+        histories.append(history)
+        analyses.append(_analyse(folder, task, history, finished))
+
+    records = [entry.record for entry in entries]
+    order = [record.run for record in records]
+    found = join_runs(analyses).sel(run=order)
+    identity = _identity(records)
+    analysis = identity.merge(found.drop_vars(list(identity), errors="ignore"))
+    scalars = [str(name) for name, x in analysis.items() if x.dims == ("run",)]
+    columns = [*identity, *(name for name in _FIRST_COLUMNS if name in scalars), *scalars]
+    analysis.attrs["columns"] = " ".join(map(str, dict.fromkeys(columns)))
+    write_dataset(folder.metrics, join_runs(histories).sel(run=order))
+    write_dataset(folder.analysis, analysis)
+    write_csv(folder.runs, runs_table(analysis))
+    folder.write_summary({"finished": False, "versions": _versions(), **about})
+
+
+def finish(folder: Folder) -> Results:
+    """Add the statistics and the report, and only then mark the folder as finished."""
+    results = Results(folder.path)
+    results.summary |= {"finished": True, "statistics": statistics([results])}
+    write_report([results], folder.report)
+    folder.write_summary(results.summary)
+    return results
+
+
+def _analyse(folder: Folder, task: Task, history: xr.Dataset, finished: bool) -> xr.Dataset:
+    last = history.isel(step=-1, drop=True)
+    found = last[[name for name, x in last.items() if x.dims == ("run",)]]
+    is_sound = np.ones(history.sizes["run"], dtype=bool)
+    for name in found:
+        is_sound &= np.isfinite(found[name].values) | (not str(name).endswith("loss"))
+    if isinstance(task, Study):
+        found.update(task.summarise(history))
+    if finished:
+        trained = _trained(folder, history)
+        for weights in jax.tree.leaves(trained.params):
+            is_sound &= np.isfinite(weights).reshape(len(weights), -1).all(axis=1)
+        if isinstance(task, Study):
+            found.update(task.analyse(trained))
+    steps = np.full(len(is_sound), int(history.step[-1]))
+    found = found.assign(final_step=("run", steps), diverged=("run", ~is_sound))
+    return found.assign_coords(run=history.run)
+
+
+def _trained(folder: Folder, history: xr.Dataset) -> Trained:
+    names = history.run.values.tolist()
+    shared = set(history.step.values.tolist())
+    steps = sorted(shared.intersection(*(folder.snapshot_steps(name) for name in names)))
+
+    def snapshot(step: int) -> Any:
+        return stack_trees([read_tree(folder.weights_file(name, step)) for name in names])
+
+    data = stack_trees([read_tree(folder.data_file(name)) for name in names])
+    return Trained(snapshot(int(history.step[-1])), data, history, steps, snapshot)
+
+
+def _identity(records: Sequence[Record]) -> xr.Dataset:
+    """The columns that say which run a row is."""
+    swept = dict.fromkeys(name for record in records for name in record.swept)
+    columns = {
+        "seed": [np.nan if record.init_seed is None else record.init_seed for record in records],
+        **{name: [record.swept.get(name, "") for record in records] for name in swept},
+        "arm": [record.arm for record in records],
+    }
+    variables = {name: ("run", np.array(values)) for name, values in columns.items()}
+    return xr.Dataset(variables, coords={"run": [record.run for record in records]})
+
+
+def _versions() -> dict[str, str]:
+    def version(library: str) -> str:
+        try:
+            return importlib.metadata.version(library)
+        except importlib.metadata.PackageNotFoundError:  # run from a checkout
+            return "not installed"
+
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}

@@ -1,0 +1,128 @@
+"""What a sweep prints before and while it trains."""
+
+import contextlib
+import datetime
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import jax
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from repuniv_jax._config.differences import from_source
+from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._config.table import FAMILIES
+from repuniv_jax._engine.hosts import describe_devices
+from repuniv_jax._engine.planner import Plan, state_shapes
+from repuniv_jax._pipeline.cohorts import Cohort
+from repuniv_jax._task import Study
+
+Say = Callable[[str], None]
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def printer(verbose: bool) -> Say:
+    return lambda text: print(text, flush=True) if verbose else None
+
+
+def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
+    if config.task not in FAMILIES:
+        comparison = "its training settings, on your own task"
+    elif differences := from_source(config):
+        comparison = f"differs from the paper's in {', '.join(differences)}"
+    else:
+        comparison = "the paper's settings exactly"
+    snapshots = checkpoints = 0
+    for cohort in cohorts:
+        shapes = state_shapes(cohort.learner, len(cohort.runs))
+        snapshots += _bytes(shapes.params) * len(cohort.schedule.snapshots) + _bytes(shapes.data)
+        checkpoints += 2 * _bytes(shapes)
+    return (
+        f"Recipe {config.recipe}: {comparison}.\n"
+        f"{_count(len(config.runs), 'run')} in {config.folder}. Disk: {_size(snapshots)} of "
+        f"snapshots and {_size(checkpoints)} of checkpoints."
+    )
+
+
+def describe_plan(plan: Plan) -> str:
+    devices, layouts = describe_devices(plan.program.mesh), plan.program.layouts
+    return (
+        f"{_count(len(layouts), 'stack')} on {devices['count']} x {devices['kind']}, each device "
+        f"taking {_count(max(layout.width for layout in layouts), 'run')} at a time. "
+        f"Memory: {_size(plan.bytes_per_device)} per device."
+    )
+
+
+def describe_stacks(cohorts: Sequence[Cohort]) -> str:
+    lines = []
+    for number, cohort in enumerate(cohorts, start=1):
+        shapes = jax.tree.leaves(state_shapes(cohort.learner, 1).params)
+        weights, steps = sum(x.size for x in shapes), cohort.learner.training.steps
+        lines.append(f"Stack {number}: {weights:,} parameters a run, {steps:,} steps")
+        for arm, count in Counter(run.arm for run in cohort.runs).items():
+            first, *_, last = [run.name for run in cohort.runs if run.arm == arm] * 2
+            lines.append(f"  {_count(count, 'run')}: {first}" + f" ... {last}" * (count > 1))
+    return "\n".join(lines)
+
+
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+@contextlib.contextmanager
+def progress(cohorts: Sequence[Cohort], verbose: bool) -> Iterator[Callable[[], None]]:
+    """Yields a function that shows how far training is: a bar on a terminal, else plain lines."""
+    started, (done_before, total) = time.monotonic(), _work(cohorts)
+    last_line = -np.inf
+    is_live = verbose and sys.stdout.isatty()
+    columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(), disable=not is_live, expand=True) as bar:
+        row = bar.add_task("", total=total)
+
+        def show() -> None:
+            nonlocal last_line
+            now, done = time.monotonic(), _work(cohorts)[0]
+            rate = (done - done_before) / (now - started)
+            line = _status(cohorts, duration((total - done) / rate) if rate else "?")
+            bar.update(row, completed=done, description=line)
+            if not is_live and (done == total or now - last_line >= _SECONDS_BETWEEN_LINES):
+                last_line = now
+                printer(verbose)(line)
+
+        yield show
+
+
+def _work(cohorts: Sequence[Cohort]) -> tuple[int, int]:
+    done = sum(len(cohort.runs) * cohort.step for cohort in cohorts)
+    return done, sum(len(cohort.runs) * cohort.learner.training.steps for cohort in cohorts)
+
+
+def _status(cohorts: Sequence[Cohort], time_left: str) -> str:
+    step, steps = max(c.step for c in cohorts), max(c.learner.training.steps for c in cohorts)
+    parts = [f"step {step}/{steps}", f"{time_left} left"]
+    for name in sorted(cohorts[0].measured[-1], reverse=True):
+        if name.endswith("loss"):
+            losses = np.concatenate([cohort.measured[-1][name].ravel() for cohort in cohorts])
+            median = np.median(np.nan_to_num(losses, nan=np.inf, posinf=np.inf))
+            parts.append(f"{name.removesuffix('_loss')} {median:.1e}")
+    if isinstance(task := cohorts[0].learner.task, Study):
+        verb, measure, level = task.goal
+        best = np.concatenate([np.fmax.reduce([x[measure] for x in c.measured]) for c in cohorts])
+        parts.append(f"{verb} {np.sum(best >= level)}/{len(best)}")
+    return "  ".join(parts)
+
+
+def _bytes(shapes: object) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.{int(size < 1e7)}f} MB"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

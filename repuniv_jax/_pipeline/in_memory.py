@@ -1,0 +1,35 @@
+"""Training without a folder."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._engine import hosts
+from repuniv_jax._engine.planner import state_shapes
+from repuniv_jax._engine.trainer import train_to_the_end
+from repuniv_jax._errors import InputError
+from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax._task import Data, Params
+
+
+def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
+    hosts.claim_cores(config.invocation.devices)
+    cohorts = make_cohorts(config)
+    shapes = [state_shapes(cohort.learner, 1) for cohort in cohorts]
+    if any(each.params != shapes[0].params for each in shapes):
+        raise InputError(
+            "These runs' weights differ in shape, so they do not stack. Call train for one arm at "
+            "a time, or use run_sweep."
+        )
+    states = train_to_the_end([cohort.stack for cohort in cohorts], config.invocation)
+    row = {run.name: index for index, run in enumerate(config.runs)}
+    order = np.argsort([row[run.name] for cohort in cohorts for run in cohort.runs])
+
+    def stacked(trees: list[dict]) -> dict:
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts)[order], *trees)
+
+    # A grid over train_frac has weights that stack, and data that does not.
+    same_data = all(each.data == shapes[0].data for each in shapes)
+    data = stacked([state.data for state in states]) if same_data else {}
+    return stacked([state.params for state in states]), data

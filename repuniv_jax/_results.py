@@ -1,0 +1,151 @@
+"""A sweep folder, opened for reading."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from repuniv_jax._config.table import FAMILIES, make_task
+from repuniv_jax._config.values import from_plain
+from repuniv_jax._errors import InputError, suggest
+from repuniv_jax._labelled import join_runs, labelled
+from repuniv_jax._store.folder import Folder
+from repuniv_jax._store.tables import read_dataset, runs_table
+from repuniv_jax._store.trees import read_tree, stack_trees, write_tree
+from repuniv_jax._task import Data, Measure, Params, axes_of
+
+Runs = str | int | Sequence[str | int] | None
+"""One run by name or row, a list of them, or None for all."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a folder knows about one run. Imported networks have no seeds."""
+
+    run: str
+    arm: str
+    task: str
+    init_seed: int | None
+    split_seed: int | None
+    settings: dict[str, Any]
+    swept: dict[str, Any]
+
+
+def load(folder: Path | str) -> "Results":
+    """Open the folder of a sweep or an analysis, also while it is still being written."""
+    return Results(folder)
+
+
+class Results:
+    """Saved results, and the networks behind them.
+
+    Attributes:
+        folder: where they are.
+        config: config.yaml.
+        summary: summary.json.
+        metrics: metrics.nc, the measures by run and step.
+        analysis: analysis.nc, everything found about each run.
+        runs: the table in runs.csv.
+    """
+
+    def __init__(self, folder: Path | str) -> None:
+        self._store = Folder(Path(folder).expanduser())
+        self.folder = self._store.path
+        self.summary = self._store.read_summary()
+        self.config = self._store.read_config()
+        self.analysis = read_dataset(self._store.analysis)
+        self.metrics = read_dataset(self._store.metrics)
+        self.runs: pd.DataFrame = runs_table(self.analysis)
+        try:
+            index = [Record(**record) for record in json.loads(self._store.index.read_bytes())]
+        except (OSError, ValueError, TypeError):
+            raise InputError(f"{self._store.index} is damaged. Run the sweep again.") from None
+        self._records = {record.run: record for record in index}
+
+    def __repr__(self) -> str:
+        return f"<Results of {len(self.runs)} runs in {self.folder}>"
+
+    def params(self, run: Runs = None, step: int | None = None) -> Params:
+        """One run's weights, or several runs' stacked: the latest, or a snapshot's."""
+        return self._read(run, functools.partial(self._weights, step=step))
+
+    def data(self, run: Runs = None) -> Data:
+        """One run's data, such as its `train_mask`, or several runs' stacked."""
+        return self._read(run, lambda name: read_tree(self._store.data_file(name)))
+
+    def snapshot_steps(self, run: str | int = 0) -> list[int]:
+        return self._store.snapshot_steps(self._record(run).run)
+
+    def settings(self, run: str | int = 0) -> dict[str, Any]:
+        """The value of every setting for one run."""
+        return dict(self._record(run).settings)
+
+    def task(self, run: str | int = 0) -> Any:
+        """The run's task, which the analyses take as their first argument."""
+        record = self._record(run)
+        if record.task not in FAMILIES:
+            raise InputError(f"{self.folder} was trained on a task from Python. Use that object.")
+        return make_task(record.task, from_plain(record.settings, self.folder))
+
+    def measure(self, measure: Measure, run: Runs = None) -> xr.Dataset:
+        """Apply a function of one network's `(params, data)` to every saved snapshot."""
+        import jax
+
+        compiled, datasets = jax.jit(measure), []
+        for name in self._names(run):
+            steps, data = self.snapshot_steps(name), self.data(name)
+            with jax.default_matmul_precision("highest"):
+                curves = stack_trees([compiled(self.params(name, step), data) for step in steps])
+            task = self.task(name) if self._record(name).task in FAMILIES else None
+            axes = {"step": steps, **axes_of(task)}
+            datasets.append(labelled(curves, ["step"], axes).expand_dims(run=[name]))
+        return join_runs(datasets)
+
+    def export(self, run: str | int, path: Path | str) -> None:
+        """Write a group network as an `.npz` that `analyze` reads."""
+        from repuniv_jax.groups._exchange import exported_arrays
+
+        if self._record(run).task != "group":
+            raise InputError("Only group networks have an exchange format. Use params(run).")
+        write_tree(Path(path), exported_arrays(self.task(run), self.params(run), self.data(run)))
+
+    def _record(self, run: str | int) -> Record:
+        names = self.runs.run
+        if isinstance(run, int | np.integer) and -len(names) <= run < len(names):
+            return self._records[names.iloc[run]]
+        if run not in self._records:
+            raise InputError(f"{self.folder} has no run '{run}'. {suggest(str(run), names)}")
+        return self._records[str(run)]
+
+    def _names(self, run: Runs) -> list[str]:
+        if run is None:
+            return list(self.runs.run)
+        chosen: Any = [run] if np.isscalar(run) else run
+        return [self._record(one).run for one in chosen]
+
+    def _read(self, run: Runs, read: Any) -> Any:
+        trees = [read(name) for name in self._names(run)]
+        try:
+            return trees[0] if np.isscalar(run) else stack_trees(trees)
+        except (ValueError, KeyError, IndexError):
+            raise InputError(
+                "These runs do not stack: their shapes differ. Ask for one run, or for the list "
+                "of one arm's runs."
+            ) from None
+
+    def _weights(self, name: str, step: int | None) -> Params:
+        saved = self._store.snapshot_steps(name)
+        if not saved or (step is not None and step not in saved):
+            raise InputError(f"Run {name} has no such snapshot. Its steps are {saved}.")
+        return read_tree(self._store.weights_file(name, saved[-1] if step is None else step))
+
+
+def index_of(records: Sequence[Record]) -> list[dict[str, Any]]:
+    return [dataclasses.asdict(record) for record in records]

@@ -1,0 +1,39 @@
+"""Rebuild a report from saved results, or compare several sweeps in one.
+
+usage: python -m repuniv_jax.report DIR... [out=FILE]
+
+It never trains, and also works while a sweep is running.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from repuniv_jax import _command
+from repuniv_jax._errors import InputError
+from repuniv_jax._settings import Settings, describe, optional, setting, text
+
+
+@dataclass(frozen=True)
+class _Options(Settings):
+    out: str | None = setting(
+        None, optional(text), "the file to write; DIR/report.html, or comparison.html for several"
+    )
+
+
+def _main(folders: list[str], settings: dict[str, str]) -> None:
+    out = _command.parse_options(_Options, settings).out
+    if not folders:
+        raise InputError("Give at least one sweep folder.")
+    from repuniv_jax import figures, load
+
+    sweeps = [load(folder) for folder in folders]
+    default = sweeps[0].folder / "report.html" if len(sweeps) == 1 else "comparison.html"
+    path = Path(out or default).expanduser()
+    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"out={path}: name a file that ends in .html.")
+    figures.write_report(sweeps, path)
+    print(f"Report: {path}")
+
+
+if __name__ == "__main__":
+    _command.run(_main, f"{__doc__}\n{describe(_Options)}")

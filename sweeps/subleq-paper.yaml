@@ -1,0 +1,26 @@
+description: the post's 4,879,360-parameter SUBLEQ model and schedule, for an accelerator
+task: subleq
+seeds: 1
+machine: 8bit
+d_model: 256
+n_layers: 6
+n_heads: 8
+d_mlp: 1024
+activation: gelu
+norm: layer
+dropout: 0.1
+init_std: 0.02
+batch_size: 256
+changed_weight: 100
+scored_cells: all
+curriculum: true
+optimizer: adamw
+lr: 3e-4
+beta2: 0.999
+weight_decay: 0.01
+warmup_steps: 1000
+schedule: cosine
+clip: 1
+steps: 80_000
+measure_every: 1000
+snapshots: 4

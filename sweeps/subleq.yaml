@@ -1,0 +1,19 @@
+description: the SUBLEQ baseline on the 8bit machine, fit for a CPU
+task: subleq
+seeds: 2
+machine: 8bit
+d_model: 64
+n_layers: 4
+n_heads: 4
+d_mlp: 128
+batch_size: 64
+optimizer: soap
+lr: 3e-3
+adam_lr_scale: 3
+weight_decay: 0.3
+warmup_steps: 50
+schedule: linear
+clip: 1
+steps: 8000
+measure_every: 250
+snapshots: 6

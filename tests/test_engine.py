@@ -1,0 +1,206 @@
+import logging
+import re
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from support import TINY_GROUP, Regression, assert_trees_close, take
+
+from repuniv_jax import InputError, initialize, run_sweep, train
+from repuniv_jax._config.recipes import shipped_recipes
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._engine import planner
+from repuniv_jax._engine.layout import lay_out
+from repuniv_jax._engine.program import Program
+from repuniv_jax._pipeline.cohorts import make_cohorts
+
+SHORT = TINY_GROUP | {"group": "S4", "steps": 10, "lr": 1e-3}
+
+
+def stacks_of(recipe=None, **settings):
+    config = configure(recipe, settings)
+    return [cohort.stack for cohort in make_cohorts(config)], config.invocation
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return take(train(seeds=[5], **SHORT), 0)
+
+
+@pytest.mark.parametrize("mapping", ["loop", "vmap"])
+def test_a_seed_starts_the_same_alone_and_among_50(mapping):
+    among = initialize(seeds=50, seed_mapping=mapping, **TINY_GROUP)
+    assert_trees_close(take(among, 37), take(initialize(seeds=[37], **TINY_GROUP), 0))
+    assert (
+        len(np.unique(among[1]["train_mask"], axis=0))
+        == len(np.unique(among[0]["W_U"], axis=0))
+        == 50
+    )
+
+
+@pytest.mark.parametrize("mapping", ["loop", "vmap", 3])
+def test_a_seed_trains_the_same_under_every_mapping(alone, mapping):
+    assert_trees_close(take(train(seeds=50, seed_mapping=mapping, **SHORT), 5), alone, 1e-5)
+
+
+def test_seven_seeds_agree_on_one_two_and_four_devices():
+    one, *more = (train(seeds=7, devices=devices, **SHORT) for devices in (1, 2, 4))
+    for other in more:
+        assert_trees_close(other, one, 1e-6)
+
+
+def test_the_accelerator_path_agrees_with_the_cpu_path(alone):
+    accelerator = {"seed_mapping": "vmap", "embedding_grad": "matmul", "block_rows": 10**6}
+    assert_trees_close(take(train(seeds=8, **accelerator, **SHORT), 5), alone, 1e-5)
+
+
+def test_a_crossed_design_separates_initialisation_from_split():
+    params, data = initialize(init_seeds=2, split_seeds=3, **TINY_GROUP)
+    for values, expected in (
+        (params["W_a"], [0, 0, 0, 3, 3, 3]),
+        (data["train_mask"], [0, 1, 2] * 2),
+    ):
+        _, first, which = np.unique(
+            np.array(values), axis=0, return_index=True, return_inverse=True
+        )
+        assert first[which].tolist() == expected
+
+
+def test_small_stacks_share_the_devices():
+    layouts = lay_out([3, 1, 1, 1], devices=2, max_width=1)
+    assert sum(x.is_live.reshape(2, -1).sum(axis=1) for x in layouts).tolist() == [3, 3]
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    def init(self, init_key, data_key):
+        return {"W": jnp.arange(1.0, 7.0).reshape(2, 3) ** 2 / 10}, {}
+
+    def loss(self, params, data, key, step):
+        return jnp.sum((params["W"] - 1) ** 2)
+
+    def measure(self, params, data):
+        return {}
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd"])
+@pytest.mark.parametrize("schedule", ["constant", "linear", "cosine"])
+def test_optimisers_match_float64(optimizer, schedule):
+    w, m, v = np.arange(1.0, 7.0).reshape(2, 3) ** 2 / 10, 0, 0
+    for t in range(8):
+        decay = {"linear": min(1, 2 - t / 4), "cosine": (1 + np.cos(np.pi * max(0, t - 2) / 6)) / 2}
+        lr = 0.05 * min(1, (t + 1) / 2) * decay.get(schedule, 1)
+        g = 2 * (w - 1)
+        g = g * min(1, 3 / np.linalg.norm(g)) + 0.5 * w * (optimizer != "adamw")
+        if optimizer == "sgd":
+            m = direction = 0.9 * m + g
+        else:
+            m, v = 0.9 * m + 0.1 * g, 0.98 * v + 0.02 * g**2
+            direction = m / (1 - 0.9 ** (t + 1)) / (np.sqrt(v / (1 - 0.98 ** (t + 1))) + 1e-8)
+        w = w - lr * (direction + 0.5 * w * (optimizer == "adamw"))
+    settings = {
+        "lr": 0.05,
+        "weight_decay": 0.5,
+        "warmup_steps": 2,
+        "clip": 3,
+        "steps": 8,
+        "seeds": 1,
+    }
+    ours = train(task=Quadratic(), optimizer=optimizer, schedule=schedule, **settings)
+    np.testing.assert_allclose(ours["W"][0], w, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    ["muon", "soap", optax.lion, optax.adagrad(0.5)],
+    ids=["muon", "soap", "factory", "made"],
+)
+def test_other_optimisers_descend(optimizer):
+    settings = {"task": Regression(), "seeds": 2, "weight_decay": 0, "schedule": "linear"}
+    before, data = initialize(**settings)
+    after = train(optimizer=optimizer, steps=400, **settings)
+    error = jax.vmap(Regression().error)
+    assert (error(after, data) < 0.1 * error(before, data)).all()
+
+
+def test_muon_takes_the_transformers_heads():
+    settings = {
+        "group": "S3",
+        "model": "transformer",
+        "d_model": 8,
+        "d_head": 4,
+        "d_mlp": 8,
+        "seeds": 1,
+    }
+    settings |= {"weight_decay": 0, "lr": 1, "optimizer": "muon"}
+    moved = train(steps=1, **settings)["W_V"] - initialize(**settings)[0]["W_V"]
+    largest = np.linalg.svd(np.array(moved), compute_uv=False)[..., 0]
+    assert ((largest > 0.6) & (largest < 1.3)).all()
+
+
+@pytest.mark.parametrize("mapping", ["loop", "vmap"])
+def test_a_run_that_diverges_is_flagged_and_harms_no_other(mapping, tmp_path):
+    settings = {"task": Regression(), "optimizer": "sgd", "seeds": 2, "steps": 50, "devices": 1}
+    settings |= {"seed_mapping": mapping, "verbose": False}
+    mixed = run_sweep(lr=[0.01, 1e5], out=tmp_path / "mixed", **settings)
+    sound = run_sweep(lr=[0.01, 0.02], out=tmp_path / "sound", **settings)
+    assert mixed.runs.diverged.tolist() == [False, False, True, True]
+    assert_trees_close(mixed.params([0, 1]), sound.params([0, 1]))
+
+
+def test_a_sweep_compiles_its_step_once_and_agrees_with_train(tmp_path, caplog):
+    settings = {"task": Regression(9), "seeds": 3, "steps": 130, "weight_decay": [0, 1]}
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        results = run_sweep(out=tmp_path, verbose=False, **settings)
+    assert len(re.findall(r"Finished XLA compilation of \S*advance", caplog.text)) == 1
+    assert_trees_close(results.params(), jax.device_get(train(**settings)), 1e-6)
+
+
+def test_seeds_that_do_not_fit_go_in_narrower_blocks():
+    settings = {"seeds": 16, "seed_mapping": "vmap", "devices": 1, **SHORT}
+    whole = planner.plan(*stacks_of(**settings))
+    limit = 0.6 * whole.bytes_per_device
+    narrower = planner.plan(*stacks_of(memory_gb=limit / 1e9, **settings))
+    assert narrower.bytes_per_device <= limit
+    assert narrower.program.layouts[0].width < whole.program.layouts[0].width == 16
+    with pytest.raises(InputError, match="fewer seeds"):
+        planner.plan(*stacks_of(memory_gb=1e-6, **settings))
+
+
+def lowered_for_accelerators(recipe, monkeypatch, **settings):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    program = planner.make_program(*stacks_of(recipe, devices=1, **settings))
+    export = jax.export.export(
+        jax.jit(
+            lambda *leaves: jax.tree.leaves(
+                Program.advance.__wrapped__(program, *structure.unflatten(leaves))
+            )
+        ),
+        platforms=["cuda", "tpu"],
+    )
+    leaves, structure = jax.tree.flatten(planner.abstract_arguments(program))
+    try:
+        return export(*leaves).mlir_module()
+    finally:
+        jax.clear_caches()  # they hold traces made for the pretended backend
+
+
+@pytest.mark.parametrize("recipe", shipped_recipes())
+def test_every_recipe_lowers_for_cuda_and_tpu(recipe, monkeypatch):
+    module = lowered_for_accelerators(recipe, monkeypatch)
+    assert "stablehlo.dot_general" in module
+    assert not re.search(
+        r"xf64>|<f64>|callback|stablehlo\.(scatter|infeed|outfeed|send|recv)", module
+    )
+
+
+@pytest.mark.parametrize(
+    ("precision", "word"), [("float32", None), ("tf32", "HIGH,"), ("bfloat16", "")]
+)
+def test_precision_reaches_the_products(precision, word, monkeypatch):
+    module = lowered_for_accelerators("fast", monkeypatch, precision=precision, **TINY_GROUP)
+    rounded = [x for x in module.split("\n") if "stablehlo.dot_general" in x and "HIGHEST" not in x]
+    assert bool(rounded) == (word is not None) and all(word in line for line in rounded)

@@ -1,0 +1,176 @@
+"""Whole sweeps of small groups: the folder, the analysis of it, and the report."""
+
+import csv
+import json
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from support import TINY_GROUP, assert_trees_close, run, words
+
+import repuniv_jax
+from repuniv_jax import InputError, figures, groups, load
+from repuniv_jax._findings.published import S5_KEY_COUNTS
+
+GROKKING = {"group": "C23", "d_embed": 32, "d_hidden": 64, "train_frac": 0.85, "steps": 800}
+
+
+@pytest.fixture(scope="module")
+def grid(tmp_path_factory):
+    """Four seeds that grok, and four without weight decay that do not."""
+    where = tmp_path_factory.mktemp("grid")
+    printed = run("sweep", *words(**GROKKING, seeds=4, weight_decay="1,0"), cwd=where)
+    (folder,) = (where / "runs").iterdir()
+    return load(folder), printed
+
+
+def test_what_the_command_prints(grid):
+    _, printed = grid
+    assert printed.startswith("Recipe fast: differs") and "lr 0.03 (paper: 0.001)" in printed
+    assert re.search(r"step 800/800 .* left  train \S+  test \S+  grokked 4/8", printed)
+    for expected in ("Disk:", "95% Wilson", "commonest sets", "Grok steps", "No run grokked"):
+        assert expected in printed
+
+
+def test_runs_csv_follows_from_the_metrics(grid):
+    folder = grid[0].folder
+    runs, metrics = pd.read_csv(folder / "runs.csv"), xr.load_dataset(folder / "metrics.nc")
+    assert list(runs)[:3] == ["run", "seed", "weight_decay"]
+    assert metrics.similarity.dims == ("run", "step", "irrep")
+    for row in runs.itertuples():
+        own = metrics.sel(run=row.run)
+        grokked = own.step.values[own.test_acc >= 0.99]
+        np.testing.assert_equal(row.grok_step, grokked[0] if len(grokked) else np.nan)
+        similarity = own.similarity.to_pandas()
+        keys = row.key_irreps.split()
+        assert set(keys) == set(similarity.columns[similarity.iloc[-1] > 0.005])
+        learned = [min(similarity.index[similarity[key] > 0.05], default=np.inf) for key in keys]
+        assert learned == sorted(learned) and row.n_key_irreps == len(keys)
+    grokked = runs[runs.weight_decay == 1]
+    assert (grokked.memorisation_end <= grokked.circuit_formation_end).all()
+    assert (grokked.restricted_loss < 0.01).all() and (grokked.excluded_loss > 1).all()
+
+
+def test_the_summary(grid):
+    summary = json.loads((grid[0].folder / "summary.json").read_text())
+    assert (summary["format_version"], summary["precision"]) == (1, "float32")
+    assert summary["device"]["platform"] == "cpu" and "jax" in summary["versions"]
+    decayed, undecayed = summary["statistics"]["arms"].values()
+    assert (decayed["grokking"]["events"], undecayed["grokking"]["censored"]) == (4, 4)
+    assert decayed["universality"]["gcr_explains"]["value"] == 1
+    assert "same_up_to_automorphism" in decayed["universality"]
+    later = next(x for x in summary["statistics"]["comparisons"] if x["outcome"] == "grok_step")
+    assert later["test"] == "paired t" and later["low"] > 0 and later["p_holm"] >= later["p"]
+
+
+def test_weights_come_stacked_single_and_by_snapshot(grid):
+    results, _ = grid
+    assert results.params()["W_U"].shape == (8, 64, 23)
+    name = results.runs.run[2]
+    np.testing.assert_array_equal(results.params(name)["W_U"], results.params()["W_U"][2])
+    assert_trees_close(
+        results.params([0, 1], step=0), repuniv_jax.initialize(seeds=2, **GROKKING)[0]
+    )
+    again = results.measure(results.task().measure, run=[name])
+    assert again.step.values.tolist() == results.snapshot_steps(name)
+    xr.testing.assert_allclose(
+        again.similarity, results.metrics.similarity.sel(run=[name], step=again.step), atol=1e-5
+    )
+    with pytest.raises(InputError, match="no such snapshot"):
+        results.params(0, step=799)
+
+
+def test_analyze_takes_a_sweep_and_an_export_with_an_awkward_name(grid, tmp_path):
+    results, _ = grid
+    results.export(1, exported := tmp_path / "=1+<b>$x$.npz")
+    printed = run("analyze", results.folder, exported, f"out={tmp_path / 'both'}")
+    assert "The paper's table" in printed
+    runs = load(tmp_path / "both").runs
+    assert runs.run.iloc[-1] == "=1+<b>$x$" and pd.isna(runs.grok_step.iloc[-1])
+    columns = ["fve_logits", "fve_hidden", "restricted_loss", "test_loss", "n_key_irreps"]
+    np.testing.assert_allclose(runs[columns], results.runs[columns].iloc[[*range(8), 1]], rtol=1e-3)
+    assert runs.grok_step[:8].equals(results.runs.grok_step)
+    with (tmp_path / "both/runs.csv").open() as file:
+        assert list(csv.reader(file))[-1][0] == "'=1+<b>$x$"
+    with pytest.raises(InputError, match="holds other results"):
+        repuniv_jax.run_analysis(exported, out=results.folder)
+
+
+def test_reports_are_self_contained_and_keep_names_as_text(grid, tmp_path):
+    copy = shutil.copytree(grid[0].folder, tmp_path / "<i>$a_$")
+    summary = json.loads((copy / "summary.json").read_text())
+    (copy / "summary.json").write_text(json.dumps(summary | {"finished": False}))
+    run("report", grid[0].folder, copy, f"out={tmp_path / 'both.html'}")
+    page = (tmp_path / "both.html").read_text()
+    assert "&lt;i&gt;$a_$ is unfinished" in page and "<i>" not in page
+    assert (
+        page.count("<img") == page.count('src="data:image/png') == page.count("<figcaption>") == 34
+    )
+    assert "http" not in re.sub('src="[^"]*"', "", page) and "Arms compared" in page
+    assert "not a sweep folder" in run("report", tmp_path, status=2)
+
+
+def test_figures_are_functions_that_save_as_pdf(grid, tmp_path):
+    figure = figures.irrep_frequencies(grid[0], arm="weight_decay=1.0")
+    assert isinstance(figure, Figure)
+    key = grid[0].analysis.similarity[:4, 1:] > 0.005
+    np.testing.assert_allclose(
+        [bar.get_height() for bar in figure.axes[0].patches], key.mean("run")
+    )
+    figure.savefig(tmp_path / "figure.pdf")
+    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
+    for other_study in (figures.key_overlaps, figures.program_table, figures.k_off_by_network):
+        with pytest.raises(InputError, match="another task"):
+            other_study(grid[0])
+
+
+def test_a_table_file_is_copied_and_config_yaml_reruns_it(tmp_path):
+    np.savetxt(table := tmp_path / "mine.csv", groups.make_group("Q8").table + 1, "%d", ";")
+    settings = TINY_GROUP | {"group": table, "init_seeds": 3, "split_seeds": 3, "steps": 20}
+    first = repuniv_jax.run_sweep(out=tmp_path / "first", verbose=False, **settings)
+    table.unlink()
+    assert first.task().group.irrep("4d").indicator == -1
+    assert first.summary["statistics"]["arms"]["all"]["init_against_split"]
+    assert_trees_close(repuniv_jax.train(first.folder / "config.yaml"), first.params(), 1e-6)
+    assert (
+        repuniv_jax.run_sweep(first.folder / "config.yaml", out=first.folder).summary
+        == first.summary
+    )
+
+
+def test_a_group_run_that_turns_nan_is_counted_and_shown(tmp_path):
+    settings = TINY_GROUP | {"optimizer": "sgd", "lr": [0.01, 1e6], "seeds": 2, "steps": 20}
+    results = repuniv_jax.run_sweep(out=tmp_path, verbose=False, **settings)
+    assert results.runs.diverged.tolist() == [False, False, True, True]
+    assert "2 of 2 diverged" in (tmp_path / "report.html").read_text()
+
+
+def test_a_dry_run_writes_nothing(tmp_path, capsys):
+    repuniv_jax.run_sweep(out=tmp_path / "out", dry_run=True, seeds=5, **TINY_GROUP)
+    assert re.search(
+        r"(?s)Disk:.*Stack 1: 360 parameters.*Memory:.*Time: about", capsys.readouterr().out
+    )
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    reading, writing = pty.openpty()
+    script = os.fspath(sys.modules["support"].__file__)
+    arguments = [sys.executable, script, *words(seeds=1, steps=20, out=tmp_path)]
+    subprocess.run(arguments, stdout=writing, check=True, env=os.environ | {"TERM": "xterm"})
+    shown = os.read(reading, 2**16).decode()
+    os.close(reading), os.close(writing)
+    assert "\x1b[" in shown and "step 20/20" in shown
+
+
+def test_the_published_counts_are_the_authors(reference):
+    similarities = pd.read_csv(reference / "groups/s5_50_seeds.csv").filter(like="sim_")
+    assert (similarities > 0.005).sum().tolist() == list(S5_KEY_COUNTS.values())
