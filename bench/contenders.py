@@ -1,0 +1,124 @@
+"""The JAX contenders, and what every contender offers."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._engine.learner import State
+from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._numerics import on_cpu
+from repuniv_jax._pipeline.cohorts import make_cohorts
+
+OURS = "repuniv_jax"
+
+
+@dataclasses.dataclass
+class Contender:
+    name: str
+    seeds: int
+    advance: Callable[[int], Any]  # takes that many steps, and waits for them
+    first_params: Callable[[], Any]  # the first seed's current weights
+    compile_seconds: float = 0.0
+    memory_bytes: int | None = None
+
+
+class Workload(NamedTuple):
+    recipe: str
+    settings: dict[str, Any]
+
+    def prepare(self, seeds: int) -> tuple[list, Any]:
+        config = configure(self.recipe, self.settings | {"seeds": seeds})
+        return [cohort.stack for cohort in make_cohorts(config)], config.invocation
+
+
+class Origin(NamedTuple):
+    """What a peer needs to take the same steps: seed 0's task and initial state."""
+
+    task: Any
+    state: State
+    betas: tuple[float, float]
+
+
+def origin_of(workload: Workload) -> Origin:
+    ((learner, starts),), _ = workload.prepare(1)
+    state = jax.jit(learner.init)(jax.tree.map(lambda x: x[0], starts))
+    betas = learner.training.beta1, learner.training.beta2
+    return Origin(learner.task, jax.device_get(state), betas)
+
+
+def ours(workload: Workload, seeds: int) -> Contender:
+    stacks, placement = workload.prepare(seeds)
+    started = time.perf_counter()
+    planned = plan(stacks, placement)
+    seconds = time.perf_counter() - started
+    trainer, taken = Trainer(planned, stacks), 0
+
+    def advance(steps: int) -> None:
+        nonlocal taken
+        trainer.advance([make_leg(taken, taken + steps, measure=False)])
+        taken += steps
+
+    def first_params() -> Any:
+        return jax.tree.map(lambda x: x[0], trainer.fetch(0, lambda state: state.params))
+
+    memory = planned.bytes_per_device * planned.program.mesh.size
+    return Contender(OURS, seeds, advance, first_params, seconds, memory)
+
+
+def plain_vmap(origin: Origin, seeds: int) -> Contender:
+    """The Flax model and optax's loss under `jax.vmap`, as one would first write it."""
+    task, start = origin.task, origin.state.start
+    optimizer = optax.adamw(start.lr, *origin.betas, weight_decay=start.weight_decay)
+
+    def loss(params: Any, examples: jax.Array) -> jax.Array:
+        logits = task.logits(params, examples[0], examples[1])
+        return optax.softmax_cross_entropy_with_integer_labels(logits, examples[2]).mean()
+
+    def step(params: Any, moments: Any, examples: jax.Array) -> tuple:
+        updates, moments = optimizer.update(jax.grad(loss)(params, examples), moments, params)
+        return optax.apply_updates(params, updates), moments, examples
+
+    params = origin.state.params
+    one = params, optimizer.init(params), origin.state.data["train_examples"]
+    stack = jax.tree.map(lambda x: jnp.stack([x] * seeds), one)
+    loop = jax.jit(lambda x, n: jax.lax.fori_loop(0, n, lambda _, x: jax.vmap(step)(*x), x))
+    started = time.perf_counter()
+    with jax.default_matmul_precision("highest"):
+        compiled = loop.lower(stack, 1).compile()
+    seconds, memory = time.perf_counter() - started, compiled.memory_analysis()
+
+    def advance(steps: int) -> None:
+        nonlocal stack
+        stack = jax.block_until_ready(compiled(stack, steps))
+
+    def first_params() -> Any:
+        return jax.tree.map(lambda x: x[0], stack[0])
+
+    size = memory.temp_size_in_bytes + memory.argument_size_in_bytes
+    return Contender("plain JAX vmap", seeds, advance, first_params, seconds, size)
+
+
+def matrix_products(size: int) -> tuple[Callable[[int], Any], float]:
+    """Square float32 products on all devices at once, and the operations in one round of them."""
+
+    @jax.jit
+    def multiply(x: jax.Array, times: int) -> jax.Array:
+        return jax.lax.fori_loop(0, times, lambda _, y: jnp.dot(y, x, precision="highest"), x)
+
+    inputs = [jnp.full((size, size), 1 / size, device=device) for device in jax.local_devices()]
+
+    def advance(times: int) -> None:
+        jax.block_until_ready([multiply(x, times) for x in inputs])
+
+    return advance, 2.0 * size**3 * len(inputs)
+
+
+def matrix_sizes() -> tuple[int, ...]:
+    return (256, 512, 1024) if on_cpu() else (4096, 8192)

@@ -1,0 +1,65 @@
+"""Where the time of a real sweep goes: steps, measuring, saving, analysis and the report.
+
+usage: python -m bench.sweep [RECIPE] key=value ...
+
+The arguments are the sweep command's. Without out=, the folder is temporary.
+"""
+
+import contextlib
+import resource
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+from repuniv_jax import _command, run_sweep
+from repuniv_jax._engine.planner import make_leg
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._pipeline import conclude, sweep
+from repuniv_jax.groups import GroupTask
+from repuniv_jax.subleq import SubleqTask
+
+
+def _main(recipes: list[str], settings: dict[str, str]) -> None:
+    spent: Any = Counter()
+
+    def timed(part: str, function: Callable) -> Callable:
+        def wrapper(*arguments: Any) -> Any:
+            started = time.perf_counter()
+            result = function(*arguments)
+            spent[part] += time.perf_counter() - started
+            return result
+
+        return wrapper
+
+    step, measure = timed("steps", Trainer.advance), timed("measuring", Trainer.advance)
+
+    def step_then_measure(trainer: Trainer, legs: Sequence[Any]) -> Any:
+        """The same work in two calls, so that each can be timed."""
+        blank = step(trainer, [make_leg(x.first, x.stop, measure=False) for x in legs])
+        in_place = [make_leg(x.stop, x.stop, measure=x.measure) for x in legs]
+        return measure(trainer, in_place) if any(x.measure for x in legs) else blank
+
+    parts = [(sweep, "train_cohorts", "training"), (conclude, "finish", "report")]
+    parts += [(task, "analyse", "analysis") for task in (GroupTask, SubleqTask)]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(Trainer, "advance", step_then_measure))
+        for owner, name, part in parts:
+            stack.enter_context(mock.patch.object(owner, name, timed(part, getattr(owner, name))))
+        settings.setdefault("out", stack.enter_context(tempfile.TemporaryDirectory()))
+        timed("all", lambda: run_sweep(*recipes, **settings))()
+
+    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(f"\nIn all {spent['all']:.0f} s, and {kilobytes / 2**20:.2f} GB at most.")
+    if training := spent["training"]:
+        print(
+            f"Training took {training:.0f} s: {spent['steps'] / training:.1%} in bare steps, "
+            f"{spent['measuring'] / training:.1%} measuring, and the rest saving."
+        )
+    print(f"The analysis took {spent['analysis']:.1f} s, and the report {spent['report']:.1f} s.")
+
+
+if __name__ == "__main__":
+    _command.run(_main, __doc__)
