@@ -19,7 +19,8 @@ def labelled(measures: Measures, leading: Sequence[str], axes: Mapping[str, Any]
         dims += [f"{name}_axis{index}" for index in range(array.ndim - len(dims))]
         variables[name] = (dims, array)
     dataset = xr.Dataset(variables)
-    return dataset.assign_coords({axis: list(axes[axis]) for axis in axes if axis in dataset.dims})
+    used = {*leading, *dataset.dims}
+    return dataset.assign_coords({axis: list(axes[axis]) for axis in axes if axis in used})
 
 
 def first_step(reached: xr.DataArray) -> xr.DataArray:

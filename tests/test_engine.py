@@ -204,3 +204,17 @@ def test_precision_reaches_the_products(precision, word, monkeypatch):
     module = lowered_for_accelerators("fast", monkeypatch, precision=precision, **TINY_GROUP)
     rounded = [x for x in module.split("\n") if "stablehlo.dot_general" in x and "HIGHEST" not in x]
     assert bool(rounded) == (word is not None) and all(word in line for line in rounded)
+
+
+def test_parts_from_python_that_a_folder_cannot_hold_are_refused(tmp_path):
+    class Listed(Quadratic):
+        def init(self, init_key, data_key):
+            return [jnp.zeros(3)], {}
+
+    out = tmp_path / "out"
+    with pytest.raises(InputError, match="two dicts"):
+        run_sweep(task=Listed(), out=out)
+    with pytest.raises(InputError, match="plain names"):
+        run_sweep(task=Quadratic(), measures=[lambda params, data: {"a/b": 1.0}], out=out)
+    assert not out.exists()
+    assert run_sweep(task=Quadratic(), steps=2, out=out).runs.final_step[0] == 2

@@ -145,10 +145,11 @@ def test_prediction_holds_its_level_also_with_shared_causes():
         shared = stats.cross_validated_auc(
             features[groups], clustered > np.median(clustered), groups
         )
-        return planted.auc, planted.p < 0.05, noise.p < 0.05, shared.p < 0.05
+        return planted.auc, noise.auc, planted.p < 0.05, noise.p < 0.05, shared.p < 0.05
 
-    auc, power, *false_alarms = rate(trial, 100)
-    assert auc > 0.85 and power > 0.95 and max(false_alarms) < 0.1
+    auc, auc_of_noise, power, *false_alarms = rate(trial, 60)
+    assert auc > 0.85 and auc_of_noise == pytest.approx(0.5, abs=0.04)
+    assert power > 0.95 and max(false_alarms) < 0.11
 
 
 def test_cka_and_matching():

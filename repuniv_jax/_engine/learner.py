@@ -1,5 +1,6 @@
 """Training one network, as pure functions. Nothing here knows that there are many."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from repuniv_jax._task import Data, Measure, Measures, Params, Study, Task
 from repuniv_jax._training import Training
 
 _PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
+_MEASURE_NAME = re.compile(r"(?!(run|step)\b)\w+(\[[\w, ]+\])?")
 _INIT_STREAM, _DATA_STREAM, _STEP_STREAM = range(3)
 
 
@@ -45,6 +47,10 @@ class Learner:
     def init(self, start: Start) -> State:
         keys = _key(start.init_seed, _INIT_STREAM), _key(start.split_seed, _DATA_STREAM)
         params, data = self.task.init(*keys)
+        if not (_is_tree(params) and _is_tree(data)):
+            raise InputError(
+                "A task's init returns two dicts of arrays, which may nest or be empty."
+            )
         return State(start, params, data, self._optimizer(start).init(params))
 
     def step(self, state: State, step: Int[Array, ""]) -> State:
@@ -63,8 +69,11 @@ class Learner:
         measured: Measures = {}
         for measure in (self.task.measure, *self.extra_measures):
             found = measure(state.params, state.data)
-            if not isinstance(found, dict):
-                raise InputError("A measure returns a dict of arrays, as in {'norm': value}.")
+            if not isinstance(found, dict) or not all(map(_MEASURE_NAME.fullmatch, found)):
+                raise InputError(
+                    "A measure returns a dict of arrays with plain names, as in "
+                    "{'norm': x, 'norms[neuron]': y}. The names run and step are taken."
+                )
             if taken := measured.keys() & found.keys():
                 raise InputError(f"Two measures are named {min(taken)}. Rename yours.")
             measured |= found
@@ -81,3 +90,11 @@ def step_key(split_seed: UInt32[Array, ""], step: Int[Array, ""]) -> PRNGKeyArra
 
 def _key(seed: UInt32[Array, ""], stream: int) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), stream)
+
+
+def _is_tree(value: object) -> bool:
+    """Whether a sweep folder can hold it."""
+    return isinstance(value, dict) and all(
+        isinstance(name, str) and (_is_tree(item) or hasattr(item, "shape"))
+        for name, item in value.items()
+    )

@@ -1,6 +1,7 @@
 """The host's handle on stacks that live on the devices."""
 
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,6 @@ class Trainer:
         self, plan: Plan, stacks: Sequence[Stack], saved: Sequence[State | None] = ()
     ) -> None:
         self._advance, self._layouts = plan.advance, plan.program.layouts
-        self._thread_pools = ThreadpoolController()
         sharding = plan.program.sharding
         starts = [
             layout.spread(stack.starts) for layout, stack in zip(self._layouts, stacks, strict=True)
@@ -33,9 +33,7 @@ class Trainer:
                 self._states[index] = hosts.to_devices(self._layouts[index].spread(state), sharding)
 
     def advance(self, legs: Sequence[Leg]) -> list[Measures]:
-        # Every core has a run already. LAPACK's own threads (SOAP's QR) would only spin.
-        with self._thread_pools.limit(limits=1, user_api="blas"):
-            self._states, measured = jax.block_until_ready(self._advance(self._states, list(legs)))
+        self._states, measured = _complete(self._advance, self._states, list(legs))
         pairs = zip(self._layouts, hosts.to_host(measured), strict=True)
         return [layout.collect(measures) for layout, measures in pairs]
 
@@ -46,7 +44,20 @@ class Trainer:
 
 def train_to_the_end(stacks: Sequence[Stack], placement: Placement) -> list[State]:
     """Initialise and train every run, in a single jitted call."""
-    return _train_to_the_end(make_program(stacks, placement), [stack.starts for stack in stacks])
+    program = make_program(stacks, placement)
+    return _complete(_train_to_the_end, program, [stack.starts for stack in stacks])
+
+
+def _complete(compiled: Callable, *arguments: Any) -> Any:
+    # Every core has a run already. LAPACK's own threads (SOAP's QR) would only spin.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return jax.block_until_ready(compiled(*arguments))
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # loads the LAPACK that JAX will use
+    return ThreadpoolController()
 
 
 @functools.partial(jax.jit, static_argnums=0)

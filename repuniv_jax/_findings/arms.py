@@ -105,4 +105,4 @@ def _own_part(dataset: xr.Dataset, runs: pd.Series) -> xr.Dataset:
     """The rows of some runs, without the variables that only other arms have."""
     own = dataset.sel(run=list(runs))
     always = ("similarity", "learned_at")
-    return own[[name for name, x in own.items() if name in always or x.notnull().any()]]
+    return own.drop_vars([k for k, x in own.items() if k not in always and x.isnull().all()])

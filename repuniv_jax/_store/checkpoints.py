@@ -4,10 +4,15 @@ Orbax restores flipped bits without a word, and takes a truncated step for the l
 checkpoint counts only if its manifest, written last, matches every file.
 """
 
+import contextlib
 import hashlib
+import io
 import json
 import logging
+import os
+import re
 import shutil
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +25,7 @@ from repuniv_jax._errors import shorten
 from repuniv_jax._store.atomic import save_failed, write_atomically
 
 _MANIFEST = "manifest.json"
+_SECONDS_FOR_WRITES_TO_END = 1
 
 
 class Checkpoint(NamedTuple):
@@ -34,12 +40,7 @@ def save(directory: Path, checkpoint: Checkpoint, kept_from_before: int) -> int:
     """Write a new checkpoint and return its number. Only `kept_from_before` stays beside it."""
     number = max(_numbers(directory), default=0) + 1
     target = directory / str(number)
-    try:
-        target.mkdir(parents=True)
-        _checkpointer().save(target.absolute() / "arrays", checkpoint.arrays)
-    except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
-        shutil.rmtree(target, ignore_errors=True)
-        raise save_failed(target, shorten(error, 160)) from None
+    _write_arrays(target, checkpoint.arrays)
     manifest = {"notes": checkpoint.notes, "names": list(checkpoint.arrays)}
     write_atomically(target / _MANIFEST, json.dumps([manifest, _digest(target, manifest)]))
     for old in set(_numbers(directory)) - {number, kept_from_before}:
@@ -58,6 +59,20 @@ def restore(directory: Path, warn: Callable[[str], None]) -> tuple[int, Checkpoi
             return number, Checkpoint(manifest["notes"], arrays)
         warn(f"Checkpoint {source} is damaged or unfinished; falling back to the last good one.")
     return 0, EMPTY
+
+
+def _write_arrays(target: Path, arrays: dict[str, np.ndarray]) -> None:
+    # After one write fails, each write still under way prints a traceback of its own.
+    with contextlib.redirect_stderr(io.StringIO()):
+        try:
+            target.mkdir(parents=True)
+            _checkpointer().save(target.absolute() / "arrays", arrays)
+        except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
+            time.sleep(_SECONDS_FOR_WRITES_TO_END)
+            shutil.rmtree(target, ignore_errors=True)
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            cause = os.strerror(int(code[1])) if code else shorten(error, 200)
+            raise save_failed(target, cause) from None
 
 
 def _verified_manifest(checkpoint: Path) -> dict[str, Any] | None:

@@ -75,8 +75,8 @@ def score_offsets(results: Results | Arm, arm: str | None = None) -> Figure:
 
 def k_off_by_network(results: Sweeps) -> Figure:
     """k_off and s_off of every network, trained and untrained, with 95% intervals for arms of
-    several seeds. Random keys already have a k_off far above the Welch bound, and k_off can
-    change while attention does not; s_off cannot."""
+    several seeds. Read k_off beside that of random keys, which is above the Welch bound.
+    Also, k_off can change while attention does not; s_off cannot."""
     arms = arms_with("k_off_of", results)
     figure, panels = canvas(2, 1, height=6, sharex=True)
     for axes, name in zip(panels, ("k_off", "s_off"), strict=True):

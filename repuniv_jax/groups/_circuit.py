@@ -36,17 +36,20 @@ class Clusters(NamedTuple):
 
 
 class Recovery(NamedTuple):
-    """The best linear read-out of `rho(ab)` from an irrep's cluster, over all pairs.
+    """`rho(ab)` as read from an irrep's cluster of neurons.
 
     Attributes:
-        matrices: the read-out, averaged over the pairs with each product.
-        relative_error: its squared error on single pairs, as a share of the squared norm.
-        mse: the mean squared error with the exact array scaled to norm 1, as in the paper.
+        matrices: for each product, the neurons' `rho(ab)` part mapped back through the
+            transpose of its coefficients. This is exact if the neurons weigh all entries alike.
+        mse: their mean squared error over all pairs, with both arrays scaled to norm 1, as in
+            the paper.
+        relative_error: a stricter test: the share of `rho(ab)` that the best linear read-out
+            of the raw activations misses.
     """
 
     matrices: Float[Array, "n d d"]
-    relative_error: Float[Array, ""]
     mse: Float[Array, ""]
+    relative_error: Float[Array, ""]
 
 
 def logit_similarity(task: GroupSettings, params: Params) -> Float[Array, "irrep"]:
@@ -77,8 +80,12 @@ def recover_matrices(task: GroupSettings, params: Params, irrep: str) -> Recover
     means = neuron_means(task, params)
     members = clusters_given(task, params, means).irrep == task.group.irrep_names.index(irrep)
     exact = rho.reshape(len(rho), -1)
-    recovered, error = _read_out(means, _covariance(task, params, means), members, exact)
-    return Recovery(recovered.reshape(rho.shape), error, error / (len(rho) * rho.size))
+    coefficients = exact.T @ (means.by_ab * members[None])
+    recovered = exact @ coefficients @ coefficients.T
+    recovered *= ratio(jnp.linalg.norm(exact), jnp.linalg.norm(recovered))
+    mse = jnp.mean((recovered - exact) ** 2) / (len(rho) * jnp.sum(exact**2))
+    missed = _missed(means, _covariance(task, params, means), members, exact)
+    return Recovery(recovered.reshape(rho.shape), mse, missed)
 
 
 @full_precision
@@ -132,7 +139,7 @@ def recovery_errors(
     def error(index: Int[Array, ""]) -> Float[Array, ""]:
         # The error is the same in any orthonormal basis of the matrix entries.
         exact = _fourier.basis(task.group) * _fourier.membership(task.group)[index][None]
-        return _read_out(means, covariance, cluster == index, exact)[1]
+        return _missed(means, covariance, cluster == index, exact)
 
     return jax.lax.map(
         lambda index: jax.lax.cond(irreps[index], error, lambda _: jnp.float32(jnp.nan), index),
@@ -150,13 +157,13 @@ def _covariance(
     return sum_over_rows(task, params, lambda row: gram(row.neurons)) / task.group.order**2
 
 
-def _read_out(
+def _missed(
     means: NeuronMeans, covariance: Array, members: Bool[Array, "neurons"], exact: Array
-) -> tuple[Array, Float[Array, ""]]:
-    """Least squares from the member neurons to a function of `ab`, and its relative error."""
+) -> Float[Array, ""]:
+    """The relative error of least squares from the member neurons to a function of `ab`."""
     scale = members * ratio(jnp.ones_like(means.variance), jnp.sqrt(means.variance))
     by_ab, correlation = means.by_ab * scale[None], covariance * jnp.outer(scale, scale)
     cross = by_ab.T @ exact / len(exact)
     decoder = jnp.linalg.pinv(correlation, rtol=1e-6, hermitian=True) @ cross
     explained = jnp.sum(cross * decoder) / jnp.mean(jnp.sum(exact**2, axis=1))
-    return by_ab @ decoder, jnp.maximum(0, 1 - explained)
+    return jnp.maximum(0, 1 - explained)

@@ -1,6 +1,7 @@
 """Multiplication tables as people have them: from GAP, Sage, Group Explorer or a spreadsheet."""
 
 import csv
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ Rows = list[list[str]]
 _NESTED_LIST = re.compile(r"\[\s*\[\s*\d[\d\s,\[\]]*\]")
 _RULE = re.compile(r"[-+=|: ]*--[-+=|: ]*")
 _WORD = re.compile(r"(?:\([^()]*\)|\[[^\[\]]*\]|<identity> of \.\.\.|[^\s|])+")
-_WHOLE_NUMBER = re.compile(r"\+?0*(\d{1,9})(?:[.,]0*)?")
+_NUMBER = re.compile(r"\+?[0-9]{1,9}(?:[.,][0-9]*)?(?:[eE]\+?0?[0-9])?")
 
 
 def read_table(path: Path) -> Table:
@@ -74,7 +75,7 @@ def parse_table(text: str) -> Table:
             return _labelled([row[0] for row in rows], {row[0]: row[1:] for row in rows})
         elements = header[1:] if len(header) == len(body[0]) else header
         return _labelled(elements, {row[0]: row[1:] for row in body})
-    if len(header) == len(body):  # labels above the columns only
+    if {len(row) for row in rows} == {len(body)}:  # labels above the columns only
         return _labelled(header, dict(zip(header, body, strict=True)))
     return _unlabelled(rows)
 
@@ -107,10 +108,13 @@ def _cells(lines: list[str]) -> Rows:
     return [row for row in cells if row]
 
 
+@functools.lru_cache(maxsize=2**14)
 def _spelling(cell: str) -> str:
-    """One spelling for `3`, ` 03 ` and a spreadsheet's `3.0`."""
-    whole = _WHOLE_NUMBER.fullmatch(cell.strip())
-    return whole[1] if whole else cell.strip()
+    """One spelling for `3`, ` 03 `, a spreadsheet's `3,0` and NumPy's `3.000e+00`."""
+    word = cell.strip()
+    if _NUMBER.fullmatch(word) and (value := float(word.replace(",", "."))).is_integer():
+        return str(int(value))
+    return word
 
 
 def _without_titles(rows: Rows) -> Rows:
@@ -127,8 +131,12 @@ def _without_titles(rows: Rows) -> Rows:
 
 def _unlabelled(rows: Rows) -> Table:
     _check_square(rows)
-    if all(cell.isdecimal() and len(cell) < 10 for row in rows for cell in row):
+    words = [cell for row in rows for cell in row if not (cell.isdecimal() and len(cell) < 10)]
+    if not words:
         return table_from_array([list(map(int, row)) for row in rows])
+    if len(words) < len(rows):
+        place = next(place for place, row in enumerate(rows, start=1) if words[0] in row)
+        raise InputError(f"row {place} holds '{shorten(words[0])}' among numbers. Correct it.")
     # With names and no header, the first row can only be the identity's.
     return _labelled(rows[0], dict(zip(rows[0], rows, strict=True)))
 

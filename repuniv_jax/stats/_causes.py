@@ -10,6 +10,7 @@ from scipy import stats
 from repuniv_jax.stats._intervals import CONFIDENCE, Estimate
 
 _DRAWS = 1999
+_SPLITS = 40
 _TAILS = ((1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2)
 
 
@@ -67,31 +68,44 @@ def cross_validated_auc(
 ) -> Prediction | None:
     """How well ridge regression on the features ranks runs that it has not seen.
 
-    Each group is held out in turn (by default, each run). Runs that share their features'
-    cause, such as an initialisation, belong in one group; groups must be equally large.
-    Returns None with fewer than three runs of either label, or fewer than three groups.
+    A fifth of the groups (by default, of the runs) is held out, 40 times over, and only runs
+    held out together are compared: pooling scores across folds would bias the AUC downwards.
+    Runs that share their features' cause, such as an initialisation, belong in one group, and
+    groups must be equally large. Returns None with fewer than three runs of either label, or
+    fewer than four groups.
     """
-    y = np.asarray(labels, dtype=bool)
+    x, y = np.asarray(features, dtype=float), np.asarray(labels, dtype=bool)
     group = np.unique(np.arange(len(y)) if groups is None else groups, return_inverse=True)[1]
-    x = np.asarray(features, dtype=float)
-    if min(y.sum(), (~y).sum(), len(set(group))) < 3 or not np.isfinite(x).all():
+    n_groups = len(set(group))
+    if min(y.sum(), (~y).sum()) < 3 or n_groups < 4 or not np.isfinite(x).all():
         return None
-    # Held-out scores are linear in the labels, so one matrix serves every shuffle.
-    to_scores = np.zeros((len(y), len(y)))
-    for held_out in range(group.max() + 1):
-        seen = group != held_out
-        z = (x - x[seen].mean(axis=0)) / np.where(x[seen].std(axis=0) > 0, x[seen].std(axis=0), 1)
-        ridge = z[seen].T @ z[seen] + np.eye(x.shape[1]) * seen.sum()
-        to_scores[np.ix_(~seen, seen)] = z[~seen] @ np.linalg.solve(ridge, z[seen].T)
+    rng = np.random.default_rng(0)
+    members = np.argsort(group, kind="stable").reshape(n_groups, -1)
+    labelings = np.tile(y, (_DRAWS + 1, 1))  # the true labels, then shuffles of whole groups
+    labelings[1:, members] = y[members[rng.random((_DRAWS, n_groups)).argsort(axis=1)]]
 
-    members = np.argsort(group, kind="stable").reshape(group.max() + 1, -1)
-    orders = np.random.default_rng(0).random((_DRAWS, len(members))).argsort(axis=1)
-    labelings = np.tile(y, (_DRAWS + 1, 1))
-    labelings[1:, members] = y[members[orders]]
-    ranks = stats.rankdata(np.round(labelings @ to_scores.T, 12), axis=1)
-    aucs = ((ranks * labelings).sum(axis=1) / y.sum() - (y.sum() + 1) / 2) / (~y).sum()
+    in_order, pairs = np.zeros((2, len(labelings)))
+    for _ in range(_SPLITS):
+        held = np.isin(group, rng.choice(n_groups, max(2, n_groups // 5), replace=False))
+        ranks = stats.rankdata(_ridge_scores(x[~held], labelings[:, ~held], x[held]), axis=1)
+        positives = labelings[:, held].sum(axis=1)
+        in_order += (ranks * labelings[:, held]).sum(axis=1) - positives * (positives + 1) / 2
+        pairs += positives * (held.sum() - positives)
+    aucs = np.where(pairs > 0, in_order / np.maximum(pairs, 1), 0.5)
     low, high = np.quantile(aucs[1:], _TAILS).tolist()
     return Prediction(float(aucs[0]), low, high, float(np.mean(aucs >= aucs[0])))
+
+
+def _ridge_scores(
+    seen: Float[np.ndarray, "seen features"],
+    labelings: Bool[np.ndarray, "labelings seen"],
+    unseen: Float[np.ndarray, "unseen features"],
+) -> Float[np.ndarray, "labelings unseen"]:
+    """Scores are linear in the labels, so one solve serves every labelling."""
+    centre, scale = seen.mean(axis=0), np.where(seen.std(axis=0) > 0, seen.std(axis=0), 1)
+    z = (seen - centre) / scale
+    to_weights = np.linalg.solve(z.T @ z + len(z) * np.eye(z.shape[1]), z.T)
+    return np.round(labelings @ to_weights.T @ ((unseen - centre) / scale).T, 12)
 
 
 def _row_p(x: Float[np.ndarray, "rows columns features"], rng: np.random.Generator) -> float:

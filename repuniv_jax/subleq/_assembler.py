@@ -68,14 +68,24 @@ def assemble(text: str, machine: Machine, inputs: Mapping[str, int] | None = Non
 
 
 def _integers(text: str) -> list[_Cell]:
-    words = [
-        (line, word)
-        for line, written in enumerate(text.split("\n"), start=1)
-        for word in re.findall(r"[^\s,\[\]]+", written.partition("#")[0])
-    ]
-    if not all(_INTEGER.fullmatch(word) for _, word in words):
+    """The cells of a plain list of integers, or none if the text is anything else."""
+    lines = [written.partition("#")[0].strip() for written in text.split("\n")]
+    words = [re.findall(r"[^\s,;\[\]]+", written) for written in lines]
+    if not all(_INTEGER.fullmatch(word) for listed in words for word in listed):
         return []
-    return [_Cell(line, _integer(word, line)) for line, word in words]
+    for line, written in enumerate(lines, start=1):
+        if re.search(r"(^|,)\s*,", written):
+            raise InputError(
+                f"line {line}: a value is missing before a comma. Write 0 if you mean it."
+            )
+        if re.fullmatch(r"[-+0-9]+(;\s*[-+0-9]+)+;?", written):
+            raise InputError(
+                f"line {line}: in assembly, each of these numbers would be a whole instruction. "
+                "Separate plain integers with commas or spaces."
+            )
+    if any(";" in written for written in lines):
+        return []
+    return [_Cell(line, _integer(x, line)) for line, listed in enumerate(words, 1) for x in listed]
 
 
 def _assembly(text: str, labels: dict[str, int]) -> list[_Cell]:

@@ -35,6 +35,7 @@ FORMS = {
     "csv": joined(TABLE, ","),
     "from one": joined(TABLE + 1, ", "),
     "floats": joined(TABLE.astype(float), "\t"),
+    "savetxt": joined([[f"{x:.18e}" for x in row] for row in TABLE], " "),
     "spaces": joined(TABLE, "  "),
     "title": "My group, v2\n\n" + joined(TABLE, ",").replace("\n", "\n,,,\n") + "made by hand\n",
     "windows": "\ufeff" + joined(TABLE, ";").replace("\n", "\r\n"),

@@ -85,6 +85,8 @@ def test_assembly(text, memory):
         ("1 2 3.5", "line 1: cannot read"),
         (". " + "(" * 99, "nested"),
         ("# nothing", "empty"),
+        ("3;4;6", "line 1: in assembly"),
+        ("3,4,6\n7,,1", "line 2: a value is missing"),
     ],
 )
 def test_errors_name_their_line(text, message):
