@@ -35,8 +35,8 @@ WORKLOADS = {
     ),
 }
 _CHECK_STEPS = 2
-_SAMPLE_SECONDS, _LONG_SAMPLE_SECONDS = 0.7, 4.0
-_LEAST_STEPS = {"mlp": 8}  # a sweep's chunks are far longer, so their set-up should not count
+_SAMPLE_SECONDS, _LONG_SAMPLE_SECONDS = 0.5, 2.5
+_LEAST_STEPS = {"mlp": 5}  # a sweep's chunks are far longer, so their set-up should not count
 
 
 def _listed(parse: Callable) -> Callable:
@@ -106,12 +106,12 @@ def interleave(runners: list[Callable[[int], Any]], least: list[int], rounds: in
         return (time.perf_counter() - started) / steps
 
     guesses = [seconds(runner, 1) for runner in runners]
-    samples: list[list] = [[] for _ in runners]
-    for turn in range(rounds):
+    samples = [[guess] if guess > _LONG_SAMPLE_SECONDS else [] for guess in guesses]
+    for _ in range(rounds):
         for runner, guess, fewest, own in zip(runners, guesses, least, samples, strict=True):
             pace = min([guess, *own])
             steps = max(fewest, math.ceil(_SAMPLE_SECONDS / pace))
-            if turn < 3 or pace * steps < _LONG_SAMPLE_SECONDS:
+            if len(own) < 3 or pace * steps < _LONG_SAMPLE_SECONDS:
                 own.append(seconds(runner, steps))
     return samples
 

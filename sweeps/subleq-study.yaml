@@ -1,7 +1,6 @@
 description: 18 SUBLEQ networks in one program; seeds, instruction sets, architectures, controls
 recipe: subleq
 seeds: 1
-steps: 5000
 arms:
   baseline: {seeds: 6}
   subneg: {instruction: subneg}
