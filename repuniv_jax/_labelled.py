@@ -48,4 +48,4 @@ def join_runs(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
         name: xr.concat([each[name] for each in aligned if name in each], "run").reindex(run=runs)
         for name in names
     }
-    return xr.Dataset(joined, coords={"run": runs})
+    return xr.Dataset(joined, coords={"run": runs, **union})

@@ -28,3 +28,11 @@ def reference():
     if "REPUNIV_REFERENCE" not in os.environ:
         pytest.skip("set REPUNIV_REFERENCE to the folder of reference data")
     return Path(os.environ["REPUNIV_REFERENCE"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compile_quickly(request):
+    """Tiny models spend their time in the compiler, so only `optimised` modules get its best."""
+    is_tiny = request.node.get_closest_marker("optimised") is None
+    jax.config.update("jax_disable_most_optimizations", is_tiny)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(is_tiny)

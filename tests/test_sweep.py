@@ -20,7 +20,7 @@ import repuniv_jax
 from repuniv_jax import InputError, figures, groups, load
 from repuniv_jax._findings.published import S5_KEY_COUNTS
 
-GROKKING = {"group": "C23", "d_embed": 32, "d_hidden": 64, "train_frac": 0.85, "steps": 800}
+GROKKING = {"group": "C23", "d_embed": 32, "d_hidden": 64, "train_frac": 0.7, "steps": 2000}
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def grid(tmp_path_factory):
 def test_what_the_command_prints(grid):
     _, printed = grid
     assert printed.startswith("Recipe fast: differs") and "lr 0.03 (paper: 0.001)" in printed
-    assert re.search(r"step 800/800 .* left  train \S+  test \S+  grokked 4/8", printed)
+    assert re.search(r"step 2000/2000 .* left  train \S+  test \S+  grokked 4/8", printed)
     for expected in ("Disk:", "95% Wilson", "commonest sets", "Grok steps", "No run grokked"):
         assert expected in printed
 

@@ -29,11 +29,13 @@ def phases(
     - Memorisation ends at the peak of the weight norm before that.
     - Cleanup ends when the squared norm has made 98% of its fall from that peak to its lowest
       later value.
+
+    A run whose circuit leads from the start never memorises, and has no phases.
     """
     tiny = np.finfo(np.float32).tiny
     lead = np.log(np.maximum(excluded, tiny)) - np.log(np.maximum(restricted, tiny))
     behind = np.flatnonzero(lead <= 0)
-    if len(behind) == 0 or not lead[-1] > 0:
+    if not behind.any() or not lead[-1] > 0:
         return Phases(np.nan, np.nan, np.nan)
     around = slice(behind[-1], behind[-1] + 2)
     crossing = round(np.interp(0, lead[around], snapshot_steps[around]))

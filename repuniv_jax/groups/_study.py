@@ -153,7 +153,9 @@ def _phases(history: xr.Dataset, progress: xr.Dataset) -> xr.Dataset:
         phases(history.step.values, norm, progress.snapshot.values, restricted, excluded)
         for norm, restricted, excluded in zip(history.weight_norm_sq.values, *curves, strict=True)
     ]
-    return labelled(dict(zip(Phases._fields, np.transpose(found), strict=True)), ["run"], {})
+    has_grokked = (history.test_acc >= GROK_ACCURACY).any("step").values
+    ends = np.where(has_grokked, np.transpose(found), np.nan)
+    return labelled(dict(zip(Phases._fields, ends, strict=True)), ["run"], {})
 
 
 def _compare(task: GroupSettings, trained: Trained, untrained: Params) -> xr.Dataset:

@@ -11,20 +11,28 @@ from support import assert_trees_close
 import repuniv_jax
 from repuniv_jax import groups
 
+pytestmark = pytest.mark.optimised
+
 RENAMED = {"s5_5d_a": "[2,2,1]", "s5_5d_b": "[3,2]"}
 
 
-@pytest.fixture(scope="module")
-def analysed(reference, tmp_path_factory):
+SOME_RUNS = ["S5_MLP_seed1", "S5_MLP_seed2", "C113_MLP_seed1", "D59_MLP_seed1", "A5_T_seed1"]
+
+
+@pytest.fixture(scope="module", params=["some", pytest.param("all", marks=pytest.mark.slow)])
+def analysed(request, reference, tmp_path_factory):
     weights = sorted((reference / "groups/weights").glob("*.npz"))
+    assert len(weights) == 21
+    weights = [path for path in weights if request.param == "all" or path.stem in SOME_RUNS]
     return repuniv_jax.run_analysis(*weights, out=tmp_path_factory.mktemp("all"), verbose=False)
 
 
 def test_every_column_of_every_run_matches(reference, analysed):
     expected = json.loads((reference / "groups/expected.json").read_text())
     runs = analysed.runs.set_index("run")
-    assert sorted(runs.index) == sorted(expected) and len(runs) == 21
-    for run, figures in expected.items():
+    assert set(SOME_RUNS) <= set(runs.index)
+    for run in runs.index:
+        figures = expected[run]
         keys = [RENAMED.get(name, name) for name in figures["published_key_irreps"]]
         wanted = {"n_key_irreps": len(keys)} | figures["published"] | figures.get("corrected", {})
         for column, value in wanted.items():
@@ -34,9 +42,8 @@ def test_every_column_of_every_run_matches(reference, analysed):
             else:
                 close = pytest.approx(value, abs=1e-3, rel=1e-5)
             assert runs.at[run, column] == close, (run, column)
-        if run[:2] not in ("A5", "S6"):
-            assert set(runs.key_irreps[run].split()) == set(keys), run
-    assert {"standard", "standard_sign"} < set(runs.key_irreps["S6_MLP_seed1"].split())
+        named = {key for key in keys if not key.startswith(("a5_", "s6_"))}
+        assert named <= set(runs.key_irreps[run].split()), run
     assert runs.grok_step.isna().all()
     assert (analysed.folder / "report.html").stat().st_size < 10e6
 

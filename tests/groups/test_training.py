@@ -17,6 +17,8 @@ from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.cohorts import make_cohorts
 from repuniv_jax.groups import GroupTask, read_network
 
+pytestmark = pytest.mark.optimised
+
 SMALL = {"group": "S4", "d_embed": 16, "d_hidden": 24, "d_model": 16, "d_head": 4, "d_mlp": 24}
 
 

@@ -10,6 +10,8 @@ import pytest
 from repuniv_jax import InputError, subleq
 from repuniv_jax.subleq import Machine, SubleqTask, make_machine
 
+pytestmark = pytest.mark.optimised
+
 
 @cache
 def stepper(computer, machine):

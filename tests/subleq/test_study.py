@@ -14,7 +14,7 @@ from repuniv_jax.subleq import SubleqTask, random_states
 from repuniv_jax.subleq._loss import scored_rows
 
 ALL_ARMS = list(configure("subleq-study", {}).arms)
-SOME_ARMS = ["baseline", "layernorm", "no-decay", "reverse"]
+SOME_ARMS = ["baseline", "no-decay", "reverse"]
 
 
 @pytest.mark.parametrize("arms", [SOME_ARMS, pytest.param(ALL_ARMS, marks=pytest.mark.slow)])

@@ -1,0 +1,62 @@
+"""The manual's examples run, and what it names exists."""
+
+import re
+import shlex
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+import repuniv_jax
+from repuniv_jax._command import split_arguments
+from repuniv_jax._config.sweep_config import configure
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MANUAL = "\n".join(PAGES.values())
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{path.stem}-{number}")
+        for path, text in PAGES.items()
+        for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_examples_run(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
+    assert code.count("\n") < 40
+    exec(code, vars(module))
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_recipes_resolve(text, tmp_path):
+    (path := tmp_path / "mine.yaml").write_text(text)
+    assert configure(path, {}).runs
+
+
+def test_sweep_commands_are_valid():
+    commands = re.findall(
+        r"python -m (?:repuniv_jax|bench)\.sweep ([^`\n$\[\\#]*)(?:`|\n|#)", MANUAL
+    )
+    assert commands
+    for command in commands:
+        recipe, settings = split_arguments(shlex.split(command))
+        assert configure(recipe[0] if recipe else None, settings).runs
+
+
+def test_links_lead_somewhere():
+    for path, text in PAGES.items():
+        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+            assert (path.parent / target).exists(), (path.name, target)
+
+
+@pytest.mark.parametrize("package", ["", "groups", "subleq", "stats", "figures"])
+def test_public_names_load_and_are_in_the_manual(package):
+    module = getattr(repuniv_jax, package) if package else repuniv_jax
+    assert all(getattr(module, name) for name in module.__all__)
+    assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", MANUAL)] == []
