@@ -1,7 +1,6 @@
 """Arms compared with each other."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,19 +17,13 @@ _BOOKKEEPING = ("run", "seed", "arm", "final_step", "diverged")
 
 
 def compare_arms(arms: list[Arm]) -> pd.DataFrame:
-    """Every two arms of a task, or with many arms each against the first; Holm over it all."""
-    by_task = defaultdict(list)
-    for arm in arms:
-        by_task[arm.task].append(arm)
-    rows = []
-    for first, *others in by_task.values():
-        is_few = len(others) < _MOST_ARMS_FOR_ALL_PAIRS
-        pairs = (
-            itertools.combinations([first, *others], 2) if is_few else ((first, x) for x in others)
-        )
-        for one, other in pairs:
-            if len(one) + len(other) > 2:
-                rows += [(one.name, other.name, name, *c) for name, c in _outcomes(one, other)]
+    """The comparisons of `_pairs`, with Holm's correction over them all."""
+    rows = [
+        (one.name, other.name, outcome, *comparison)
+        for one, other in _pairs(arms)
+        if len(one) + len(other) > 2
+        for outcome, comparison in _outcomes(one, other)
+    ]
     table = pd.DataFrame(rows, columns=["first", "second", "outcome", *stats.Comparison._fields])
     return table.assign(p_holm=stats.holm(table.p))
 
@@ -38,6 +31,18 @@ def compare_arms(arms: list[Arm]) -> pd.DataFrame:
 def measured_columns(arm: Arm) -> list[str]:
     """The columns of a task from Python that hold its own measures."""
     return [name for name in arm.runs if name not in (*_BOOKKEEPING, *arm.records[0].swept)]
+
+
+def _pairs(arms: list[Arm]) -> Iterator[tuple[Arm, Arm]]:
+    """Every two arms of a task. Of many, each against the first on the same group."""
+    if len(arms) <= _MOST_ARMS_FOR_ALL_PAIRS:
+        yield from ((x, y) for x, y in itertools.combinations(arms, 2) if x.task == y.task)
+        return
+    firsts: dict[tuple, Arm] = {}
+    for arm in arms:
+        first = firsts.setdefault((arm.task, arm.settings.get("group")), arm)
+        if first is not arm:
+            yield first, arm
 
 
 def _outcomes(one: Arm, other: Arm) -> Iterator[tuple[str, stats.Comparison]]:

@@ -50,7 +50,7 @@ def irrep_frequencies(results: Results | Arm, arm: str | None = None) -> Figure:
     def bars(offset: float, estimates: np.ndarray, **style: object) -> None:
         share, low, high = estimates.T
         axes.bar(places + offset, share, 0.38 if has_paper else 0.7, **style)
-        axes.vlines(places + offset, low, high, color="black", lw=1)
+        axes.vlines(places + offset, low, high, color="black", lw=1 if len(places) < 20 else 0.4)
 
     ours = found[["share", "low", "high"]].to_numpy()
     bars(-0.2 * has_paper, ours, color=list(colours(chosen.irreps).values()))

@@ -1,5 +1,7 @@
 """Figures of training itself."""
 
+import itertools
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -7,7 +9,7 @@ from repuniv_jax._findings.arms import Arm, Sweeps, pick_arm
 from repuniv_jax._findings.groups import grokking
 from repuniv_jax._findings.tables import arm_label
 from repuniv_jax._results import Results
-from repuniv_jax.figures._style import BLUE, arms_with, canvas, colours, legend, literal, step_axis
+from repuniv_jax.figures._style import BLUE, PALETTE, arms_with, canvas, legend, literal, step_axis
 
 _SHOWN = {
     "group": ("train_loss", "test_loss", "test_acc"),
@@ -35,16 +37,17 @@ def loss_curves(results: Results | Arm, arm: str | None = None) -> Figure:
 
 
 def survival_curves(results: Sweeps) -> Figure:
-    """The share of runs that have not yet grokked (Kaplan-Meier), with 95% bands. A cross marks
-    runs that were still waiting at the end."""
+    """The share of runs that have not yet grokked (Kaplan-Meier), with 95% bands for up to six
+    arms. A cross marks runs that were still waiting at the end."""
     arms = [arm for arm in arms_with("n_key_irreps", results) if arm.has_history]
     figure, axes = canvas()
-    for arm, colour in zip(arms, colours([arm.name for arm in arms]).values(), strict=True):
+    styles = itertools.cycle(itertools.product(("-", "--", ":"), PALETTE[:6]))
+    for arm, (dashes, colour) in zip(arms, styles, strict=False):
         found = grokking(arm)
         time = [0, *found.curve.time]
         waiting, low, high = ([1, *found.curve[name]] for name in ("waiting", "low", "high"))
         label = f"{literal(arm_label(arm))} ({found.events}/{len(arm)})"
-        axes.step(time, waiting, where="post", color=colour, label=label)
+        axes.step(time, waiting, where="post", ls=dashes, color=colour, label=label)
         if len(arms) <= 6:
             axes.fill_between(time, low, high, step="post", color=colour, alpha=0.15, lw=0)
         if found.censored:

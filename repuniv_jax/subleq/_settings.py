@@ -42,12 +42,10 @@ class SubleqSettings(Settings):
             raise InputError(
                 f"n_heads={self.n_heads} does not divide d_model={self.d_model}. Change either."
             )
-        # A Machine given from Python brings its own instruction.
-        instruction = self.machine.instruction if self.instruction == "subleq" else self.instruction
-        object.__setattr__(self, "instruction", instruction)
-        object.__setattr__(
-            self, "machine", dataclasses.replace(self.machine, instruction=instruction)
-        )
+        if self.machine.instruction not in ("subleq", self.instruction):
+            raise InputError(f"For this machine, also give instruction={self.machine.instruction}.")
+        machine = dataclasses.replace(self.machine, instruction=self.instruction)
+        object.__setattr__(self, "machine", machine)
 
     @property
     def d_head(self) -> int:
