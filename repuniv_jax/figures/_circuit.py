@@ -72,6 +72,8 @@ def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
     axes.axvline(np.log(chosen.group.order), color=GREY, ls=":")
     axes.set_yticks(range(len(ABLATIONS)), list(ABLATIONS.values()), fontsize=9)
     axes.set(xscale="log", xlabel="loss on all pairs")
+    low, high = axes.get_xlim()
+    axes.set_xlim(min(low, 0.1), max(high, 10))  # a narrow log axis crowds its labels
     axes.invert_yaxis()
     return figure
 
