@@ -3,7 +3,9 @@
 import os
 import re
 import signal
+import socket
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
@@ -13,6 +15,8 @@ from repuniv_jax._settings import Settings, check_names, fields_of
 Options = TypeVar("Options", bound=Settings)
 
 _ASSIGNMENT = re.compile(r"(?:--)?([A-Za-z_][\w-]*)=(.*)", re.DOTALL)
+_HOW_TO_RESUME = "Run the same command to resume."
+_SECONDS_TO_HEAR = 2
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -39,8 +43,7 @@ def parse_options(declared: type[Options], settings: dict[str, str]) -> Options:
 def run(main: Callable[[list[str], dict[str, str]], int | None], usage: str) -> NoReturn:
     """Run a command. Bad input exits with status 2, and a failed read or write with 1."""
     arguments = sys.argv[1:]
-    for signal_number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(signal_number, _stop)
+    _stop_on_signals()
     try:
         if {"-h", "--help"} & set(arguments):
             print(usage)
@@ -61,5 +64,25 @@ def run(main: Callable[[list[str], dict[str, str]], int | None], usage: str) -> 
         sys.exit(128 + stopped.signal_number)
 
 
-def _stop(signal_number: int, _: object) -> NoReturn:
-    raise Stopped(signal_number, "Run the same command to resume.")
+def _stop_on_signals() -> None:
+    """Python runs no handler until a compilation returns, which can take minutes. So a thread
+    watches too, and ends the process. Every write is atomic, so that loses nothing."""
+    has_heard, (reader, writer) = threading.Event(), socket.socketpair()
+
+    def stop(signal_number: int, _: object) -> NoReturn:
+        has_heard.set()
+        raise Stopped(signal_number, _HOW_TO_RESUME)
+
+    def watch() -> None:
+        # While a sweep trains it has a handler of its own, which saves first.
+        while signal.getsignal(signal_number := reader.recv(1)[0]) is not stop:
+            pass
+        if not has_heard.wait(_SECONDS_TO_HEAR):
+            print(f"Stopped. {_HOW_TO_RESUME}", file=sys.stderr, flush=True)
+            os._exit(128 + signal_number)
+
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, stop)
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+    threading.Thread(target=watch, daemon=True).start()

@@ -44,17 +44,20 @@ def words(**settings):
 
 
 @contextlib.contextmanager
-def started(command, *arguments, **options):
-    """A command of the package, or `toy`, as a process that is ended on the way out."""
-    program = [__file__] if command == "toy" else ["-m", f"repuniv_jax.{command}"]
+def python(*arguments, **options):
+    """A process that is ended on the way out."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        [sys.executable, *program, *map(str, arguments)], **pipes, **options
-    ) as process:
+    with subprocess.Popen([sys.executable, *map(str, arguments)], **pipes, **options) as process:
         try:
             yield process
         finally:
             process.kill()
+
+
+def started(command, *arguments, **options):
+    """A command of the package, or `toy`, as a process."""
+    program = [__file__] if command == "toy" else ["-m", f"repuniv_jax.{command}"]
+    return python(*program, *arguments, **options)
 
 
 def finish(process, status=0):

@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import socket
+import time
 
 import pytest
 import xarray as xr
@@ -13,6 +14,7 @@ from support import (
     Regression,
     assert_trees_close,
     finish,
+    python,
     run,
     started,
     wait_for,
@@ -81,6 +83,20 @@ def test_a_signal_saves_and_stops(sent, undisturbed, tmp_path, capsys):
     assert not stopped.summary["finished"] and stopped.runs.final_step[0] < 600
     assert_same(toy(tmp_path, checkpoint_every=60), undisturbed)
     assert "Resuming from step" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_a_command_that_is_busy_outside_python(sent):
+    """Hashing for hours stands in for a long compilation: neither lets a handler run."""
+    script = (
+        "import hashlib; from repuniv_jax._command import run\n"
+        "run(lambda *_: print(flush=True) or hashlib.pbkdf2_hmac('sha1', b'', b'', 2**30, 999), '')"
+    )
+    with python("-c", script) as process:
+        process.stdout.readline()
+        time.sleep(0.2)
+        process.send_signal(sent)
+        assert "same command to resume" in finish(process, 128 + sent)
 
 
 def flip_a_bit(content):

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 
 import jax
@@ -23,6 +23,7 @@ from repuniv_jax._task import Study
 Say = Callable[[str], None]
 
 _SECONDS_BETWEEN_LINES = 15
+_CHUNKS_TO_AVERAGE = 20  # not all: the first steps are measured densely, and so are slow
 
 
 def printer(verbose: bool) -> Say:
@@ -76,7 +77,8 @@ def duration(seconds: float) -> str:
 @contextlib.contextmanager
 def progress(cohorts: Sequence[Cohort], verbose: bool) -> Iterator[Callable[[], None]]:
     """Yields a function that shows how far training is: a bar on a terminal, else plain lines."""
-    started, (done_before, total) = time.monotonic(), _work(cohorts)
+    done, total = _work(cohorts)
+    recent = deque([(time.monotonic(), done)], maxlen=_CHUNKS_TO_AVERAGE)
     last_line = -np.inf
     is_live = verbose and sys.stdout.isatty()
     columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
@@ -86,7 +88,9 @@ def progress(cohorts: Sequence[Cohort], verbose: bool) -> Iterator[Callable[[], 
         def show() -> None:
             nonlocal last_line
             now, done = time.monotonic(), _work(cohorts)[0]
-            rate = (done - done_before) / (now - started)
+            then, done_then = recent[0]
+            recent.append((now, done))
+            rate = (done - done_then) / (now - then)
             line = _status(cohorts, duration((total - done) / rate) if rate else "?")
             bar.update(row, completed=done, description=line)
             if not is_live and (done == total or now - last_line >= _SECONDS_BETWEEN_LINES):
