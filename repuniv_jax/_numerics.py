@@ -71,6 +71,7 @@ _lookup_without_scatter.defvjp(
 
 def sum_over_blocks(function: Callable[[Any], PyTree], blocks: PyTree) -> PyTree:
     """The sum of `function` along the leading axis of `blocks`, one block in memory at a time."""
+    function = jax.jit(function)  # traced once, for its shapes and for the loop
     shapes = jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], blocks))
 
     def add(total: PyTree, block: PyTree) -> tuple[PyTree, None]:

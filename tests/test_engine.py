@@ -126,6 +126,13 @@ def test_other_optimisers_descend(optimizer):
     assert (error(after, data) < 0.1 * error(before, data)).all()
 
 
+def test_soap_hands_lapack_no_batch_since_that_deadlocks_busy_cores():
+    settings = {"task": Regression(), "optimizer": "soap", "seeds": 3, "seed_mapping": "vmap"}
+    program = planner.make_program(*stacks_of(devices=1, **settings))
+    module = Program.advance.lower(program, *planner.abstract_arguments(program)).as_text()
+    assert set(re.findall(r"lapack_sgeqrf.*: \(tensor<(\w+)xf32>\)", module)) == {"8x8", "4x4"}
+
+
 def test_muon_takes_the_transformers_heads():
     settings = {
         "group": "S3",

@@ -71,7 +71,7 @@ def _advance_stack(
     live_blocks = layout.is_live.reshape(layout.devices, layout.blocks, layout.width).any(-1)
     is_live = jnp.asarray(live_blocks)[jax.lax.axis_index(RUN_AXIS)]
     step_block = _over_seeds(learner.step, layout.width, in_axes=(0, None))
-    measure_block = _over_seeds(learner.measure, layout.width, in_axes=0)
+    measure_block = jax.jit(_over_seeds(learner.measure, layout.width, in_axes=0))  # traced once
 
     def advance_block(states: State, index: Int[Array, ""]) -> tuple[State, Measures]:
         at = index * layout.width

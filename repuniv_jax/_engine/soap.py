@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, Int
+
+from repuniv_jax._numerics import on_cpu
 
 REFRESH_EVERY = 20
 
@@ -33,6 +36,7 @@ def scale_by_soap(beta1: float, beta2: float, eps: float) -> optax.GradientTrans
 
         return [start(w) for w in jax.tree.leaves(params)]
 
+    @jax.jit  # so that matrices of one shape are traced once
     def accumulate(old: _Moments, gradient: Array) -> _Moments:
         rotated = old.row_basis @ gradient @ old.column_basis.mT
         return old._replace(
@@ -42,6 +46,7 @@ def scale_by_soap(beta1: float, beta2: float, eps: float) -> optax.GradientTrans
             column_factor=beta2 * old.column_factor + (1 - beta2) * gradient.mT @ gradient,
         )
 
+    @jax.jit
     def direction(moments: _Moments, count: Int[Array, ""]) -> Array:
         mean = moments.row_basis @ moments.momentum @ moments.column_basis.mT / (1 - beta1**count)
         spread = jnp.sqrt(moments.rotated_variance / (1 - beta2**count))
@@ -60,6 +65,7 @@ def scale_by_soap(beta1: float, beta2: float, eps: float) -> optax.GradientTrans
     return optax.GradientTransformationExtraArgs(init, update)
 
 
+@jax.jit
 def _refresh(old: _Moments) -> _Moments:
     row_basis = _power_step(old.row_factor, old.row_basis)
     column_basis = _power_step(old.column_factor, old.column_basis)
@@ -73,4 +79,12 @@ def _power_step(factor: Float[Array, "... k k"], basis: Array) -> Float[Array, "
     """One step of orthogonal iteration towards the factor's eigenvectors, largest first."""
     image = basis @ factor
     order = jnp.argsort(-(image * basis).sum(-1))
-    return jnp.linalg.qr(jnp.take_along_axis(image, order[..., None], axis=-2).mT)[0].mT
+    # LAPACK shares a batch among the CPU's threads and waits for them. When each is busy with a
+    # run of its own, that deadlocks.
+    orthonormalise = sequential_vmap(_orthonormal_rows) if on_cpu() else _orthonormal_rows
+    ordered = jnp.take_along_axis(image, order[..., None], axis=-2)
+    return jnp.vectorize(orthonormalise, signature="(k,k)->(k,k)")(ordered)
+
+
+def _orthonormal_rows(rows: Float[Array, "k k"]) -> Float[Array, "k k"]:
+    return jnp.linalg.qr(rows.T)[0].T
