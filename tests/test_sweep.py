@@ -18,9 +18,11 @@ from support import TINY_GROUP, assert_trees_close, run, words
 
 import repuniv_jax
 from repuniv_jax import InputError, figures, groups, load
+from repuniv_jax._findings import wording
+from repuniv_jax._findings.arms import arms_of
 from repuniv_jax._findings.published import S5_KEY_COUNTS
 
-GROKKING = {"group": "C23", "d_embed": 32, "d_hidden": 64, "train_frac": 0.7, "steps": 2000}
+GROKKING = {"group": "C31", "d_embed": 32, "train_frac": 0.7, "steps": 800}
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ def grid(tmp_path_factory):
 def test_what_the_command_prints(grid):
     _, printed = grid
     assert printed.startswith("Recipe fast: differs") and "lr 0.03 (paper: 0.001)" in printed
-    assert re.search(r"step 2000/2000 .* left  train \S+  test \S+  grokked 4/8", printed)
+    assert re.search(r"step 800/800 .* left  train \S+  test \S+  grokked 4/8", printed)
     for expected in ("Disk:", "95% Wilson", "commonest sets", "Grok steps", "No run grokked"):
         assert expected in printed
 
@@ -71,9 +73,27 @@ def test_the_summary(grid):
     assert later["test"] == "paired t" and later["low"] > 0 and later["p_holm"] >= later["p"]
 
 
+def test_many_arms_are_summed_up_by_their_extremes(grid):
+    opening, counts = " ".join(wording.about_many(arms_of(grid[0]))), grid[0].runs.n_key_irreps
+    assert "8 runs in 2 arms. 4 of 8 group networks" in opening
+    assert f"from {counts.min()} (weight_decay=1.0) to {counts.max()} (weight_decay=0.0)" in opening
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((1250.4, 1100.2, 1400.6), "+1,250 (+1,100 to +1,401)"),
+        ((-0.04461, -0.0519, -0.03732), "-0.045 (-0.052 to -0.037)"),
+        ((0.5, None, None), "+0.50"),
+    ],
+)
+def test_a_change_is_rounded_by_its_interval(numbers, text):
+    assert wording.change(dict(zip(("difference", "low", "high"), numbers, strict=True))) == text
+
+
 def test_weights_come_stacked_single_and_by_snapshot(grid):
     results, _ = grid
-    assert results.params()["W_U"].shape == (8, 64, 23)
+    assert results.params()["W_U"].shape == (8, 128, 31)
     name = results.runs.run[2]
     np.testing.assert_array_equal(results.params(name)["W_U"], results.params()["W_U"][2])
     assert_trees_close(

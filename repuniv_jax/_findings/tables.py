@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from repuniv_jax._findings import groups, subleq
 from repuniv_jax._findings.arms import Arm
 from repuniv_jax._findings.summary import Statistics
-from repuniv_jax._findings.wording import as_set, interval
+from repuniv_jax._findings.wording import as_set, change, interval
 
 _MOST_ROWS = 30
 
@@ -64,7 +64,7 @@ def subleq_table(arms: list[Arm], found: Statistics) -> Table:
 def comparisons(found: Statistics) -> Table:
     tested = [row for row in found["comparisons"] if row["p_holm"] is not None]
     rows = [
-        [x["first"], x["second"], x["outcome"], interval(x, "+.4g"), x["test"], _p(x)]
+        [x["first"], x["second"], x["outcome"], change(x), x["test"], _p(x)]
         for x in _clearest(tested)
     ]
     header = ["from", "to", "outcome", "change (95%)", "test", "p (Holm)"]

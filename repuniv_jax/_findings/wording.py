@@ -1,12 +1,25 @@
 """The findings in plain sentences, computed from the statistics."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import pandas as pd
+
 from repuniv_jax._findings.arms import Arm
 from repuniv_jax._findings.summary import Statistics
+from repuniv_jax.groups._definitions import GROK_ACCURACY
 
 SIGNIFICANT = 0.05
+_RANGES = {
+    "grok_step": ("The grok step", ",.0f"),
+    "n_key_irreps": ("The number of key irreps", ".0f"),
+    "fve_hidden": ("The key irreps' share of the neurons' variance", ".0%"),
+    "step_acc": ("The share of exact next states", ".2%"),
+    "programs_passed": ("Of 804 programs, the number exact at every step", ".0f"),
+    "k_off": ("Trained k_off", ".2f"),
+    "k_off_init": ("Untrained k_off", ".2f"),
+}
 
 
 def interval(estimate: Mapping[str, Any], style: str = ".3g") -> str:
@@ -18,6 +31,13 @@ def interval(estimate: Mapping[str, Any], style: str = ".3g") -> str:
         return f"{value:{style}}"
     high = "unbounded" if estimate["high"] is None else f"{estimate['high']:{style}}"
     return f"{value:{style}} ({estimate['low']:{style}} to {high})"
+
+
+def change(comparison: Mapping[str, Any]) -> str:
+    """A signed difference, with as many decimals as its interval's width warrants."""
+    width = (comparison["high"] or 0) - (comparison["low"] or 0)
+    decimals = min(6, max(0, 1 - math.floor(math.log10(width)))) if width > 0 else 2
+    return interval(comparison, f"+,.{decimals}f")
 
 
 def as_set(names: list[str]) -> str:
@@ -36,23 +56,47 @@ def about_arm(arm: Arm, found: Statistics) -> list[str]:
     return sentences
 
 
+def about_many(arms: list[Arm]) -> list[str]:
+    """A few sentences in place of each arm's, when there are too many to read."""
+    runs = pd.concat([arm.runs.assign(arm=arm.name) for arm in arms], ignore_index=True)
+
+    def extremes(name: str, style: str) -> str:
+        ends = runs.loc[[runs[name].idxmin(), runs[name].idxmax()]]
+        return " to ".join(f"{row[name]:{style}} ({row['arm']})" for _, row in ends.iterrows())
+
+    sentences = [f"There are {len(runs)} runs in {len(arms)} arms."]
+    if diverged := runs.diverged.sum():
+        sentences.append(f"{diverged} diverged, and stay in the counts.")
+    if "n_key_irreps" in runs:
+        accuracy = runs.test_acc[runs.n_key_irreps.notna()]
+        sentences.append(
+            f"{(accuracy >= GROK_ACCURACY).sum()} of {len(accuracy)} group networks end at 99% "
+            "test accuracy or more."
+        )
+    return sentences + [
+        f"{subject} ranges from {extremes(name, style)}."
+        for name, (subject, style) in _RANGES.items()
+        if name in runs and runs[name].notna().any()
+    ]
+
+
 def about_all(found: Statistics) -> list[str]:
     """What holds across arms."""
     sentences, tested = [], [row for row in found["comparisons"] if row["p_holm"] is not None]
     if tested:
         clear = sorted((x for x in tested if x["p_holm"] < SIGNIFICANT), key=lambda x: x["p_holm"])
         sentences.append(
-            f"{len(clear)} of {len(tested)} comparisons between arms are significant at 5% after "
-            "Holm's correction."
+            f"Of {len(tested)} comparisons between arms, {len(clear)} "
+            f"{'is' if len(clear) == 1 else 'are'} significant at 5% after Holm's correction."
         )
         sentences += [
-            f"From {x['first']} to {x['second']}, {x['outcome']} changes by {interval(x, '+.4g')}."
+            f"From {x['first']} to {x['second']}, {x['outcome']} changes by {change(x)}."
             for x in clear[:3]
         ]
     if len(found["arms"]) > 1:
         sentences += [
-            f"Over all arms but reversal, training changes {name} by {interval(change, '+.2f')}."
-            for name, change in found.get("trained_against_untrained", {}).items()
+            f"Over all arms but reversal, training changes {name} by {change(comparison)}."
+            for name, comparison in found.get("trained_against_untrained", {}).items()
         ]
     return sentences
 

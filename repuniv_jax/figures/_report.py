@@ -19,6 +19,7 @@ from repuniv_jax._store.atomic import write_atomically
 from repuniv_jax.figures import _circuit, _irreps, _subleq, _training
 
 _MOST_ARMS_DRAWN = 16
+_MOST_ARMS_IN_OPENING = 4
 _DOTS_PER_INCH = 120
 
 
@@ -69,16 +70,17 @@ def write_report(results: Sweeps, path: Path | str) -> None:
 
 def _contents(sweeps: Sequence[Results], found: Statistics) -> dict[str, Any]:
     arms = arms_of(sweeps)
-    overview = [tables.comparisons(found)]
+    across_tables = [tables.comparisons(found)]
     if computers := [arm for arm in arms if arm.task == "subleq"]:
-        overview.insert(0, tables.subleq_table(computers, found))
+        across_tables.insert(0, tables.subleq_table(computers, found))
     across = [drawing for drawing in _ACROSS_ARMS if any(map(drawing.fits, arms))]
     return {
         "title": " and ".join(results.folder.resolve().name for results in sweeps),
         "sweeps": [_provenance(results) for results in sweeps],
+        "overview": wording.about_many(arms) if len(arms) > _MOST_ARMS_IN_OPENING else [],
         "findings": wording.about_all(found),
         "figures": [_picture(drawing, sweeps) for drawing in across],
-        "tables": [table for table in overview if table.rows],
+        "tables": [table for table in across_tables if table.rows],
         "most_arms_drawn": _MOST_ARMS_DRAWN,
         "arms": [
             _section(arm, found["arms"][arm.name], is_drawn=place < _MOST_ARMS_DRAWN)
