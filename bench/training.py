@@ -35,7 +35,7 @@ WORKLOADS = {
     ),
 }
 _CHECK_STEPS = 2
-_SAMPLE_SECONDS, _LONG_SAMPLE_SECONDS = 0.5, 2.5
+_SAMPLE_SECONDS, _LONG_SAMPLE_SECONDS, _LONE_SAMPLE_SECONDS = 0.5, 2.5, 15
 _LEAST_STEPS = {"mlp": 5}  # a sweep's chunks are far longer, so their set-up should not count
 
 
@@ -47,7 +47,7 @@ def _listed(parse: Callable) -> Callable:
 class _Options(Settings):
     workloads: Any = setting("mlp,transformer,subleq", _listed(choice(*WORKLOADS)), "which to time")
     seeds: Any = setting("1,8,50,500", _listed(integer(1, 10_000)), "stack sizes to time")
-    rounds: int = setting(5, integer(1, 100), "samples of each; slow contenders get at most 3")
+    rounds: int = setting(5, integer(1, 100), "samples of each; slow contenders get 3, or 1")
     out: str = setting("runs/bench", text, "folder for training.json and training.png")
 
 
@@ -106,12 +106,16 @@ def interleave(runners: list[Callable[[int], Any]], least: list[int], rounds: in
         return (time.perf_counter() - started) / steps
 
     guesses = [seconds(runner, 1) for runner in runners]
-    samples = [[guess] if guess > _LONG_SAMPLE_SECONDS else [] for guess in guesses]
+    samples = [
+        [guess] if guess > _LONG_SAMPLE_SECONDS and fewest == 1 else []
+        for guess, fewest in zip(guesses, least, strict=True)
+    ]
     for _ in range(rounds):
         for runner, guess, fewest, own in zip(runners, guesses, least, samples, strict=True):
             pace = min([guess, *own])
             steps = max(fewest, math.ceil(_SAMPLE_SECONDS / pace))
-            if len(own) < 3 or pace * steps < _LONG_SAMPLE_SECONDS:
+            enough = 3 if pace * steps < _LONE_SAMPLE_SECONDS else 1
+            if len(own) < enough or pace * steps < _LONG_SAMPLE_SECONDS:
                 own.append(seconds(runner, steps))
     return samples
 

@@ -6,16 +6,19 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Workers and the processes that they start inherit this. Spare BLAS threads would only spin.
+os.environ["OMP_NUM_THREADS"] = "1"
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 
-# Many tests compile the same small programs, here and in new processes. Let them share.
+# Many tests compile the same small programs, here and in new processes. Let them share,
+# also between workers, which inherit the folder.
 _cache = tempfile.TemporaryDirectory()
 for _name, _value in {
-    "compilation_cache_dir": _cache.name,
+    "compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", _cache.name),
     "persistent_cache_min_compile_time_secs": 0.1,
 }.items():
     jax.config.update(f"jax_{_name}", _value)

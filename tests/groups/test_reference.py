@@ -1,15 +1,22 @@
-"""Our analyses on the weights that the paper's authors released."""
+"""Our training and analyses against the weights and curves that the paper's authors released."""
 
+import dataclasses
+import itertools
 import json
 from functools import partial
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from support import assert_trees_close
 
 import repuniv_jax
 from repuniv_jax import groups
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._pipeline.cohorts import make_cohorts
 
 pytestmark = pytest.mark.optimised
 
@@ -92,3 +99,24 @@ def test_the_phase_rule_finds_the_papers_phases(reference):
     columns = ("step", "weight_norm_sq", "step", "restricted_loss", "excluded_loss")
     found = groups.phases(*(curve[name] for name in columns))
     assert found == pytest.approx((2_000, 87_000, 120_000), rel=0.25)
+
+
+def test_the_paper_recipe_follows_the_authors_curve(reference):
+    task, params, data = groups.read_network(reference / "groups/mainline_init.npz")
+    curve = pd.read_csv(reference / "groups/mainline_curve.csv", index_col="step")
+
+    class Mainline(groups.GroupTask):
+        def init(self, init_key, data_key):
+            return params, data
+
+    config = configure("paper", {"seeds": 1})
+    stack = make_cohorts(config)[0].stack
+    assert dataclasses.replace(stack.learner.task, group=task.group) == task
+    stacks = [stack._replace(learner=dataclasses.replace(stack.learner, task=Mainline(task.group)))]
+    trainer = Trainer(plan(stacks, config.invocation), stacks)
+    steps = [0, *curve.index[curve.index <= 50], curve.index[curve.index >= 1000][0]]
+    for first, stop in itertools.pairwise(steps):
+        (measured,) = trainer.advance([make_leg(first, stop, measure=True)])
+        for name in ("train_loss", "test_loss"):
+            tolerance = 1e-4 if stop <= 50 else 1e-2
+            assert measured[name][0] == pytest.approx(curve[name][stop], rel=tolerance), stop

@@ -1,23 +1,13 @@
-import dataclasses
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.special import logsumexp
 from support import assert_trees_close
 
 import repuniv_jax
 from repuniv_jax import cross_entropy
-from repuniv_jax._config.sweep_config import configure
-from repuniv_jax._engine.planner import make_leg, plan
-from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._pipeline.cohorts import make_cohorts
-from repuniv_jax.groups import GroupTask, read_network
-
-pytestmark = pytest.mark.optimised
+from repuniv_jax.groups import GroupTask
 
 SMALL = {"group": "S4", "d_embed": 16, "d_hidden": 24, "d_model": 16, "d_head": 4, "d_mlp": 24}
 
@@ -89,24 +79,3 @@ def test_initial_weights_have_the_papers_scales():
     params, _ = repuniv_jax.initialize("paper", seeds=1)
     scales = {name: float(weights.std()) ** -2 for name, weights in params.items()}
     assert scales == pytest.approx({"W_a": 256, "W_b": 256, "W_in": 512, "W_U": 128}, rel=0.05)
-
-
-def test_the_paper_recipe_follows_the_authors_curve(reference):
-    task, params, data = read_network(reference / "groups/mainline_init.npz")
-    curve = pd.read_csv(reference / "groups/mainline_curve.csv", index_col="step")
-
-    class Mainline(GroupTask):
-        def init(self, init_key, data_key):
-            return params, data
-
-    config = configure("paper", {"seeds": 1})
-    stack = make_cohorts(config)[0].stack
-    assert dataclasses.replace(stack.learner.task, group=task.group) == task
-    stacks = [stack._replace(learner=dataclasses.replace(stack.learner, task=Mainline(task.group)))]
-    trainer = Trainer(plan(stacks, config.invocation), stacks)
-    steps = [0, *curve.index[curve.index <= 50], curve.index[curve.index >= 1000][0]]
-    for first, stop in itertools.pairwise(steps):
-        (measured,) = trainer.advance([make_leg(first, stop, measure=True)])
-        for name in ("train_loss", "test_loss"):
-            tolerance = 1e-4 if stop <= 50 else 1e-2
-            assert measured[name][0] == pytest.approx(curve[name][stop], rel=tolerance), stop

@@ -83,10 +83,11 @@ def test_reference_programs_at_every_step(reference):
     assert (jax.jit(partial(subleq.first_wrong_steps, task, programs=theirs))(params) == -1).all()
 
 
-def test_the_hand_built_network_is_exact_on_100_000_states():
+@pytest.mark.parametrize("count", [10_000, pytest.param(100_000, marks=pytest.mark.slow)])
+def test_the_hand_built_network_is_exact_on_random_states(count):
     machine = Machine()
     states = np.array(
-        jax.jit(partial(subleq.random_states, machine, count=100_000))(jax.random.key(0))
+        jax.jit(partial(subleq.random_states, machine, count=count))(jax.random.key(0))
     )
     assert not subleq.is_halted(machine, states).any()
     assert (states.min(), states.max()) == (-128, 127) and (states[:, 0] % 3 != 0).any()

@@ -19,8 +19,12 @@ def states():
     return jax.jit(partial(subleq.random_states, TASK.machine, count=128))(jax.random.key(0))
 
 
-def test_the_probes_name_the_hand_built_heads_and_ablation_confirms_them(states):
-    found = jax.device_get(probe(BUILT))
+@pytest.fixture(scope="module")
+def found():
+    return jax.device_get(probe(BUILT))
+
+
+def test_the_probes_name_the_hand_built_heads_and_ablation_confirms_them(found, states):
     roles = {
         (layer, head): (ROLES[role], SOURCES[found.source[layer, head, role]])
         for layer, head, role in np.argwhere(found.attention > 0.5)
@@ -34,8 +38,8 @@ def test_the_probes_name_the_hand_built_heads_and_ablation_confirms_them(states)
     assert {tuple(at) for at in np.argwhere(accuracy < 1)} == {*roles, (2, 0)}
 
 
-def test_the_hand_built_pointer_is_a_parabola():
-    table = probe(BUILT).scores[1, 0, ROLES.index("mem[a]")]
+def test_the_hand_built_pointer_is_a_parabola(found):
+    table = found.scores[1, 0, ROLES.index("mem[a]")]
     curve, fit = subleq.score_by_offset(table)
     np.testing.assert_allclose(curve[:-1], -128 * np.arange(-32, 32) ** 2, rtol=1e-5)
     assert fit == pytest.approx(1, abs=1e-4)
@@ -51,7 +55,7 @@ def test_reference_levels():
 
 
 @pytest.mark.parametrize("change", ["shift", "scale"])
-def test_a_change_of_key_basis_moves_k_off_but_not_s_off(change, states):
+def test_a_change_of_key_basis_moves_k_off_but_not_s_off(change, found, states):
     changed = copy.deepcopy(BUILT)
     for block in (changed["block0"], changed["block1"]):
         if change == "shift":  # no query reads a head's third coordinate
@@ -61,7 +65,7 @@ def test_a_change_of_key_basis_moves_k_off_but_not_s_off(change, states):
             block["W_Q"][:, ::4] *= 64
     assert jax.jit(partial(subleq.step_accuracy, TASK))(changed, states) == 1
     assert abs(subleq.k_off(TASK, changed) - subleq.k_off(TASK, BUILT)) > 0.02
-    before, after = (subleq.s_off(probe(params).scores[1, 0, -2]) for params in (BUILT, changed))
+    before, after = (subleq.s_off(x.scores[1, 0, -2]) for x in (found, probe(changed)))
     np.testing.assert_allclose(after, before, atol=1e-5)
 
 
