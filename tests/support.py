@@ -6,13 +6,16 @@ Run as a script, it is the sweep command with that task.
 import contextlib
 import subprocess
 import sys
+import tarfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+RELEASED = Path(__file__).parent / "released"
 TINY_GROUP = {"group": "S3", "d_embed": 8, "d_hidden": 12, "train_frac": 0.7}
 TINY_SUBLEQ = {"machine": "8x5bit", "d_model": 8, "n_layers": 1, "n_heads": 2, "d_mlp": 8}
 
@@ -87,6 +90,11 @@ def assert_trees_close(actual, expected, tolerance=0.0):
     for x, y in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         x, y = np.asarray(x, float), np.asarray(y, float)
         np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max(), equal_nan=False)
+
+
+def released_columns(study):
+    with tarfile.open(RELEASED / "format1.tar.xz") as archive:
+        return set(archive.extractfile(f"{study}/runs.csv").readline().decode().strip().split(","))
 
 
 def take(stack, index):

@@ -3,7 +3,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from support import TINY_SUBLEQ, assert_trees_close, run, take
+from support import TINY_SUBLEQ, assert_trees_close, released_columns, run, take
 
 import repuniv_jax
 from repuniv_jax._config.sweep_config import configure
@@ -68,7 +68,7 @@ def test_a_sweep_gives_its_columns_its_report_and_a_computer(tmp_path):
     small = {"d_model": 16, "d_mlp": 8, "steps": 20, "batch_size": 8, "optimizer": "adamw"}
     results = repuniv_jax.run_sweep("subleq", out=tmp_path, verbose=False, **small)
     runs, analysis = results.runs, results.analysis
-    assert {"step_acc", "programs_passed", "k_off", "k_off_init", "s_off"} < set(runs)
+    assert {"programs_passed", *released_columns("subleq")} <= set(runs)
     assert (runs.programs_passed < 804).all() and (runs.k_off != runs.k_off_init).all()
     np.testing.assert_allclose(analysis.k_off_of.sel(network="constructed"), 0.891, atol=1e-3)
     np.testing.assert_array_equal(analysis.path_acc.sel(path="constructed", fraction=0), 1)

@@ -1,0 +1,52 @@
+"""What a release offered keeps working: its names, and the folders that it wrote.
+
+Each archive in released/ holds a tiny sweep of each study, without its report, from the first
+release of that format. Never write one again: add another.
+"""
+
+import inspect
+import operator
+import tarfile
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from support import RELEASED, assert_trees_close
+
+import repuniv_jax
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax._store import checkpoints
+from repuniv_jax._store.folder import FORMAT_VERSION
+
+
+def test_names_keep_their_parameters_and_new_ones_are_optional():
+    for line in (RELEASED / "names.txt").read_text().splitlines()[1:]:
+        name, *released = line.split()
+        public = operator.attrgetter(name)(repuniv_jax)
+        if released:
+            parameters = inspect.signature(public).parameters.values()
+            now = [x for x in parameters if x.kind != x.VAR_KEYWORD]
+            assert [x.name for x in now[: len(released)]] == released, name
+            assert all(x.default is not x.empty for x in now[len(released) :]), name
+
+
+@pytest.mark.parametrize("study", ["group", "subleq"])
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_folder_opens_whole(version, study, tmp_path):
+    with tarfile.open(RELEASED / f"format{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    results = repuniv_jax.load(folder := tmp_path / study)
+    table = pd.read_csv(folder / "runs.csv")
+    assert list(results.runs) == list(table)
+
+    measured = jax.jit(results.task().measure)(results.params(0), results.data(0))
+    np.testing.assert_allclose(measured["test_loss"], table.test_loss[0], rtol=1e-4)
+
+    _, checkpoint = checkpoints.restore(folder / "checkpoints", pytest.fail)
+    (cohort,) = make_cohorts(configure(folder / "config.yaml", {}), checkpoint)
+    assert_trees_close(cohort.state.params, results.params())
+
+    repuniv_jax.figures.write_report(results, folder / "report.html")
+    assert repuniv_jax.run_sweep(folder / "config.yaml", out=folder).summary == results.summary
