@@ -9,17 +9,17 @@ import shutil
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
-from support import TINY_GROUP, assert_trees_close, run, words
+from support import TINY_GROUP, assert_trees_close, released_columns, run, words
 
 import repuniv_jax
 from repuniv_jax import InputError, figures, groups, load
 from repuniv_jax._findings import wording
-from repuniv_jax._findings.arms import arms_of
 from repuniv_jax._findings.published import S5_KEY_COUNTS
 
 GROKKING = {"group": "C31", "d_embed": 32, "train_frac": 0.7, "steps": 800}
@@ -32,6 +32,12 @@ def grid(tmp_path_factory):
     printed = run("sweep", *words(**GROKKING, seeds=4, weight_decay="1,0"), cwd=where)
     (folder,) = (where / "runs").iterdir()
     return load(folder), printed
+
+
+def unfinished_copy(results, folder):
+    shutil.copytree(results.folder, folder)
+    (folder / "summary.json").write_text(json.dumps(results.summary | {"finished": False}))
+    return folder
 
 
 def test_what_the_command_prints(grid):
@@ -64,7 +70,7 @@ def test_runs_csv_follows_from_the_metrics(grid):
 def test_the_summary(grid):
     summary = json.loads((grid[0].folder / "summary.json").read_text())
     assert (summary["format_version"], summary["precision"]) == (1, "float32")
-    assert summary["device"]["platform"] == "cpu" and "jax" in summary["versions"]
+    assert summary["device"]["platform"] == jax.default_backend() and "jax" in summary["versions"]
     decayed, undecayed = summary["statistics"]["arms"].values()
     assert (decayed["grokking"]["events"], undecayed["grokking"]["censored"]) == (4, 4)
     assert decayed["universality"]["gcr_explains"]["value"] == 1
@@ -73,8 +79,11 @@ def test_the_summary(grid):
     assert later["test"] == "paired t" and later["low"] > 0 and later["p_holm"] >= later["p"]
 
 
-def test_many_arms_are_summed_up_by_their_extremes(grid):
-    opening, counts = " ".join(wording.about_many(arms_of(grid[0]))), grid[0].runs.n_key_irreps
+def test_many_arms_are_summed_up_by_their_extremes(grid, tmp_path, monkeypatch):
+    for limit in ("_MOST_ARMS_IN_OPENING", "_MOST_ARMS_DRAWN"):
+        monkeypatch.setattr(f"repuniv_jax.figures._report.{limit}", 0)
+    figures.write_report(grid[0], page := tmp_path / "report.html")
+    opening, counts = re.sub("(<[^>]*>)+", " ", page.read_text()), grid[0].runs.n_key_irreps
     assert "8 runs in 2 arms. 4 of 8 group networks" in opening
     assert f"from {counts.min()} (weight_decay=1.0) to {counts.max()} (weight_decay=0.0)" in opening
 
@@ -111,8 +120,9 @@ def test_weights_come_stacked_single_and_by_snapshot(grid):
 def test_analyze_takes_a_sweep_and_an_export_with_an_awkward_name(grid, tmp_path):
     results, _ = grid
     results.export(1, exported := tmp_path / "=1+<b>$x$.npz")
-    printed = run("analyze", results.folder, exported, f"out={tmp_path / 'both'}")
-    assert "The paper's table" in printed
+    sweep = unfinished_copy(results, tmp_path / "sweep")
+    printed = run("analyze", sweep, exported, f"out={tmp_path / 'both'}")
+    assert "The paper's table" in printed and "sweep is unfinished" in printed
     runs = load(tmp_path / "both").runs
     assert runs.run.iloc[-1] == "=1+<b>$x$" and pd.isna(runs.grok_step.iloc[-1])
     columns = ["fve_logits", "fve_hidden", "restricted_loss", "test_loss", "n_key_irreps"]
@@ -125,9 +135,7 @@ def test_analyze_takes_a_sweep_and_an_export_with_an_awkward_name(grid, tmp_path
 
 
 def test_reports_are_self_contained_and_keep_names_as_text(grid, tmp_path):
-    copy = shutil.copytree(grid[0].folder, tmp_path / "<i>$a_$")
-    summary = json.loads((copy / "summary.json").read_text())
-    (copy / "summary.json").write_text(json.dumps(summary | {"finished": False}))
+    copy = unfinished_copy(grid[0], tmp_path / "<i>$a_$")
     run("report", grid[0].folder, copy, f"out={tmp_path / 'both.html'}")
     page = (tmp_path / "both.html").read_text()
     assert "&lt;i&gt;$a_$ is unfinished" in page and "<i>" not in page
@@ -158,6 +166,7 @@ def test_a_table_file_is_copied_and_config_yaml_reruns_it(tmp_path):
     first = repuniv_jax.run_sweep(out=tmp_path / "first", verbose=False, **settings)
     table.unlink()
     assert first.task().group.irrep("4d").indicator == -1
+    assert released_columns("group") <= set(first.runs)
     assert first.summary["statistics"]["arms"]["all"]["init_against_split"]
     assert_trees_close(repuniv_jax.train(first.folder / "config.yaml"), first.params(), 1e-6)
     assert (

@@ -8,7 +8,6 @@ import pandas as pd
 
 from repuniv_jax._findings.arms import Arm
 from repuniv_jax._findings.summary import Statistics
-from repuniv_jax.groups._definitions import GROK_ACCURACY
 
 SIGNIFICANT = 0.05
 _RANGES = {
@@ -56,7 +55,7 @@ def about_arm(arm: Arm, found: Statistics) -> list[str]:
     return sentences
 
 
-def about_many(arms: list[Arm]) -> list[str]:
+def about_many(arms: list[Arm], found: Statistics) -> list[str]:
     """A few sentences in place of each arm's, when there are too many to read."""
     runs = pd.concat([arm.runs.assign(arm=arm.name) for arm in arms], ignore_index=True)
 
@@ -67,12 +66,9 @@ def about_many(arms: list[Arm]) -> list[str]:
     sentences = [f"There are {len(runs)} runs in {len(arms)} arms."]
     if diverged := runs.diverged.sum():
         sentences.append(f"{diverged} diverged, and stay in the counts.")
-    if "n_key_irreps" in runs:
-        accuracy = runs.test_acc[runs.n_key_irreps.notna()]
-        sentences.append(
-            f"{(accuracy >= GROK_ACCURACY).sum()} of {len(accuracy)} group networks end at 99% "
-            "test accuracy or more."
-        )
+    if groups := [arm for arm in found["arms"].values() if arm["task"] == "group"]:
+        good, total = (sum(arm[count] for arm in groups) for count in ("generalised", "runs"))
+        sentences.append(f"{good} of {total} group networks end at 99% test accuracy or more.")
     return sentences + [
         f"{subject} ranges from {extremes(name, style)}."
         for name, (subject, style) in _RANGES.items()

@@ -15,7 +15,7 @@ from repuniv_jax._errors import InputError
 from repuniv_jax._findings.terminal import closing_tables
 from repuniv_jax._labelled import labelled
 from repuniv_jax._pipeline import conclude
-from repuniv_jax._pipeline.display import printer
+from repuniv_jax._pipeline.display import Say, printer
 from repuniv_jax._results import Record, Results, index_of
 from repuniv_jax._store.folder import Folder
 from repuniv_jax._store.trees import write_tree
@@ -33,7 +33,7 @@ def analyse_paths(paths: Sequence[Path], out: Path, verbose: bool) -> Results:
     folder, say = Folder(out), printer(verbose)
     config = {"analysed": [str(path) for path in paths]}
     _check_out(folder, config)
-    sources = [source for path in paths for source in _read(path, is_alone=len(paths) == 1)]
+    sources = [source for path in paths for source in _read(path, say, len(paths) == 1)]
     records = [source.entry.record for source in sources]
     for name, count in Counter(record.run for record in records).most_common(1):
         if count > 1:
@@ -64,11 +64,14 @@ def _check_out(folder: Folder, config: dict[str, Any]) -> None:
         raise InputError(f"{folder.path} holds other results, which stay. Choose another out.")
 
 
-def _read(path: Path, is_alone: bool) -> Iterator[_Source]:
+def _read(path: Path, say: Say, is_alone: bool) -> Iterator[_Source]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_dir() and not (path / "cfg.json").exists() and not (path / "model.pt").exists():
-        yield from _from_sweep(Results(path), "" if is_alone else f"{path.resolve().name}_")
+        results = Results(path)
+        if not results.summary["finished"]:
+            say(f"{path} is unfinished, so its runs are analysed as of their last snapshots.")
+        yield from _from_sweep(results, "" if is_alone else f"{path.resolve().name}_")
         return
     task, params, data = read_network(path)
     name = path.resolve().name if path.is_dir() else path.stem
@@ -90,7 +93,6 @@ def _from_sweep(results: Results, prefix: str) -> Iterator[_Source]:
         record, task = results._record(name), results.task(name)
         history = results.metrics.sel(run=[name]).dropna("step", how="all")
         history = history.sel({axis: x for axis, x in task.axes.items() if axis in history.dims})
-        # An unfinished sweep is analysed as of its last snapshot.
         steps = [step for step in results.snapshot_steps(name) if step in history.step]
         history = history.sel(step=slice(steps[-1])).assign_coords(run=[prefix + name])
         naming = {k: label(getattr(task, k)) for k in ("group", "model") if hasattr(task, k)}

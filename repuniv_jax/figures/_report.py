@@ -77,7 +77,7 @@ def _contents(sweeps: Sequence[Results], found: Statistics) -> dict[str, Any]:
     return {
         "title": " and ".join(results.folder.resolve().name for results in sweeps),
         "sweeps": [_provenance(results) for results in sweeps],
-        "overview": wording.about_many(arms) if len(arms) > _MOST_ARMS_IN_OPENING else [],
+        "overview": wording.about_many(arms, found) if len(arms) > _MOST_ARMS_IN_OPENING else [],
         "findings": wording.about_all(found),
         "figures": [_picture(drawing, sweeps) for drawing in across],
         "tables": [table for table in across_tables if table.rows],
