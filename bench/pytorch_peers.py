@@ -15,7 +15,7 @@ from repuniv_jax._engine.learner import step_key
 from repuniv_jax.subleq._loss import draw_examples
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-_BATCHED_SEEDS = 8
+_BATCHED_SEEDS = 50 if DEVICE == "cuda" else 8  # a CPU is slower with more
 _SUBLEQ_BATCHES = 8
 
 Weights = dict[str, Any]

@@ -35,7 +35,7 @@ WORKLOADS = {
     ),
 }
 _CHECK_STEPS = 2
-_SAMPLE_SECONDS, _LONG_SAMPLE_SECONDS, _LONE_SAMPLE_SECONDS = 0.5, 2.5, 15
+_SAMPLE_SECONDS, _SECONDS_PER_CONTENDER = 0.5, 8
 _LEAST_STEPS = {"mlp": 5}  # a sweep's chunks are far longer, so their set-up should not count
 
 
@@ -47,7 +47,7 @@ def _listed(parse: Callable) -> Callable:
 class _Options(Settings):
     workloads: Any = setting("mlp,transformer,subleq", _listed(choice(*WORKLOADS)), "which to time")
     seeds: Any = setting("1,8,50,500", _listed(integer(1, 10_000)), "stack sizes to time")
-    rounds: int = setting(5, integer(1, 100), "samples of each; slow contenders get 3, or 1")
+    rounds: int = setting(5, integer(1, 100), "samples of each; slow contenders get fewer")
     out: str = setting("runs/bench", text, "folder for training.json and training.png")
 
 
@@ -107,15 +107,13 @@ def interleave(runners: list[Callable[[int], Any]], least: list[int], rounds: in
 
     guesses = [seconds(runner, 1) for runner in runners]
     samples = [
-        [guess] if guess > _LONG_SAMPLE_SECONDS and fewest == 1 else []
+        [guess] if guess > _SECONDS_PER_CONTENDER and fewest == 1 else []
         for guess, fewest in zip(guesses, least, strict=True)
     ]
     for _ in range(rounds):
         for runner, guess, fewest, own in zip(runners, guesses, least, samples, strict=True):
-            pace = min([guess, *own])
-            steps = max(fewest, math.ceil(_SAMPLE_SECONDS / pace))
-            enough = 3 if pace * steps < _LONE_SAMPLE_SECONDS else 1
-            if len(own) < enough or pace * steps < _LONG_SAMPLE_SECONDS:
+            steps = max(fewest, math.ceil(_SAMPLE_SECONDS / min([guess, *own])))
+            if steps * sum(own) < _SECONDS_PER_CONTENDER:
                 own.append(seconds(runner, steps))
     return samples
 
