@@ -6,8 +6,18 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+
+def _configure(**options):
+    """Set JAX's options, here and in the processes started from here."""
+    for name, value in options.items():
+        jax.config.update(f"jax_{name}", value)
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+
+
 # Workers and the processes that they start inherit this. Spare BLAS threads would only spin.
 os.environ["OMP_NUM_THREADS"] = "1"
+# They also share a GPU, of which each would otherwise take three quarters.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -16,13 +26,9 @@ settings.load_profile("quick")
 
 # Many tests compile the same small programs, here and in new processes. Let them share,
 # also between workers, which inherit the folder.
-_cache = tempfile.TemporaryDirectory()
-for _name, _value in {
-    "compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", _cache.name),
-    "persistent_cache_min_compile_time_secs": 0.1,
-}.items():
-    jax.config.update(f"jax_{_name}", _value)
-    os.environ[f"JAX_{_name.upper()}"] = str(_value)
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    _configure(compilation_cache_dir=_cache.name, persistent_cache_min_compile_time_secs=0.1)
 
 
 @pytest.fixture(scope="session")
@@ -33,9 +39,14 @@ def reference():
     return Path(os.environ["REPUNIV_REFERENCE"])
 
 
+@pytest.fixture
+def cpu_backend():
+    """For tests that need several devices or hosts, which a CPU can always pretend to be."""
+    if jax.default_backend() != "cpu":
+        pytest.skip("set JAX_PLATFORMS=cpu")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _compile_quickly(request):
     """Tiny models spend their time in the compiler, so only `optimised` modules get its best."""
-    is_tiny = request.node.get_closest_marker("optimised") is None
-    jax.config.update("jax_disable_most_optimizations", is_tiny)
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(is_tiny)
+    _configure(disable_most_optimizations=request.node.get_closest_marker("optimised") is None)

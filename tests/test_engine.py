@@ -46,6 +46,7 @@ def test_a_seed_trains_the_same_under_every_mapping(alone, mapping):
     assert_trees_close(take(train(seeds=50, seed_mapping=mapping, **SHORT), 5), alone, 1e-5)
 
 
+@pytest.mark.usefixtures("cpu_backend")
 def test_seven_seeds_agree_on_one_two_and_four_devices():
     one, *more = (train(seeds=7, devices=devices, **SHORT) for devices in (1, 2, 4))
     for other in more:
@@ -126,6 +127,7 @@ def test_other_optimisers_descend(optimizer):
     assert (error(after, data) < 0.1 * error(before, data)).all()
 
 
+@pytest.mark.usefixtures("cpu_backend")
 def test_soap_hands_lapack_no_batch_since_that_deadlocks_busy_cores():
     settings = {"task": Regression(), "optimizer": "soap", "seeds": 3, "seed_mapping": "vmap"}
     program = planner.make_program(*stacks_of(devices=1, **settings))

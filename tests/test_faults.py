@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 
+import jax
 import pytest
 import xarray as xr
 from support import (
@@ -23,7 +24,8 @@ from support import (
 
 from repuniv_jax import InputError, load, run_sweep
 
-TOY = {"seeds": 3, "steps": 600, "measure_every": 50, "checkpoint_every": 0, "devices": 2}
+DEVICES = min(2, jax.local_device_count())
+TOY = {"seeds": 3, "steps": 600, "measure_every": 50, "checkpoint_every": 0, "devices": DEVICES}
 
 
 def toy(out, **changes):
@@ -53,7 +55,7 @@ def has_saved(folder, number=3):
 
 
 def test_the_real_command_ends_bit_identical_after_sigkill(tmp_path):
-    settings = TINY_GROUP | {"seeds": 3, "steps": 200, "devices": 2}
+    settings = TINY_GROUP | {"seeds": 3, "steps": 200, "devices": DEVICES}
     whole = run_sweep(**settings, out=tmp_path / "whole")
     command = words(**settings, out=tmp_path / "killed")
     with started("sweep", *command, "checkpoint_every=0") as process:
@@ -174,6 +176,7 @@ def test_a_newer_format_is_refused_by_name(undisturbed, tmp_path):
             attempt(tmp_path)
 
 
+@pytest.mark.usefixtures("cpu_backend")
 def test_a_checkpoint_from_four_devices_goes_on_on_one(undisturbed, tmp_path):
     toy(tmp_path, steps=300, devices=4, checkpoint_every=60)
     assert_same(toy(tmp_path, devices=1, checkpoint_every=60), undisturbed)
@@ -190,6 +193,7 @@ def two_processes(*outs):
     ]
 
 
+@pytest.mark.usefixtures("cpu_backend")
 def test_two_processes_resume_after_one_is_killed_and_agree_with_one(undisturbed, tmp_path):
     first, second = two_processes(tmp_path, tmp_path)
     with first as leader, second as follower:
@@ -204,6 +208,7 @@ def test_two_processes_resume_after_one_is_killed_and_agree_with_one(undisturbed
     assert_same(load(tmp_path), undisturbed)
 
 
+@pytest.mark.usefixtures("cpu_backend")
 def test_hosts_that_do_not_share_the_folder_are_told(tmp_path):
     first, second = two_processes(tmp_path / "here", tmp_path / "there")
     with first as leader, second as follower:
