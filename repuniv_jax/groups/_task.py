@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import xarray as xr
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from repuniv_jax._numerics import squared_norm
+from repuniv_jax._numerics import full_precision, squared_norm
 from repuniv_jax._task import Data, Goal, Measures, Params, Trained
 from repuniv_jax.groups import _study
 from repuniv_jax.groups._definitions import GROK_ACCURACY
@@ -48,6 +48,7 @@ class GroupTask(GroupSettings):
     def measure(self, params: Params, data: Data) -> Measures:
         return evaluate(self, params, data["train_mask"]) | {"weight_norm_sq": squared_norm(params)}
 
+    @full_precision
     def logits(
         self, params: Params, a: Int[Array, "pairs"], b: Int[Array, "pairs"]
     ) -> Float[Array, "pairs n"]:

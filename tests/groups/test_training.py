@@ -48,8 +48,16 @@ def test_folded_gradients_equal_the_plain_models(model, variant):
             np.arange(len(a)), task.group.table[a, b]
         ].mean()
 
-    folded = jax.jit(jax.value_and_grad(task.loss))(params, data, None, 0)
+    with jax.default_matmul_precision("highest"):  # the engine's choice, not the loss's
+        folded = jax.jit(jax.value_and_grad(task.loss))(params, data, None, 0)
     assert_trees_close(folded, jax.jit(jax.value_and_grad(plain))(params), 2e-5)
+
+
+def test_logits_ask_for_float32_products_which_a_gpu_would_round():
+    task, pair = GroupTask(**SMALL), jnp.zeros(1, int)
+    params, _ = jax.eval_shape(task.init, *jax.random.split(jax.random.key(0)))
+    module = jax.jit(task.logits).lower(params, pair, pair).as_text()
+    assert module.count("HIGHEST, HIGHEST") == module.count("stablehlo.dot_general") > 0
 
 
 def test_measures_match_float64_on_the_whole_cube():

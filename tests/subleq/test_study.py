@@ -59,9 +59,9 @@ def test_sampled_cells_stand_for_all_cells():
 def test_embedding_gradients_agree():
     tasks = [SubleqTask(**TINY_SUBLEQ, embedding_grad=path) for path in ("scatter", "matmul")]
     params, data = jax.jit(tasks[0].init)(*[key := jax.random.key(0)] * 2)
-    assert_trees_close(
-        *(jax.jit(jax.grad(x.loss))(params, data, key, 0)["W_E"] for x in tasks), 1e-5
-    )
+    with jax.default_matmul_precision("highest"):
+        gradients = [jax.jit(jax.grad(x.loss))(params, data, key, 0)["W_E"] for x in tasks]
+    assert_trees_close(*gradients, 1e-5)
 
 
 def test_a_sweep_gives_its_columns_its_report_and_a_computer(tmp_path):
