@@ -17,6 +17,7 @@ _TOKEN = re.compile(
     | (?P<string>"(?:\\.|[^"\\\n])*") | (?P<symbol>[-+()?.]) | (?P<unknown>\S+)""",
     re.VERBOSE,
 )
+_SPREADSHEET_ERROR = re.compile(r"[^#]*(#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!))\s*(,|$)")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "0": "\0"}
 _MAX_NESTING = 32
@@ -73,6 +74,9 @@ def _integers(text: str) -> list[_Cell]:
     words = [re.findall(r"[^\s,;\[\]]+", written) for written in lines]
     if not all(_INTEGER.fullmatch(word) for listed in words for word in listed):
         return []
+    for line, written in enumerate(text.split("\n"), start=1):
+        if error := _SPREADSHEET_ERROR.match(written):  # as a comment, it would shift addresses
+            raise InputError(f"line {line}: {error[1]} is a spreadsheet's error. Write a number.")
     for line, written in enumerate(lines, start=1):
         if re.search(r"(^|,)\s*,", written):
             raise InputError(

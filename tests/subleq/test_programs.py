@@ -68,6 +68,7 @@ def test_sort_sorts():
             [3, 2, 0, 97, 35, 10, 104, 105, -2],
         ),
         ("x - 1, x, -1; . x:0", [2, 3, -1, 0]),
+        ("3,4,6 # was #N/A\n7 #N/A until set", [3, 4, 6, 7]),
     ],
 )
 def test_assembly(text, memory):
@@ -87,6 +88,8 @@ def test_assembly(text, memory):
         ("# nothing", "empty"),
         ("3;4;6", "line 1: in assembly"),
         ("3,4,6\n7,,1", "line 2: a value is missing"),
+        ("3,4,6\n7,#DIV/0!,1", "line 2: #DIV/0! is a spreadsheet's error"),
+        ("3\r\n#N/A\r\n6", "line 2: #N/A is a spreadsheet's error"),
     ],
 )
 def test_errors_name_their_line(text, message):
