@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: sweep test lint bench
+.PHONY: sweep test lint bench h100
 
 sweep: $(VENV)/.installed
 	$(BIN)/python -m repuniv_jax.sweep
@@ -18,6 +18,13 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m bench.training
+
+# What `bench.compile` needs: JAX's CUDA compiler, in a folder that nothing else looks in.
+h100: $(VENV)/.installed
+	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
+	test -d $(VENV)/h100/jax_cuda12_pjrt-$$version.dist-info || \
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/h100 \
+		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._engine.learner import State
 from repuniv_jax._engine.planner import make_leg, plan
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._numerics import on_cpu
 from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax._target import on_cpu
 
 OURS = "repuniv_jax"
 
@@ -27,6 +28,7 @@ class Contender:
     first_params: Callable[[], Any]  # the first seed's current weights
     compile_seconds: float = 0.0
     memory_bytes: int | None = None
+    burst: int = 1  # fewer steps than this take as long
 
 
 class Workload(NamedTuple):
@@ -46,11 +48,15 @@ class Origin(NamedTuple):
     betas: tuple[float, float]
 
 
+def flat(params: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(params)])
+
+
 def origin_of(workload: Workload) -> Origin:
     ((learner, starts),), _ = workload.prepare(1)
     state = jax.jit(learner.init)(jax.tree.map(lambda x: x[0], starts))
     betas = learner.training.beta1, learner.training.beta2
-    return Origin(learner.task, jax.device_get(state), betas)
+    return Origin(learner.task, learner.unpacked(jax.device_get(state)), betas)
 
 
 def ours(workload: Workload, seeds: int) -> Contender:
@@ -69,7 +75,7 @@ def ours(workload: Workload, seeds: int) -> Contender:
         return jax.tree.map(lambda x: x[0], trainer.fetch(0, lambda state: state.params))
 
     memory = planned.bytes_per_device * planned.program.mesh.size
-    return Contender(OURS, seeds, advance, first_params, seconds, memory)
+    return Contender(OURS, seeds, advance, first_params, seconds, memory, trainer.burst)
 
 
 def plain_vmap(origin: Origin, seeds: int) -> Contender:

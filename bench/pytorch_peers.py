@@ -22,7 +22,7 @@ Weights = dict[str, Any]
 Loss = Callable[..., torch.Tensor]
 
 
-def peers(workload: str, origin: Origin) -> Iterator[Contender]:
+def peers(workload: str, origin: Origin, *, compiled: bool = True) -> Iterator[Contender]:
     if workload == "subleq":
         yield _contender("PyTorch", origin, _subleq_loss(origin.task), _subleq_batches(origin))
         return
@@ -33,6 +33,8 @@ def peers(workload: str, origin: Origin) -> Iterator[Contender]:
     yield _contender("PyTorch as the paper", origin, _paper_loss, batches, fused=False)
     yield _contender("tuned PyTorch, looped", origin, _folded_loss, batches)
     yield _contender("tuned PyTorch, batched", origin, _batched_loss, batches, _BATCHED_SEEDS)
+    if not compiled:
+        return
     try:
         yield _contender("tuned PyTorch, compiled", origin, torch.compile(_folded_loss), batches)
     except torch._dynamo.exc.BackendCompilerFailed as error:

@@ -19,11 +19,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bench import contenders
-from bench.contenders import OURS, Contender, Origin, Workload
+from bench.contenders import OURS, Contender, Origin, Workload, flat
 from repuniv_jax import InputError, _command
 from repuniv_jax._engine.hosts import claim_cores
-from repuniv_jax._numerics import on_cpu
 from repuniv_jax._settings import Settings, choice, describe, integer, setting, split_list, text
+from repuniv_jax._target import on_cpu
 
 # AdamW at a constant rate throughout, so that every peer can take the very same step.
 WORKLOADS = {
@@ -82,10 +82,6 @@ def field_for(name: str, origin: Origin, sizes: list[int]) -> Iterator[Contender
 
 def check_same_step(field: list[Contender], origin: Origin) -> None:
     """Each contender's first seed must move as ours does."""
-
-    def flat(params: Any) -> np.ndarray:
-        return np.concatenate([np.ravel(x) for x in jax.tree.leaves(params)])
-
     moves = []
     for contender in field:
         if contender.seeds <= 50 or contender is field[0]:  # larger stacks run the same program
@@ -112,7 +108,7 @@ def interleave(runners: list[Callable[[int], Any]], least: list[int], rounds: in
     ]
     for _ in range(rounds):
         for runner, guess, fewest, own in zip(runners, guesses, least, samples, strict=True):
-            steps = max(fewest, math.ceil(_SAMPLE_SECONDS / min([guess, *own])))
+            steps = fewest * math.ceil(_SAMPLE_SECONDS / fewest / min([guess, *own]))
             if steps * sum(own) < _SECONDS_PER_CONTENDER:
                 own.append(seconds(runner, steps))
     return samples
@@ -125,7 +121,7 @@ def measure(name: str, options: _Options) -> list[dict[str, Any]]:
     products = [contenders.matrix_products(size) for size in contenders.matrix_sizes()]
     for multiply, _ in products:
         multiply(1)
-    least = [_LEAST_STEPS.get(name, 1) if x.name == OURS else 1 for x in field]
+    least = [max(x.burst, _LEAST_STEPS.get(name, 1)) if x.name == OURS else 1 for x in field]
     runners = [x.advance for x in field] + [multiply for multiply, _ in products]
     samples = interleave(runners, least + [1] * len(products), options.rounds)
     timed = zip(products, samples[len(field) :], strict=True)

@@ -6,9 +6,9 @@ from ._api import initialize as initialize
 from ._api import run_analysis as run_analysis
 from ._api import run_sweep as run_sweep
 from ._api import train as train
+from ._device.mapping import map_runs as map_runs
 from ._errors import InputError as InputError
 from ._numerics import cross_entropy as cross_entropy
-from ._numerics import map_runs as map_runs
 from ._results import Results as Results
 from ._results import load as load
 from ._task import Task as Task

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from repuniv_jax._config.differences import check_folder
 from repuniv_jax._config.sweep_config import SweepConfig, configure
-from repuniv_jax._errors import InputError
+from repuniv_jax._errors import InputError, explaining_memory_errors
 from repuniv_jax._task import Data, Measure, Params
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def run_sweep(
     return run_config(configure(recipe, settings, measures), verbose)
 
 
+@explaining_memory_errors()
 def run_config(config: SweepConfig, verbose: bool = True) -> Results | None:
     check_folder(config)
     from repuniv_jax._pipeline.sweep import carry_out
@@ -44,8 +45,9 @@ def run_config(config: SweepConfig, verbose: bool = True) -> Results | None:
 def train(recipe: str | Path | None = None, /, **settings: Any) -> Params:
     """Train every run to the end in a single jitted call, and return the stacked parameters.
 
-    A pure function of its arguments, which are those of `run_sweep`: it writes and prints
-    nothing. Runs are stacked in the order of runs.csv, with the seed varying fastest.
+    A pure function of its arguments, which are those of `run_sweep`: it prints nothing, and
+    writes only to the compilation cache. Runs are stacked in the order of runs.csv, with the seed
+    varying fastest.
     """
     return _train(configure(recipe, settings))[0]
 
@@ -55,6 +57,7 @@ def initialize(recipe: str | Path | None = None, /, **settings: Any) -> tuple[Pa
     return _train(configure(recipe, settings | {"steps": 0}))
 
 
+@explaining_memory_errors()
 def _train(config: SweepConfig) -> tuple[Params, Data]:
     from repuniv_jax._pipeline.in_memory import train_in_memory
 
@@ -67,4 +70,5 @@ def run_analysis(*paths: str | Path, out: str | Path, verbose: bool = True) -> R
         raise InputError("Give at least one sweep folder, .npz file or released run folder.")
     from repuniv_jax._pipeline.analysis import analyse_paths
 
-    return analyse_paths([Path(p).expanduser() for p in paths], Path(out).expanduser(), verbose)
+    with explaining_memory_errors():
+        return analyse_paths([Path(p).expanduser() for p in paths], Path(out).expanduser(), verbose)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
-from repuniv_jax._errors import InputError, Stopped
+from repuniv_jax._errors import InputError, Stopped, explaining_memory_errors
 from repuniv_jax._settings import Settings, check_names, fields_of
 
 Options = TypeVar("Options", bound=Settings)
@@ -48,7 +48,8 @@ def run(main: Callable[[list[str], dict[str, str]], int | None], usage: str) -> 
         if {"-h", "--help"} & set(arguments):
             print(usage)
             sys.exit(0)
-        sys.exit(main(*split_arguments(arguments)))
+        with explaining_memory_errors():
+            sys.exit(main(*split_arguments(arguments)))
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

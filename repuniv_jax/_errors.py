@@ -1,11 +1,38 @@
 """The error that users can mend, and helpers that word it."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+
+HOW_TO_SAVE_MEMORY = (
+    "Use fewer seeds, more devices, or a smaller model, batch or block_rows. memory_gb sets how "
+    "much to plan for."
+)
 
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix; commands exit with status 2."""
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """XLA has no error class for it, only its wording."""
+    wording = "RESOURCE_EXHAUSTED|[Oo]ut of memory|bad_alloc|Cannot allocate memory"
+    return isinstance(error, MemoryError) or bool(re.search(wording, str(error)))
+
+
+@contextlib.contextmanager
+def explaining_memory_errors() -> Iterator[None]:
+    """Turn running out of memory, on the host or on a device, into a message."""
+    try:
+        yield
+    except (RuntimeError, MemoryError, ValueError) as error:
+        if isinstance(error, InputError) or not is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"Out of memory ({shorten(error, 100) or 'on the host'}). What was saved is intact. "
+            f"{HOW_TO_SAVE_MEMORY}"
+        ) from None
 
 
 def suggest(word: str, known: Iterable[str], most_listed: int = 12) -> str:

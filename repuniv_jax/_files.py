@@ -1,4 +1,4 @@
-"""Reading the files that users bring. Nothing in them is ever run."""
+"""The user's files: reading those that they bring, of which none is run, and their cache."""
 
 import codecs
 import zipfile
@@ -7,6 +7,7 @@ from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
+import platformdirs
 
 from repuniv_jax._errors import InputError
 
@@ -53,6 +54,11 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             f"{path} is damaged, or holds more than plain arrays. Write it with numpy.save or "
             "numpy.savez, without Python objects."
         ) from None
+
+
+def cache_folder() -> Path:
+    """Where this user's compiled code is kept. It may not exist, or be read-only."""
+    return platformdirs.user_cache_path("repuniv_jax")
 
 
 def is_file(path: Path) -> bool:

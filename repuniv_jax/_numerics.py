@@ -2,15 +2,19 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from repuniv_jax._target import on_cpu
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Indices = tuple[Int[Array, "*batch"], ...]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -27,16 +31,26 @@ def cross_entropy(
     It is `softplus(logsumexp over wrong classes of (z_j - z_correct))`. The usual form
     subtracts a probability from 1, and loses the correct class's whole gradient at margin 20.
     """
-    is_correct = jax.lax.broadcasted_iota(labels.dtype, logits.shape, labels.ndim)
-    is_correct = is_correct == labels[..., None]
+    classes = jax.lax.broadcasted_iota(labels.dtype, logits.shape, labels.ndim)
+    return _cross_entropy(logits, classes == labels[..., None])
+
+
+@jax.custom_jvp
+def _cross_entropy(logits: Array, is_correct: Bool[Array, "*batch classes"]) -> Array:
     correct = jnp.where(is_correct, logits, 0).sum(-1)
     wrong = jnp.where(is_correct, -jnp.inf, logits)
-    top = jax.lax.stop_gradient(wrong.max(-1))
+    top = wrong.max(-1)
     return jax.nn.softplus(top - correct + jnp.log(jnp.exp(wrong - top[..., None]).sum(-1)))
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+@_cross_entropy.defjvp
+def _cross_entropy_slope(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
+    """One pass, and as exact: the correct class gets minus the sum of the wrong ones."""
+    logits, is_correct = arguments
+    odds = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    wrong = jnp.where(is_correct, 0, odds).sum(-1, keepdims=True)
+    gradient = jnp.where(is_correct, -wrong, odds) / odds.sum(-1, keepdims=True)
+    return _cross_entropy(logits, is_correct), jnp.sum(gradient * changes[0], axis=-1)
 
 
 def lookup(
@@ -47,26 +61,59 @@ def lookup(
     Scatter-add is fastest on a CPU. On a GPU it is not deterministic, and slow where indices
     repeat, so `auto` avoids it there.
     """
+    return sum_of_rows(table[None], (index,), gradient)
+
+
+def sum_of_rows(
+    tables: Float[Array, "tables rows width"], indices: Indices, gradient: str = "auto"
+) -> Float[Array, "*batch width"]:
+    """The sum of each table's `lookup`. By `matmul`, one product gives all their gradients."""
     if gradient == "scatter" or (gradient == "auto" and on_cpu()):
-        return (
-            jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
-    return _lookup_without_scatter(len(table), table, index)
+        options: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+        pairs = zip(jnp.unstack(jnp.asarray(tables)), indices, strict=True)
+        return functools.reduce(jnp.add, [x.at[index].get(**options) for x, index in pairs])
+    return _sum_without_scatter(tables.shape[1], tables, indices)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _lookup_without_scatter(rows: int, table: Array, index: Array) -> Array:
-    return lookup(table, index, "scatter")
+def _sum_without_scatter(rows: int, tables: Array, indices: Indices) -> Array:
+    return sum_of_rows(tables, indices, "scatter")
 
 
-def _one_hot_product(rows: int, index: Array, cotangent: Array) -> tuple[Array, None]:
-    one_hot = jax.nn.one_hot(index.ravel(), rows, dtype=cotangent.dtype, axis=0)
-    return one_hot @ cotangent.reshape(index.size, -1), None
+def _one_hot_product(rows: int, indices: Indices, cotangent: Array) -> tuple[Array, None]:
+    index = stack([each.ravel() for each in indices])
+    one_hot = jax.nn.one_hot(index, rows, dtype=cotangent.dtype, axis=1)
+    gradient = one_hot.reshape(-1, index.shape[1]) @ cotangent.reshape(index.shape[1], -1)
+    return gradient.reshape(len(indices), rows, -1), None
 
 
-_lookup_without_scatter.defvjp(
-    lambda rows, table, index: (lookup(table, index, "scatter"), index), _one_hot_product
+_sum_without_scatter.defvjp(
+    lambda rows, tables, indices: (sum_of_rows(tables, indices, "scatter"), indices),
+    _one_hot_product,
 )
+
+
+def one_matrix_at_a_time(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """On a CPU, keep `vmap` from handing LAPACK a batch.
+
+    It would share the batch among the CPU's threads and wait for them. When each is busy with a
+    run of its own, that deadlocks.
+    """
+
+    @functools.wraps(function)
+    def safe(matrix: Array) -> Array:
+        return jax.lax.platform_dependent(matrix, cpu=sequential_vmap(function), default=function)
+
+    return safe
+
+
+def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
+    """`np.stack` or `jnp.stack`, except that under `vmap` the runs stay the leading axis.
+
+    With `jnp.stack` they do not, and a GPU spends kernels on moving them back.
+    """
+    library = arrays[0].__array_namespace__()
+    return library.concatenate([library.expand_dims(x, axis) for x in arrays], axis)
 
 
 def sum_over_blocks(function: Callable[[Any], PyTree], blocks: PyTree) -> PyTree:
@@ -91,15 +138,7 @@ def full_precision(function: Callable[Arguments, Result]) -> Callable[Arguments,
     return exact
 
 
-def map_runs(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Compile a function of one network so that it takes a stack, one network at a time.
-
-    It agrees with `jax.vmap`, and needs only one network's working memory.
-    """
-    return jax.jit(full_precision(lambda *stacks: jax.lax.map(lambda one: function(*one), stacks)))
-
-
-def interpolate(start: PyTree, end: PyTree, fraction: Float[Array, ""]) -> PyTree:
+def interpolate(start: PyTree, end: PyTree, fraction: Float[Array, ""] | float) -> PyTree:
     """The weights that lie `fraction` of the way from `start` to `end`."""
     return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
 
@@ -110,9 +149,13 @@ def squared_norm(params: PyTree) -> Float[Array, ""]:
 
 def ratio(part: Array, whole: Array) -> Array:
     """`part / whole`, and 0 where the whole is 0."""
-    return part / jnp.where(whole == 0, 1, whole)
+    return part / (whole + (whole == 0))
+
+
+def take(stack: PyTree, runs: Any) -> PyTree:
+    """One run of a stack, or several."""
+    return jax.tree.map(operator.itemgetter(runs), stack)
 
 
 def unstack(stack: PyTree) -> list[PyTree]:
-    runs = len(jax.tree.leaves(stack)[0])
-    return [jax.tree.map(operator.itemgetter(run), stack) for run in range(runs)]
+    return [take(stack, run) for run in range(len(jax.tree.leaves(stack)[0]))]

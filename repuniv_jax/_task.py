@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+    from repuniv_jax._device.mapping import RunMapper
+
 Params = dict[str, Any]
 """One network's weights, or a stack of them: nested dicts of arrays."""
 Data = dict[str, Any]
@@ -52,6 +54,7 @@ class Trained:
     history: xr.Dataset
     snapshot_steps: Sequence[int]
     snapshot: Callable[[int], Params]
+    each_run: RunMapper  # applies a function of one network to them
 
 
 @runtime_checkable

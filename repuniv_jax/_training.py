@@ -4,9 +4,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from repuniv_jax._errors import InputError
-from repuniv_jax._settings import Settings, choice, integer, number, optional, setting, word_or
+from repuniv_jax._settings import (
+    Settings,
+    choice,
+    flag,
+    integer,
+    number,
+    optional,
+    setting,
+    word_or,
+)
 
 MAX_STEPS = 10**9
+PRECISIONS = ("float32", "bfloat16x6", "tf32", "bfloat16")
 _MAX_MEASUREMENTS = 100_000
 _OPTIMIZERS = ("adamw", "adam", "sgd", "muon", "soap")
 
@@ -47,8 +57,8 @@ class Training(Settings):
     )
     precision: str = setting(
         "float32",
-        choice("float32", "tf32", "bfloat16"),
-        "matrix products on an accelerator: float32, tf32 or bfloat16",
+        choice(*PRECISIONS),
+        "products on an accelerator: float32, bfloat16x6 (as exact), tf32 or bfloat16",
     )
     measure_every: int = setting(250, integer(1, MAX_STEPS), "steps between measurements")
     snapshots: int = setting(12, integer(2, 1000), "log-spaced copies of the weights to keep")
@@ -77,3 +87,7 @@ class Placement(Settings):
     memory_gb: float | str = setting(
         "auto", word_or(("auto",), number(0, 1e6, above=True)), "memory to plan for, per device"
     )
+    autotune: bool | str = setting(
+        "auto", word_or(("auto",), flag), "GPU: time the step's kernels; auto does for long sweeps"
+    )
+    compilation_cache: bool = setting(True, flag, "keep compiled programs in the user's cache")

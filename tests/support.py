@@ -42,6 +42,15 @@ class Regression:
         return {"train_loss": self.error(params, data)}
 
 
+def stacks_of(recipe=None, **settings):
+    """What the planner takes."""
+    from repuniv_jax._config.sweep_config import configure
+    from repuniv_jax._pipeline.cohorts import make_cohorts
+
+    config = configure(recipe, settings)
+    return [cohort.stack for cohort in make_cohorts(config)], config.invocation
+
+
 def words(**settings):
     return [f"{name}={value}" for name, value in settings.items()]
 

@@ -1,10 +1,15 @@
 """The benchmark's contenders must compute the same step. Their speed is not tested."""
 
-import pytest
+import json
+from pathlib import Path
 
-from bench import contenders
+import pytest
+from support import finish, python
+
+from bench import census, contenders
 from bench.training import WORKLOADS, check_same_step
 
+ROOT = Path(__file__).parents[1]
 SMALL = {
     "mlp": {"group": "S3"},
     "transformer": {"group": "S3"},
@@ -28,3 +33,35 @@ def test_peers_take_our_step_and_a_wrong_one_is_caught(name, monkeypatch):
     field[-1].advance(1)
     with pytest.raises(SystemExit, match="another step"):
         check_same_step(field, origin)
+
+
+def test_a_stage_that_runs_out_of_time_loses_nothing_else(tmp_path):
+    arguments = ["small=true", "stages=sweep,check", "seconds=1", f"out={tmp_path}"]
+    with python("-m", "bench.accelerator", *arguments, cwd=ROOT) as process:
+        finish(process)
+    results = json.loads((tmp_path / "accelerator.json").read_text())
+    assert [(x["stage"], x["status"]) for x in results] == [
+        ("sweep", "out of time"),
+        ("check", "out of time"),
+    ]
+
+
+def test_the_census_counts_kernels_bytes_and_waits():
+    text = """
+%inner (p: f32[10]) -> f32[10] {
+  %p = f32[10]{0} parameter(0)
+  %twice = (f32[10]{0}, pred[4]{0}) fusion(%p, %p), kind=kLoop
+  ROOT %moved = f32[10]{0} copy(%p)
+}
+%outer (q: f32[10]) -> f32[10] {
+  %q = f32[10]{0} parameter(0)
+  %run = f32[10]{0} while(%q), body=%inner, metadata={op_name="a/burst/while"}, known_trip_count
+  ROOT %branch = f32[10]{0} conditional(%run)
+}
+ENTRY %main (r: f32[10]) -> f32[10] {
+  ROOT %all = f32[10]{0} while(%r), body=%outer
+}"""
+    assert census.loops(text) == [
+        census.Loop(2, 124 + 80, has_fixed_length=True, makes_host_wait=False, is_step=True),
+        census.Loop(0, 0, has_fixed_length=False, makes_host_wait=True, is_step=False),
+    ]

@@ -7,22 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import TINY_GROUP, Regression, assert_trees_close, take
+from support import TINY_GROUP, Regression, assert_trees_close, stacks_of, take
 
 from repuniv_jax import InputError, initialize, run_sweep, train
-from repuniv_jax._config.recipes import shipped_recipes
-from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._engine import planner
 from repuniv_jax._engine.layout import lay_out
 from repuniv_jax._engine.program import Program
-from repuniv_jax._pipeline.cohorts import make_cohorts
 
 SHORT = TINY_GROUP | {"group": "S4", "steps": 10, "lr": 1e-3}
-
-
-def stacks_of(recipe=None, **settings):
-    config = configure(recipe, settings)
-    return [cohort.stack for cohort in make_cohorts(config)], config.invocation
 
 
 @pytest.fixture(scope="module")
@@ -166,53 +158,6 @@ def test_a_sweep_compiles_its_step_once_and_agrees_with_train(tmp_path, caplog):
         results = run_sweep(out=tmp_path, verbose=False, **settings)
     assert len(re.findall(r"Finished XLA compilation of \S*advance", caplog.text)) == 1
     assert_trees_close(results.params(), jax.device_get(train(**settings)), 1e-6)
-
-
-def test_seeds_that_do_not_fit_go_in_narrower_blocks():
-    settings = {"seeds": 16, "seed_mapping": "vmap", "devices": 1, **SHORT}
-    whole = planner.plan(*stacks_of(**settings))
-    limit = 0.6 * whole.bytes_per_device
-    narrower = planner.plan(*stacks_of(memory_gb=limit / 1e9, **settings))
-    assert narrower.bytes_per_device <= limit
-    assert narrower.program.layouts[0].width < whole.program.layouts[0].width == 16
-    with pytest.raises(InputError, match="fewer seeds"):
-        planner.plan(*stacks_of(memory_gb=1e-6, **settings))
-
-
-def lowered_for_accelerators(recipe, monkeypatch, **settings):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    program = planner.make_program(*stacks_of(recipe, devices=1, **settings))
-    export = jax.export.export(
-        jax.jit(
-            lambda *leaves: jax.tree.leaves(
-                Program.advance.__wrapped__(program, *structure.unflatten(leaves))
-            )
-        ),
-        platforms=["cuda", "tpu"],
-    )
-    leaves, structure = jax.tree.flatten(planner.abstract_arguments(program))
-    try:
-        return export(*leaves).mlir_module()
-    finally:
-        jax.clear_caches()  # they hold traces made for the pretended backend
-
-
-@pytest.mark.parametrize("recipe", shipped_recipes())
-def test_every_recipe_lowers_for_cuda_and_tpu(recipe, monkeypatch):
-    module = lowered_for_accelerators(recipe, monkeypatch)
-    assert "stablehlo.dot_general" in module
-    assert not re.search(
-        r"xf64>|<f64>|callback|stablehlo\.(scatter|infeed|outfeed|send|recv)", module
-    )
-
-
-@pytest.mark.parametrize(
-    ("precision", "word"), [("float32", None), ("tf32", "HIGH,"), ("bfloat16", "")]
-)
-def test_precision_reaches_the_products(precision, word, monkeypatch):
-    module = lowered_for_accelerators("fast", monkeypatch, precision=precision, **TINY_GROUP)
-    rounded = [x for x in module.split("\n") if "stablehlo.dot_general" in x and "HIGHEST" not in x]
-    assert bool(rounded) == (word is not None) and all(word in line for line in rounded)
 
 
 def test_parts_from_python_that_a_folder_cannot_hold_are_refused(tmp_path):

@@ -60,6 +60,7 @@ def test_the_real_command_ends_bit_identical_after_sigkill(tmp_path):
     command = words(**settings, out=tmp_path / "killed")
     with started("sweep", *command, "checkpoint_every=0") as process:
         wait_for(has_saved(tmp_path / "killed"), process)
+    assert load(tmp_path / "killed").runs.final_step[0] < 200
     assert "Resuming from step" in run("sweep", *command)
     assert_same(load(tmp_path / "killed"), whole)
 
@@ -182,13 +183,13 @@ def test_a_checkpoint_from_four_devices_goes_on_on_one(undisturbed, tmp_path):
     assert_same(toy(tmp_path, devices=1, checkpoint_every=60), undisturbed)
 
 
-def two_processes(*outs):
+def two_processes(*outs, devices=(DEVICES, DEVICES)):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
     shared = TOY | {"coordinator": coordinator, "num_processes": 2, "detect_cluster": False}
     return [
-        started("toy", *words(**shared, process_id=index, out=out))
+        started("toy", *words(**shared | {"devices": devices[index]}, process_id=index, out=out))
         for index, out in enumerate(outs)
     ]
 
@@ -214,3 +215,11 @@ def test_hosts_that_do_not_share_the_folder_are_told(tmp_path):
     with first as leader, second as follower:
         assert "shared file system" in finish(follower, status=2)
         assert "refused" in finish(leader, status=2)
+
+
+@pytest.mark.usefixtures("cpu_backend")
+def test_unequal_hosts_are_told(tmp_path):
+    first, second = two_processes(tmp_path, tmp_path, devices=(2, 1))
+    with first as leader, second as follower:
+        for process in (leader, follower):
+            assert "give every process devices=1" in finish(process, status=2)

@@ -50,3 +50,14 @@ def test_a_folder_opens_whole(version, study, tmp_path):
 
     repuniv_jax.figures.write_report(results, folder / "report.html")
     assert repuniv_jax.run_sweep(folder / "config.yaml", out=folder).summary == results.summary
+
+
+@pytest.mark.parametrize("study", ["group", "subleq"])
+def test_a_released_checkpoint_goes_onto_the_devices_and_back_unchanged(study, tmp_path):
+    with tarfile.open(RELEASED / "format1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    _, checkpoint = checkpoints.restore(tmp_path / study / "checkpoints", pytest.fail)
+    (cohort,) = make_cohorts(configure(tmp_path / study / "config.yaml", {}), checkpoint)
+    packed = cohort.learner.packed(cohort.state)
+    assert len(jax.tree.leaves(packed)) < len(jax.tree.leaves(cohort.state))
+    assert_trees_close(cohort.learner.unpacked(packed, axis=1), cohort.state)

@@ -86,6 +86,7 @@ class Invocation(Placement):
 
     out: str | None = setting(None, optional(text), "the sweep folder; by default under runs/")
     dry_run: bool = setting(False, flag, "only print the runs, and estimate memory, disk and time")
+    analysis: bool = setting(True, flag, "false stops after training; run again to finish")
     checkpoint_every: float = setting(60.0, number(0, 1e9), "seconds between checkpoints")
     coordinator: str | None = setting(
         None, optional(_address), "several hosts: host:port of the first"

@@ -13,8 +13,6 @@ from jaxtyping import PyTree
 from repuniv_jax._engine.program import RUN_AXIS
 from repuniv_jax._errors import InputError
 
-_HEARTBEAT_SECONDS = 20  # how long the others outlive a process that has died
-
 
 def claim_cores(devices: int | str) -> None:
     """Ask for one CPU device per core. This only works before JAX's first computation."""
@@ -25,36 +23,6 @@ def claim_cores(devices: int | str) -> None:
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count()
     with contextlib.suppress(RuntimeError):
         jax.config.update("jax_num_cpu_devices", cores if devices == "auto" else devices)
-
-
-def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
-    """Join the sweep's other processes. Without a coordinator, JAX asks the cluster."""
-    # Its preemption service would swallow SIGTERM, on which a sweep saves and stops.
-    jax.config.update("jax_enable_preemption_service", False)
-    if coordinator is None:
-        try:
-            return jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
-        except ValueError:
-            raise InputError(
-                "detect_cluster=true found no cluster. Run under srun or on a TPU pod, or give "
-                "coordinator, num_processes and process_id."
-            ) from None
-    host = coordinator.rpartition(":")[0]
-    is_loopback = host in ("localhost", "[::1]") or host.startswith("127.")
-    return jax.distributed.initialize(
-        coordinator,
-        num_processes,
-        process_id,
-        cluster_detection_method="deactivate",
-        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-        coordinator_bind_address=coordinator if is_loopback else None,
-    )
-
-
-def leave() -> None:
-    """Part from the other processes, which need not wait for the analysis."""
-    from_every_process(np.int32(0))
-    jax.distributed.shutdown()
 
 
 @contextlib.contextmanager

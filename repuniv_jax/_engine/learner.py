@@ -1,20 +1,31 @@
 """Training one network, as pure functions. Nothing here knows that there are many."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from repuniv_jax._engine import soap
 from repuniv_jax._engine.optimizers import make_optimizer
+from repuniv_jax._engine.packing import Packed, Packing
 from repuniv_jax._errors import InputError
 from repuniv_jax._numerics import full_precision
+from repuniv_jax._target import on_cpu
 from repuniv_jax._task import Data, Measure, Measures, Params, Study, Task
 from repuniv_jax._training import Training
+from repuniv_jax._variants import pick_variant
 
-_PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
+# JAX's own name "bfloat16" means TF32 on a GPU.
+_PRODUCTS = {
+    "float32": "highest",
+    "bfloat16x6": "BF16_BF16_F32_X6",
+    "tf32": "tensorfloat32",
+    "bfloat16": "BF16_BF16_F32",
+}
 _MEASURE_NAME = re.compile(r"(?!(run|step)\b)\w+(\[[\w, ]+\])?")
 _INIT_STREAM, _DATA_STREAM, _STEP_STREAM = range(3)
 
@@ -26,49 +37,74 @@ class Start(NamedTuple):
     split_seed: UInt32[Array, ""]
     lr: Float[Array, ""]
     weight_decay: Float[Array, ""]
+    variant: Int[Array, ""] | None = None  # an index into the learner's variants, if it has any
 
 
 class State(NamedTuple):
+    """One run. It is packed on the devices, and has the weights' own names everywhere else."""
+
     start: Start
-    params: Params
+    params: Params | Packed
     data: Data
     optimizer: optax.OptState
 
 
 @dataclass(frozen=True)
 class Learner:
-    """What the runs of a stack share, and the compiler sees as constant."""
+    """What the runs of a stack share, and the compiler sees as constant.
+
+    Where the runs' tasks differ in traced settings, `variants` has them all, `task` first.
+    """
 
     task: Task
     training: Training
     extra_measures: tuple[Measure, ...] = ()
+    variants: tuple[Task, ...] = ()
 
     @full_precision
     def init(self, start: Start) -> State:
-        keys = _key(start.init_seed, _INIT_STREAM), _key(start.split_seed, _DATA_STREAM)
-        params, data = self.task.init(*keys)
-        if not (_is_tree(params) and _is_tree(data)):
-            raise InputError(
-                "A task's init returns two dicts of arrays, which may nest or be empty."
-            )
+        params, data = _init(self.task, start.init_seed, start.split_seed)
+        # An optimiser from Python may tell weights apart by name, or take norms of each.
+        if isinstance(self.training.optimizer, str):
+            params = self._packing.pack(params)
         return State(start, params, data, self._optimizer(start).init(params))
 
+    @functools.partial(jax.jit, static_argnums=0)  # traced once, for the planner and the program
+    @full_precision
     def step(self, state: State, step: Int[Array, ""]) -> State:
-        key = step_key(state.start.split_seed, step)
-        with jax.default_matmul_precision(_PRECISIONS[self.training.precision]):
-            gradient = jax.grad(self.task.loss)(state.params, state.data, key, step)
-            updates, optimizer = self._optimizer(state.start).update(
-                gradient, state.optimizer, state.params, step=step
-            )
+        key, task = step_key(state.start.split_seed, step), self._task_of(state.start)
+
+        def loss(params: Params | Packed) -> Float[Array, ""]:
+            return task.loss(self.unpacked(params), state.data, key, step)
+
+        products = "highest" if on_cpu() else _PRODUCTS[self.training.precision]
+        with jax.default_matmul_precision(products):
+            gradient = jax.grad(loss)(state.params)
+        # Else XLA moves the gradient's transposes into the optimiser, and copies all of its state.
+        gradient = jax.lax.optimization_barrier(gradient)
+        updates, optimizer = self._optimizer(state.start).update(
+            gradient, state.optimizer, state.params, step=step
+        )
         return state._replace(
             params=optax.apply_updates(state.params, updates), optimizer=optimizer
         )
 
+    @property
+    def refresh_every(self) -> int | None:
+        """`refresh` follows step 0, and every step that is a multiple of this."""
+        return soap.REFRESH_EVERY if self.training.optimizer == "soap" else None
+
+    @full_precision
+    def refresh(self, state: State) -> State:
+        """The optimiser's occasional work. It is apart from `step`, which must never branch."""
+        return state._replace(optimizer=soap.refresh(state.optimizer))
+
     @full_precision
     def measure(self, state: State) -> Measures:
         measured: Measures = {}
-        for measure in (self.task.measure, *self.extra_measures):
-            found = measure(state.params, state.data)
+        params = self.unpacked(state.params)
+        for measure in (self._task_of(state.start).measure, *self.extra_measures):
+            found = measure(params, state.data)
             if not isinstance(found, dict) or not all(map(_MEASURE_NAME.fullmatch, found)):
                 raise InputError(
                     "A measure returns a dict of arrays with plain names, as in "
@@ -79,13 +115,41 @@ class Learner:
             measured |= found
         return measured
 
+    def unpacked(self, tree: PyTree, axis: int = 0) -> PyTree:
+        """A state, or part of one, by the weights' names. `axis` is 1 for a stack of runs."""
+        return self._packing.unpack_within(tree, axis)
+
+    def packed(self, states: State) -> State:
+        """A stack of states as the devices hold it."""
+        like = jax.eval_shape(jax.vmap(self.init), states.start)
+        return self._packing.pack_like(like, states, axis=1)
+
+    @functools.cached_property
+    def _packing(self) -> Packing:
+        seed = jax.ShapeDtypeStruct((), "uint32")
+        params, _ = jax.eval_shape(functools.partial(_init, self.task), seed, seed)
+        return Packing.of(params, self.task.embeddings if isinstance(self.task, Study) else ())
+
+    def _task_of(self, start: Start) -> Task:
+        return self.task if start.variant is None else pick_variant(self.variants, start.variant)
+
     def _optimizer(self, start: Start) -> optax.GradientTransformationExtraArgs:
-        embeddings = self.task.embeddings if isinstance(self.task, Study) else ()
-        return make_optimizer(self.training, start.lr, start.weight_decay, embeddings)
+        return make_optimizer(self.training, start.lr, start.weight_decay)
 
 
 def step_key(split_seed: UInt32[Array, ""], step: Int[Array, ""]) -> PRNGKeyArray:
     return jax.random.fold_in(_key(split_seed, _STEP_STREAM), step)
+
+
+@functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and for the program
+@full_precision
+def _init(
+    task: Task, init_seed: UInt32[Array, ""], split_seed: UInt32[Array, ""]
+) -> tuple[Params, Data]:
+    params, data = task.init(_key(init_seed, _INIT_STREAM), _key(split_seed, _DATA_STREAM))
+    if not (_is_tree(params) and _is_tree(data)):
+        raise InputError("A task's init returns two dicts of arrays, which may nest or be empty.")
+    return params, data
 
 
 def _key(seed: UInt32[Array, ""], stream: int) -> PRNGKeyArray:

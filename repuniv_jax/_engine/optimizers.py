@@ -1,32 +1,50 @@
 """From settings to an optax optimiser."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from repuniv_jax._engine.packing import Packed
 from repuniv_jax._engine.soap import scale_by_soap
-from repuniv_jax._task import Params
 from repuniv_jax._training import Training
 
 Scalar = Float[Array, ""]
 
 
 def make_optimizer(
-    training: Training, lr: Scalar, weight_decay: Scalar, embeddings: tuple[str, ...]
+    training: Training, lr: Scalar, weight_decay: Scalar
 ) -> optax.GradientTransformationExtraArgs:
-    """The optimiser of one run. Its `update` takes the extra argument `step`."""
+    """The optimiser of one run. Its `update` takes the extra argument `step`.
+
+    One that is given by name works on packed weights.
+    """
     rate = _schedule(training, lr)
     if isinstance(training.optimizer, str):
-        core = _named(training, rate, weight_decay, embeddings)
+        core = _counting_by_step(_named(training, rate, weight_decay))
     elif callable(training.optimizer):
         core = training.optimizer(learning_rate=rate, weight_decay=weight_decay)
     else:
         core = training.optimizer
     clip = optax.clip_by_global_norm(training.clip) if training.clip else optax.identity()
     return optax.chain(clip, core)
+
+
+def _counting_by_step(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """Read `step` where `inner` would count for itself. Each count would cost a kernel."""
+
+    def with_counts(state: optax.OptState, counts: optax.OptState) -> optax.OptState:
+        return jax.tree.map(lambda x, count: count if x.dtype == jnp.int32 else x, state, counts)
+
+    def update(updates: Any, state: optax.OptState, params: Any, *, step: Array) -> Any:
+        counted = with_counts(state, jax.tree.map(lambda _: step, state))
+        updates, updated = inner.update(updates, counted, params, step=step)
+        return updates, with_counts(updated, state)
+
+    return optax.GradientTransformationExtraArgs(inner.init, update)
 
 
 def _schedule(training: Training, peak: Scalar) -> Callable[[Array], Scalar]:
@@ -45,7 +63,7 @@ def _schedule(training: Training, peak: Scalar) -> Callable[[Array], Scalar]:
 
 
 def _named(
-    training: Training, rate: Callable, weight_decay: Scalar, embeddings: tuple[str, ...]
+    training: Training, rate: Callable, weight_decay: Scalar
 ) -> optax.GradientTransformation:
     adam = optax.scale_by_adam(training.beta1, training.beta2, training.eps)
     decay, descend = optax.add_decayed_weights(weight_decay), optax.scale_by_learning_rate(rate)
@@ -63,18 +81,16 @@ def _named(
         case _:
             for_matrices = scale_by_soap(training.beta1, training.beta2, training.eps)
 
-    def kinds(params: Params) -> Params:
-        return jax.tree.map_with_path(
-            lambda path, w: "matrix" if w.ndim > 1 and path[-1].key not in embeddings else "other",
-            params,
-        )
-
     for_others = optax.chain(adam, optax.scale(training.adam_lr_scale))
-    split = optax.partition({"matrix": for_matrices, "other": for_others}, kinds)
+    split = optax.partition({"matrix": for_matrices, "other": for_others}, _kinds)
     return optax.chain(split, decay, descend)
 
 
-def _last_two_axes(params: Params) -> Params:
+def _kinds(params: Packed) -> Packed:
+    return Packed(("matrix",) * len(params.matrices), ("other",) * len(params.others))
+
+
+def _last_two_axes(params: Packed) -> Packed:
     return jax.tree.map(
         lambda w: optax.contrib.MuonDimensionNumbers(w.ndim - 2, w.ndim - 1), params
     )

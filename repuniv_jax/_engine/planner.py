@@ -1,24 +1,29 @@
-"""Choosing how many seeds to vmap at once, from what the compiler says they need."""
+"""Choosing how a sweep is compiled: how many seeds at once, in what bursts, and whether to tune."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import Mesh
 
+from repuniv_jax._device import compiler
+from repuniv_jax._device.compiler import Effort
+from repuniv_jax._device.footprint import footprint
+from repuniv_jax._device.memory import GIGABYTE, size_of, usable_bytes
 from repuniv_jax._engine import hosts
-from repuniv_jax._engine.layout import lay_out
+from repuniv_jax._engine.layout import Layout, lay_out
 from repuniv_jax._engine.learner import Learner, Start, State
 from repuniv_jax._engine.program import Leg, Program
-from repuniv_jax._errors import InputError
-from repuniv_jax._numerics import on_cpu
+from repuniv_jax._errors import HOW_TO_SAVE_MEMORY, InputError, is_out_of_memory
+from repuniv_jax._target import on_cpu, platform
 from repuniv_jax._training import Placement
 
-GIGABYTE = 1e9
-_USABLE_SHARE = 0.9
+_BYTES_PER_SECOND = 3e12  # an H100's memory, which sets the pace of these small models
+_SECONDS_WORTH_TUNING = 240  # for each stack, since each has its own kernels to tune
+_LONGEST_BURST, _SECONDS_PER_BURST = 25, 0.2
 
 
 class Stack(NamedTuple):
@@ -34,14 +39,18 @@ class Stack(NamedTuple):
 
 class Plan(NamedTuple):
     program: Program
-    advance: Any  # `program.advance`, compiled
+    advance: Any  # `program.advance` compiled, or `program.train`
     bytes_per_device: int
+    effort: Effort
 
 
-def make_starts(runs: Sequence[tuple[int, int, float, float]]) -> Start:
-    """Stack each run's two seeds, learning rate and weight decay."""
+def make_starts(
+    runs: Sequence[tuple[int, int, float, float]], variants: Sequence[int] | None = None
+) -> Start:
+    """Stack each run's two seeds, learning rate and weight decay, and its variant if any."""
     dtypes = (np.uint32, np.uint32, np.float32, np.float32)
-    return Start._make(map(np.array, zip(*runs, strict=True), dtypes))
+    columns: list[Any] = list(map(np.array, zip(*runs, strict=True), dtypes))
+    return Start._make([*columns, None if variants is None else np.array(variants, np.int32)])
 
 
 def make_leg(first: int, stop: int, *, measure: bool) -> Leg:
@@ -50,59 +59,151 @@ def make_leg(first: int, stop: int, *, measure: bool) -> Leg:
 
 @functools.lru_cache(maxsize=256)
 def state_shapes(learner: Learner, runs: int) -> State:
-    return jax.eval_shape(jax.vmap(learner.init), make_starts([(0, 0, 0, 0)] * runs))
+    """The shapes of a stack's states on the host."""
+    return _stacked(jax.eval_shape(learner.unpacked, _packed_shapes(learner)), runs)
+
+
+def max_width(placement: Placement, runs: int) -> int:
+    """How many of so many runs to vmap at once, if they fit."""
+    named = {"loop": 1, "vmap": runs, "auto": 1 if on_cpu() else runs}
+    mapping = placement.seed_mapping
+    return min(runs, mapping) if isinstance(mapping, int) else named[mapping]
 
 
 def make_program(
     stacks: Sequence[Stack], placement: Placement, width: int | None = None
 ) -> Program:
-    sizes = [stack.size for stack in stacks]
+    sizes, learners = [stack.size for stack in stacks], tuple(stack.learner for stack in stacks)
     mesh = hosts.make_mesh(placement.devices, sum(sizes))
-    if width is None:
-        named = {"loop": 1, "vmap": max(sizes), "auto": 1 if on_cpu() else max(sizes)}
-        mapping = placement.seed_mapping
-        width = mapping if isinstance(mapping, int) else named[mapping]
-    return Program(tuple(stack.learner for stack in stacks), lay_out(sizes, mesh.size, width), mesh)
+    layouts = lay_out(sizes, mesh.size, width or max_width(placement, max(sizes)))
+    burst = None if on_cpu() else min(map(_burst, learners, layouts))
+    return Program(learners, layouts, mesh, burst)
 
 
 def abstract_arguments(program: Program) -> tuple[list[State], list[Leg]]:
     """The shapes that `program.advance` takes, to compile it before anything is allocated."""
     states = [
-        state_shapes(learner, layout.slots)
+        _stacked(_packed_shapes(learner), layout.slots, program.sharding)
         for learner, layout in zip(program.learners, program.layouts, strict=True)
     ]
-    placed = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=program.sharding), states
-    )
-    return placed, [make_leg(0, 0, measure=False)] * len(states)
+    return states, [make_leg(0, 0, measure=False)] * len(states)
+
+
+def abstract_starts(program: Program) -> list[Start]:
+    """The shapes that `program.init` and `program.train` take."""
+    return [state.start for state in abstract_arguments(program)[0]]
 
 
 def plan(stacks: Sequence[Stack], placement: Placement) -> Plan:
-    """Compile the program, with narrower blocks of seeds if it would not fit in memory."""
-    program = make_program(stacks, placement)
-    budget = _budget(placement, program.mesh)
-    while True:
-        advance = Program.advance.lower(program, *abstract_arguments(program)).compile()
-        memory: Any = advance.memory_analysis()
-        held, working = memory.argument_size_in_bytes, memory.temp_size_in_bytes
-        if held + working <= budget:
-            return Plan(program, advance, held + working)
-        width = max(layout.width for layout in program.layouts)
-        if width == 1 or held >= budget:
-            raise InputError(
-                f"This sweep needs {(held + working / width) / GIGABYTE:.2g} GB per device, and "
-                f"{budget / GIGABYTE:.2g} GB is available. Use fewer seeds, more devices, a "
-                "smaller model or batch, or raise memory_gb."
-            )
-        # Working memory is linear in the width.
-        program = make_program(stacks, placement, max(1, int(width * (budget - held) / working)))
+    """Compile `Program.advance`, with narrower blocks of seeds if it would not fit in memory."""
+    return _fit(stacks, placement, Program.advance, abstract_arguments)
 
 
-def _budget(placement: Placement, mesh: Mesh) -> float:
+def plan_to_the_end(stacks: Sequence[Stack], placement: Placement) -> Plan:
+    """The same for `Program.train`."""
+    return _fit(stacks, placement, Program.train, lambda program: [abstract_starts(program)])
+
+
+def compile_init(program: Program) -> Any:
+    return compiler.build(Program.init, program, abstract_starts(program), effort=Effort.ONCE)
+
+
+def memory_budget(placement: Placement, devices: Sequence[Any]) -> float:
+    """The bytes to plan for on each of these local devices."""
     if isinstance(placement.memory_gb, float):
         return placement.memory_gb * GIGABYTE
-    if statistics := mesh.local_devices[0].memory_stats():
-        available = statistics["bytes_limit"]
-    else:
-        available = psutil.virtual_memory().available / len(mesh.local_devices)
-    return _USABLE_SHARE * float(hosts.from_every_process(np.float32(available)).min())
+    return min(usable_bytes(device, sharers=len(devices)) for device in devices)
+
+
+def _fit(
+    stacks: Sequence[Stack], placement: Placement, method: Callable, arguments: Callable
+) -> Plan:
+    program = make_program(stacks, placement)
+    budget, effort = _shared_budget(placement, program.mesh), _effort(program, placement)
+    while True:
+        width = max(layout.width for layout in program.layouts)
+        held = size_of(abstract_arguments(program)[0]) // program.mesh.size
+        if held >= budget:
+            raise _too_large(f"{held / GIGABYTE:.2g} GB", budget)
+        compiled = _compile_if_it_fits(method, program, *arguments(program), effort=effort)
+        if compiled is None:
+            needed, narrower = None, width // 2
+        elif (needed := bytes_needed(compiled)) <= budget:
+            return Plan(program, compiled, needed, effort)
+        else:  # working memory is linear in the width
+            narrower = int(width * (budget - held) / (needed - held))
+        if width == 1:
+            raise _too_large(f"{needed / GIGABYTE:.2g} GB" if needed else "more memory", budget)
+        program = make_program(stacks, placement, max(1, narrower))
+
+
+def bytes_needed(compiled: Any) -> int:
+    """What a compiled program takes on each device."""
+    memory = compiled.memory_analysis()
+    results = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return memory.argument_size_in_bytes + memory.temp_size_in_bytes + results
+
+
+def _compile_if_it_fits(method: Callable, *arguments: Any, effort: Effort) -> Any:
+    """None if compiling runs out of memory on any host. On a TPU, and in tuning, it can."""
+    try:
+        compiled = compiler.build(method, *arguments, effort=effort)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        compiled = None
+    return None if hosts.from_every_process(np.int32(compiled is None)).any() else compiled
+
+
+def _too_large(needed: str, budget: float) -> InputError:
+    return InputError(
+        f"This sweep needs {needed} per device, and {budget / GIGABYTE:.2g} GB is available. "
+        f"{HOW_TO_SAVE_MEMORY}"
+    )
+
+
+def _shared_budget(placement: Placement, mesh: Mesh) -> float:
+    own = memory_budget(placement, mesh.local_devices)
+    return float(hosts.from_every_process(np.float32(own)).min())
+
+
+def _effort(program: Program, placement: Placement) -> Effort:
+    """It goes by a sweep's whole length, so that a resumed sweep keeps its kernels."""
+    if not any(learner.training.steps for learner in program.learners):
+        return Effort.ONCE
+    if platform() != "gpu" or placement.autotune is False:
+        return Effort.PLAIN
+    seconds = [
+        learner.training.steps * layout.blocks * _seconds_per_step(learner, layout)
+        for learner, layout in zip(program.learners, program.layouts, strict=True)
+    ]
+    is_worth_it = placement.autotune is True or np.mean(seconds) > _SECONDS_WORTH_TUNING
+    return Effort.TUNED if is_worth_it else Effort.PLAIN
+
+
+def _burst(learner: Learner, layout: Layout) -> int:
+    """A length that wastes few steps between measurements and refreshes, and lets Ctrl-C in."""
+    affordable = _SECONDS_PER_BURST / _seconds_per_step(learner, layout)
+    longest = int(np.clip(affordable, 2, _LONGEST_BURST))
+    if learner.refresh_every:
+        longest = min(longest, learner.refresh_every // 2)
+    every = learner.training.measure_every
+    return math.ceil(every / math.ceil(every / longest))
+
+
+def _seconds_per_step(learner: Learner, layout: Layout) -> float:
+    """A guess for one block on an accelerator, good to a small factor."""
+    written = footprint(learner.step, _packed_shapes(learner), np.int32(0)).written
+    return layout.width * written / _BYTES_PER_SECOND
+
+
+@functools.lru_cache(maxsize=256)
+def _packed_shapes(learner: Learner) -> State:
+    starts = make_starts([(0, 0, 0, 0)], [0] if learner.variants else None)
+    return jax.eval_shape(learner.init, jax.tree.map(lambda column: column[0], starts))
+
+
+def _stacked(shapes: State, runs: int, sharding: Any = None) -> State:
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((runs, *x.shape), x.dtype, sharding=sharding), shapes
+    )

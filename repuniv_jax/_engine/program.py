@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int, PyTree
 
+from repuniv_jax._device.mapping import over_block
 from repuniv_jax._engine.layout import Layout
 from repuniv_jax._engine.learner import Learner, Start, State
-from repuniv_jax._task import Measures
+from repuniv_jax._engine.stepping import take_steps
+from repuniv_jax._task import Data, Measures, Params
 
 RUN_AXIS = "run"
 
@@ -22,16 +24,20 @@ class Leg(NamedTuple):
 
     first: Int[Array, ""]
     stop: Int[Array, ""]
-    measure: Bool[Array, ""]
+    measure: Bool[Array, ""] | None  # None leaves measuring out of the program
 
 
 @dataclass(frozen=True)
 class Program:
-    """Stacks of any shapes. States are held by slot, as each stack's layout says."""
+    """Stacks of any shapes. States are held by slot, as each stack's layout says.
+
+    `burst` is how many steps the devices take without the host (see `stepping`), or None on a CPU.
+    """
 
     learners: tuple[Learner, ...]
     layouts: tuple[Layout, ...]
     mesh: Mesh
+    burst: int | None = None
 
     @property
     def sharding(self) -> NamedSharding:
@@ -51,9 +57,22 @@ class Program:
 
         def on_device(states: list[State], legs: list[Leg]) -> Any:
             stacks = zip(self.learners, self.layouts, states, legs, strict=True)
-            return tuple(map(list, zip(*(_advance_stack(*stack) for stack in stacks), strict=True)))
+            advanced = [_advance_stack(*stack, self.burst) for stack in stacks]
+            return [state for state, _ in advanced], [measured for _, measured in advanced]
 
         return self._on_every_device(on_device, states, legs)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def train(self, starts: list[Start]) -> list[tuple[Params, Data]]:
+        """Every run from its start to its last step, without measuring."""
+        steps = [learner.training.steps for learner in self.learners]
+        states = self.init(starts)
+        if any(steps):
+            states, _ = self.advance(states, [Leg(jnp.int32(0), jnp.int32(n), None) for n in steps])
+        return [
+            layout.collect((learner.unpacked(state.params, axis=1), state.data))
+            for learner, layout, state in zip(self.learners, self.layouts, states, strict=True)
+        ]
 
     def _on_every_device(self, function: Callable, by_slot: PyTree, *shared: PyTree) -> Any:
         split, whole = PartitionSpec(RUN_AXIS), PartitionSpec()
@@ -65,36 +84,26 @@ class Program:
 
 
 def _advance_stack(
-    learner: Learner, layout: Layout, states: State, leg: Leg
+    learner: Learner, layout: Layout, states: State, leg: Leg, burst: int | None
 ) -> tuple[State, Measures]:
     """One device's share of one stack. Each block takes all its steps while it is in cache."""
     live_blocks = layout.is_live.reshape(layout.devices, layout.blocks, layout.width).any(-1)
     is_live = jnp.asarray(live_blocks)[jax.lax.axis_index(RUN_AXIS)]
-    step_block = _over_seeds(learner.step, layout.width, in_axes=(0, None))
-    measure_block = jax.jit(_over_seeds(learner.measure, layout.width, in_axes=0))  # traced once
+    measure_block = jax.jit(over_block(learner.measure, layout.width))  # traced once
+
+    def measure_if(is_due: Bool[Array, ""], block: State) -> Measures:
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure_block, block))
+        return jax.lax.cond(is_due, measure_block, lambda _: blank, block)
 
     def advance_block(states: State, index: Int[Array, ""]) -> tuple[State, Measures]:
         at = index * layout.width
         block = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, at, layout.width), states)
         stop = jnp.where(is_live[index], leg.stop, leg.first)
-        block = jax.lax.fori_loop(leg.first, stop, lambda t, state: step_block(state, t), block)
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure_block, block))
-        measured = jax.lax.cond(leg.measure & is_live[index], measure_block, lambda _: blank, block)
+        block = take_steps(learner, block, leg.first, stop, burst)
+        measured = {} if leg.measure is None else measure_if(leg.measure & is_live[index], block)
         # Writing back in place keeps one copy of the stack in memory, not two.
         put_back = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=at, axis=0)
         return jax.tree.map(put_back, states, block), measured
 
     states, measured = jax.lax.scan(advance_block, states, jnp.arange(layout.blocks))
     return states, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), measured)
-
-
-def _over_seeds(function: Callable, width: int, in_axes: Any) -> Callable:
-    """`jax.vmap`, but a block of one stays unbatched: CPUs have faster plain products."""
-    if width > 1:
-        return jax.vmap(function, in_axes)
-
-    def alone(block: PyTree, *shared: PyTree) -> PyTree:
-        result = function(jax.tree.map(lambda x: x[0], block), *shared)
-        return jax.tree.map(lambda x: jnp.asarray(x)[None], result)
-
-    return alone

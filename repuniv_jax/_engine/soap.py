@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax._numerics import on_cpu
+from repuniv_jax._numerics import one_matrix_at_a_time
 
 REFRESH_EVERY = 20
 
@@ -25,48 +24,49 @@ class _Moments(NamedTuple):
 def scale_by_soap(beta1: float, beta2: float, eps: float) -> optax.GradientTransformationExtraArgs:
     """Precondition matrices along their last two axes.
 
-    `update` takes the step as an argument. A count in the state would be batched by vmap,
-    which would turn the occasional refresh of the bases into one at every step.
+    `update` takes the step as an argument, and leaves the bases alone: the caller applies
+    `refresh` after every `REFRESH_EVERY` steps.
     """
 
-    def init(params: Any) -> list[_Moments]:
-        def start(w: Array) -> _Moments:
-            rows, columns = (jnp.tile(jnp.eye(k), (*w.shape[:-2], 1, 1)) for k in w.shape[-2:])
-            return _Moments(0 * w, 0 * w, 0 * rows, 0 * columns, rows, columns)
+    def start(w: Array) -> _Moments:
+        rows, columns = (jnp.tile(jnp.eye(k), (*w.shape[:-2], 1, 1)) for k in w.shape[-2:])
+        zeros = jnp.zeros_like
+        return _Moments(zeros(w), zeros(w), zeros(rows), zeros(columns), rows, columns)
 
-        return [start(w) for w in jax.tree.leaves(params)]
-
-    @jax.jit  # so that matrices of one shape are traced once
-    def accumulate(old: _Moments, gradient: Array) -> _Moments:
+    def accumulate(gradient: Array, old: _Moments) -> _Moments:
         rotated = old.row_basis @ gradient @ old.column_basis.mT
         return old._replace(
             momentum=beta1 * old.momentum + (1 - beta1) * gradient,
             rotated_variance=beta2 * old.rotated_variance + (1 - beta2) * rotated**2,
-            row_factor=beta2 * old.row_factor + (1 - beta2) * gradient @ gradient.mT,
-            column_factor=beta2 * old.column_factor + (1 - beta2) * gradient.mT @ gradient,
+            row_factor=beta2 * old.row_factor + (1 - beta2) * (gradient @ gradient.mT),
+            column_factor=beta2 * old.column_factor + (1 - beta2) * (gradient.mT @ gradient),
         )
 
-    @jax.jit
     def direction(moments: _Moments, count: Int[Array, ""]) -> Array:
         mean = moments.row_basis @ moments.momentum @ moments.column_basis.mT / (1 - beta1**count)
         spread = jnp.sqrt(moments.rotated_variance / (1 - beta2**count))
         return moments.row_basis.mT @ (mean / (spread + eps)) @ moments.column_basis
 
     def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        gradients, structure = jax.tree.flatten(updates)
-        moments = [accumulate(*pair) for pair in zip(state, gradients, strict=True)]
-        directions = [direction(each, extra["step"] + 1) for each in moments]
-        is_due = extra["step"] % REFRESH_EVERY == 0
-        moments = jax.lax.cond(
-            is_due, lambda: [_refresh(each) for each in moments], lambda: moments
-        )
-        return jax.tree.unflatten(structure, directions), moments
+        state = jax.tree.map(accumulate, updates, state)
+        count = extra["step"] + 1
+        return jax.tree.map(lambda x: direction(x, count), state, is_leaf=_is_moments), state
 
-    return optax.GradientTransformationExtraArgs(init, update)
+    return optax.GradientTransformationExtraArgs(lambda x: jax.tree.map(start, x), update)
 
 
-@jax.jit
-def _refresh(old: _Moments) -> _Moments:
+def refresh(state: optax.OptState) -> optax.OptState:
+    """Move the bases towards the factors' eigenvectors, wherever SOAP is in a larger state."""
+    return jax.tree.map(
+        lambda node: _refreshed(node) if _is_moments(node) else node, state, is_leaf=_is_moments
+    )
+
+
+def _is_moments(node: object) -> bool:
+    return isinstance(node, _Moments)
+
+
+def _refreshed(old: _Moments) -> _Moments:
     row_basis = _power_step(old.row_factor, old.row_basis)
     column_basis = _power_step(old.column_factor, old.column_basis)
     # Carry the variance over as if the old coordinates were independent.
@@ -79,12 +79,10 @@ def _power_step(factor: Float[Array, "... k k"], basis: Array) -> Float[Array, "
     """One step of orthogonal iteration towards the factor's eigenvectors, largest first."""
     image = basis @ factor
     order = jnp.argsort(-(image * basis).sum(-1))
-    # LAPACK shares a batch among the CPU's threads and waits for them. When each is busy with a
-    # run of its own, that deadlocks.
-    orthonormalise = sequential_vmap(_orthonormal_rows) if on_cpu() else _orthonormal_rows
     ordered = jnp.take_along_axis(image, order[..., None], axis=-2)
-    return jnp.vectorize(orthonormalise, signature="(k,k)->(k,k)")(ordered)
+    return jnp.vectorize(_orthonormal_rows, signature="(k,k)->(k,k)")(ordered)
 
 
+@one_matrix_at_a_time
 def _orthonormal_rows(rows: Float[Array, "k k"]) -> Float[Array, "k k"]:
     return jnp.linalg.qr(rows.T)[0].T

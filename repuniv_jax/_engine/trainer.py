@@ -10,9 +10,9 @@ from threadpoolctl import ThreadpoolController
 
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.learner import Start, State
-from repuniv_jax._engine.planner import Plan, Stack, make_leg, make_program
+from repuniv_jax._engine.planner import Plan, Stack, compile_init, plan_to_the_end
 from repuniv_jax._engine.program import Leg, Program
-from repuniv_jax._task import Measures
+from repuniv_jax._task import Data, Measures, Params
 from repuniv_jax._training import Placement
 
 
@@ -22,30 +22,41 @@ class Trainer:
     def __init__(
         self, plan: Plan, stacks: Sequence[Stack], saved: Sequence[State | None] = ()
     ) -> None:
-        self._advance, self._layouts = plan.advance, plan.program.layouts
-        sharding = plan.program.sharding
-        starts = [
-            layout.spread(stack.starts) for layout, stack in zip(self._layouts, stacks, strict=True)
-        ]
-        self._states = plan.program.init(hosts.to_devices(starts, sharding))
+        self._advance, self._program = plan.advance, plan.program
+        self._states: list[Any] = [None] * len(stacks)
+        if not saved or any(state is None for state in saved):
+            self._states = compile_init(plan.program)(_placed_starts(plan.program, stacks))
         for index, state in enumerate(saved):
             if state is not None:
-                self._states[index] = hosts.to_devices(self._layouts[index].spread(state), sharding)
+                by_slot = plan.program.layouts[index].spread(stacks[index].learner.packed(state))
+                self._states[index] = hosts.to_devices(by_slot, plan.program.sharding)
+
+    @property
+    def burst(self) -> int:
+        """Advancing by a multiple of this wastes no steps."""
+        return self._program.burst or 1
 
     def advance(self, legs: Sequence[Leg]) -> list[Measures]:
         self._states, measured = _complete(self._advance, self._states, list(legs))
-        pairs = zip(self._layouts, hosts.to_host(measured), strict=True)
+        pairs = zip(self._program.layouts, hosts.to_host(measured), strict=True)
         return [layout.collect(measures) for layout, measures in pairs]
 
     def fetch(self, stack: int, part: Callable[[State], Any] = lambda state: state) -> Any:
-        leaves = part(self._states[stack])
-        return jax.tree.map(lambda x: self._layouts[stack].collect(hosts.to_host(x)), leaves)
+        layout, leaves = self._program.layouts[stack], part(self._states[stack])
+        by_run = jax.tree.map(lambda x: layout.collect(hosts.to_host(x)), leaves)
+        return self._program.learners[stack].unpacked(by_run, axis=1)
 
 
-def train_to_the_end(stacks: Sequence[Stack], placement: Placement) -> list[State]:
+def train_to_the_end(stacks: Sequence[Stack], placement: Placement) -> list[tuple[Params, Data]]:
     """Initialise and train every run, in a single jitted call."""
-    program = make_program(stacks, placement)
-    return _complete(_train_to_the_end, program, [stack.starts for stack in stacks])
+    plan = plan_to_the_end(stacks, placement)
+    return _complete(plan.advance, _placed_starts(plan.program, stacks))
+
+
+def _placed_starts(program: Program, stacks: Sequence[Stack]) -> list[Start]:
+    pairs = zip(program.layouts, stacks, strict=True)
+    by_slot = [layout.spread(stack.starts) for layout, stack in pairs]
+    return hosts.to_devices(by_slot, program.sharding)
 
 
 def _complete(compiled: Callable, *arguments: Any) -> Any:
@@ -58,11 +69,3 @@ def _complete(compiled: Callable, *arguments: Any) -> Any:
 def _thread_pools() -> ThreadpoolController:
     importlib.import_module("scipy.linalg")  # loads the LAPACK that JAX will use
     return ThreadpoolController()
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _train_to_the_end(program: Program, starts: list[Start]) -> list[State]:
-    by_slot = [layout.spread(start) for layout, start in zip(program.layouts, starts, strict=True)]
-    legs = [make_leg(0, learner.training.steps, measure=False) for learner in program.learners]
-    states, _ = program.advance(program.init(by_slot), legs)
-    return [layout.collect(state) for layout, state in zip(program.layouts, states, strict=True)]

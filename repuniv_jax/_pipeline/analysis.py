@@ -11,15 +11,18 @@ import jax
 
 from repuniv_jax._config.table import run_fields
 from repuniv_jax._config.values import label, tables_in, to_plain
+from repuniv_jax._device.cache import caching_compilations
+from repuniv_jax._device.mapping import compute
 from repuniv_jax._errors import InputError
 from repuniv_jax._findings.terminal import closing_tables
 from repuniv_jax._labelled import labelled
 from repuniv_jax._pipeline import conclude
-from repuniv_jax._pipeline.display import Say, printer
+from repuniv_jax._pipeline.display import Say, activity, printer
 from repuniv_jax._results import Record, Results, index_of
 from repuniv_jax._store.folder import Folder
 from repuniv_jax._store.trees import write_tree
 from repuniv_jax._task import Data, Params, Task
+from repuniv_jax._training import Placement
 from repuniv_jax.groups._exchange import read_network
 
 
@@ -29,6 +32,7 @@ class _Source(NamedTuple):
     snapshots: dict[int, Callable[[], Params]]
 
 
+@caching_compilations(True)
 def analyse_paths(paths: Sequence[Path], out: Path, verbose: bool) -> Results:
     folder, say = Folder(out), printer(verbose)
     config = {"analysed": [str(path) for path in paths]}
@@ -52,7 +56,9 @@ def analyse_paths(paths: Sequence[Path], out: Path, verbose: bool) -> Results:
         device = jax.devices()[0]
         about = {"device": {"platform": device.platform, "kind": device.device_kind}}
         entries = [source.entry for source in sources]
-        conclude.write_results(folder, entries, about | {"precision": "float32"}, finished=True)
+        with activity(verbose) as show:
+            how = conclude.Analysing(Placement(), show)
+            conclude.write_results(folder, entries, about | {"precision": "float32"}, how)
         results = conclude.finish(folder)
     say(f"\n{closing_tables(results)}\n\nReport: {folder.report}")
     return results
@@ -75,7 +81,7 @@ def _read(path: Path, say: Say, is_alone: bool) -> Iterator[_Source]:
         return
     task, params, data = read_network(path)
     name = path.resolve().name if path.is_dir() else path.stem
-    measured = jax.tree.map(lambda x: x[None, None], _measure(task, params, data))
+    measured = jax.tree.map(lambda x: x[None, None], compute(_measure, task, params, data))
     history = labelled(measured, ["run", "step"], {"run": [name], "step": [0], **task.axes})
     settings = {k: to_plain(getattr(task, k)) for k in run_fields("group") if hasattr(task, k)}
     swept = {"group": label(task.group), "model": task.model}
@@ -83,7 +89,6 @@ def _read(path: Path, say: Say, is_alone: bool) -> Iterator[_Source]:
     yield _Source(conclude.Entry(record, task, history), data, {0: lambda: params})
 
 
-@jax.jit(static_argnums=0)
 def _measure(task: Task, params: Params, data: Data) -> Any:
     return task.measure(params, data)
 

@@ -1,6 +1,7 @@
 """Runs that advance together, with all that a checkpoint must hold of them."""
 
 import bisect
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,8 +18,9 @@ from repuniv_jax._errors import InputError
 from repuniv_jax._labelled import labelled
 from repuniv_jax._pipeline.schedule import Schedule, schedule_of
 from repuniv_jax._store.checkpoints import EMPTY, Checkpoint
-from repuniv_jax._task import Measures, axes_of
+from repuniv_jax._task import Measures, Task, axes_of
 from repuniv_jax._training import Training
+from repuniv_jax._variants import family_of
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Cohort:
 
     learner: Learner
     runs: list[Run]
+    tasks: list[Task]  # each run's own
     step: int = 0
     measured_steps: list[int] = field(default_factory=list)
     measured: list[Measures] = field(default_factory=list)
@@ -38,7 +41,9 @@ class Cohort:
             (run.init_seed, run.split_seed, run.settings["lr"], run.settings["weight_decay"])
             for run in self.runs
         ]
-        return Stack(self.learner, make_starts(starts))
+        variants = self.learner.variants
+        indices = [variants.index(task) for task in self.tasks] if variants else None
+        return Stack(self.learner, make_starts(starts, indices))
 
     @property
     def schedule(self) -> Schedule:
@@ -69,14 +74,22 @@ def make_cohorts(config: SweepConfig, checkpoint: Checkpoint = EMPTY) -> list[Co
         )
         for run in {run.arm: run for run in config.runs}.values()
     }
+
+    def cohort_of(runs: list[Run]) -> Cohort:
+        tasks = [learners[run.arm].task for run in runs]
+        distinct = tuple(dict.fromkeys(tasks))
+        variants = distinct if len(distinct) > 1 else ()
+        return Cohort(dataclasses.replace(learners[runs[0].arm], variants=variants), runs, tasks)
+
     waiting, cohorts = {run.name: run for run in config.runs}, []
     for index, notes in enumerate(checkpoint.notes):
-        runs = [waiting.pop(name) for name in notes["runs"]]
-        cohorts.append(_restored(learners[runs[0].arm], runs, index, checkpoint))
+        cohort = cohort_of([waiting.pop(name) for name in notes["runs"]])
+        cohorts.append(_restored(cohort, index, checkpoint))
     fresh = defaultdict(list)
     for run in waiting.values():
-        fresh[learners[run.arm]].append(run)
-    return cohorts + [Cohort(learner, runs) for learner, runs in fresh.items()]
+        learner = learners[run.arm]
+        fresh[family_of(learner.task), learner.training].append(run)
+    return cohorts + [cohort_of(runs) for runs in fresh.values()]
 
 
 def to_checkpoint(cohorts: Sequence[Cohort], states: Sequence[State | None]) -> Checkpoint:
@@ -96,9 +109,9 @@ def to_checkpoint(cohorts: Sequence[Cohort], states: Sequence[State | None]) -> 
     return Checkpoint(notes, arrays)
 
 
-def _restored(learner: Learner, runs: list[Run], index: int, checkpoint: Checkpoint) -> Cohort:
+def _restored(cohort: Cohort, index: int, checkpoint: Checkpoint) -> Cohort:
     notes, arrays = checkpoint.notes[index], checkpoint.arrays
-    expected, structure = jax.tree.flatten(state_shapes(learner, len(runs)))
+    expected, structure = jax.tree.flatten(state_shapes(cohort.learner, len(cohort.runs)))
     count = sum(name.startswith(f"{index}_state_") for name in arrays)
     leaves = [arrays[f"{index}_state_{place}"] for place in range(count)]
     if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in expected]:
@@ -109,6 +122,7 @@ def _restored(learner: Learner, runs: list[Run], index: int, checkpoint: Checkpo
     curves = {name: arrays[f"{index}_curve_{k}"] for k, name in enumerate(notes["measures"])}
     steps = notes["measured_steps"]
     measured = [{name: curve[:, k] for name, curve in curves.items()} for k in range(len(steps))]
-    return Cohort(
-        learner, runs, notes["step"], steps, measured, jax.tree.unflatten(structure, leaves)
+    state = jax.tree.unflatten(structure, leaves)
+    return dataclasses.replace(
+        cohort, step=notes["step"], measured_steps=steps, measured=measured, state=state
     )

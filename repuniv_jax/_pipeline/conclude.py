@@ -1,15 +1,18 @@
 """From saved networks and their histories to the results in a folder."""
 
+import functools
 import importlib.metadata
 import platform
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 
+from repuniv_jax._device.mapping import RunMapper
+from repuniv_jax._engine.planner import max_width, memory_budget
 from repuniv_jax._findings.summary import statistics
 from repuniv_jax._labelled import join_runs
 from repuniv_jax._results import Record, Results
@@ -17,6 +20,8 @@ from repuniv_jax._store.folder import Folder
 from repuniv_jax._store.tables import runs_table, write_csv, write_dataset
 from repuniv_jax._store.trees import read_tree, stack_trees
 from repuniv_jax._task import Study, Task, Trained
+from repuniv_jax._training import Placement
+from repuniv_jax._variants import family_of
 from repuniv_jax.figures._report import write_report
 
 _LIBRARIES = ("repuniv_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
@@ -29,18 +34,27 @@ class Entry(NamedTuple):
     history: xr.Dataset  # of this run alone
 
 
+class Analysing(NamedTuple):
+    """How to go about the analyses that need the weights."""
+
+    placement: Placement
+    show: Callable[[str], None]
+
+
 def write_results(
-    folder: Folder, entries: Sequence[Entry], about: Mapping[str, Any], *, finished: bool
+    folder: Folder, entries: Sequence[Entry], about: Mapping[str, Any], how: Analysing | None
 ) -> None:
-    """Write the tables. Only a finished sweep gets the analyses that need its weights."""
+    """Write the tables. Without `how`, they hold only what the recorded measures say."""
     batches = defaultdict(list)
     for entry in entries:
         batches[entry.record.arm, entry.task, entry.history.step.values.tobytes()].append(entry)
+    arms = [(batch[0].task, len(batch)) for batch in batches.values()]
+    mappers = make_mappers(arms, how) if how else [None] * len(arms)
     histories, analyses = [], []
-    for (_, task, _), batch in batches.items():
+    for batch, each_run in zip(batches.values(), mappers, strict=True):
         history = xr.concat([entry.history for entry in batch], "run")
         histories.append(history)
-        analyses.append(_analyse(folder, task, history, finished))
+        analyses.append(_analyse(folder, batch[0].task, history, each_run))
 
     records = [entry.record for entry in entries]
     order = [record.run for record in records]
@@ -65,7 +79,26 @@ def finish(folder: Folder) -> Results:
     return results
 
 
-def _analyse(folder: Folder, task: Task, history: xr.Dataset, finished: bool) -> xr.Dataset:
+def make_mappers(arms: Sequence[tuple[Task, int]], how: Analysing) -> list[RunMapper]:
+    """One for each arm's task and size. Arms of one family get one width, and share programs."""
+    largest: dict[Task, int] = defaultdict(int)
+    for task, runs in arms:
+        largest[family_of(task)] = max(runs, largest[family_of(task)])
+    budget = memory_budget(how.placement, jax.local_devices()[:1])
+
+    def show(number: int, text: str) -> None:
+        how.show(f"arm {number} of {len(arms)}: {text}" if len(arms) > 1 else text)
+
+    widths = [max_width(how.placement, largest[family_of(task)]) for task, _ in arms]
+    return [
+        RunMapper(width, budget, functools.partial(show, number))
+        for number, width in enumerate(widths, start=1)
+    ]
+
+
+def _analyse(
+    folder: Folder, task: Task, history: xr.Dataset, each_run: RunMapper | None
+) -> xr.Dataset:
     last = history.isel(step=-1, drop=True)
     found = last[[name for name, x in last.items() if x.dims == ("run",)]]
     is_sound = np.ones(history.sizes["run"], dtype=bool)
@@ -73,8 +106,8 @@ def _analyse(folder: Folder, task: Task, history: xr.Dataset, finished: bool) ->
         is_sound &= np.isfinite(found[name].values) | (not str(name).endswith("loss"))
     if isinstance(task, Study):
         found.update(task.summarise(history))
-    if finished:
-        trained = _trained(folder, history)
+    if each_run:
+        trained = _trained(folder, history, each_run)
         for weights in jax.tree.leaves(trained.params):
             is_sound &= np.isfinite(weights).reshape(len(weights), -1).all(axis=1)
         if isinstance(task, Study):
@@ -84,7 +117,7 @@ def _analyse(folder: Folder, task: Task, history: xr.Dataset, finished: bool) ->
     return found.assign_coords(run=history.run)
 
 
-def _trained(folder: Folder, history: xr.Dataset) -> Trained:
+def _trained(folder: Folder, history: xr.Dataset, each_run: RunMapper) -> Trained:
     names = history.run.values.tolist()
     shared = set(history.step.values.tolist())
     steps = sorted(shared.intersection(*(folder.snapshot_steps(name) for name in names)))
@@ -93,7 +126,7 @@ def _trained(folder: Folder, history: xr.Dataset) -> Trained:
         return stack_trees([read_tree(folder.weights_file(name, step)) for name in names])
 
     data = stack_trees([read_tree(folder.data_file(name)) for name in names])
-    return Trained(snapshot(int(history.step[-1])), data, history, steps, snapshot)
+    return Trained(snapshot(int(history.step[-1])), data, history, steps, snapshot, each_run)
 
 
 def _identity(records: Sequence[Record]) -> xr.Dataset:

@@ -11,10 +11,13 @@ import jax
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.text import Text
 
 from repuniv_jax._config.differences import from_source
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._config.table import FAMILIES
+from repuniv_jax._device.compiler import Effort
+from repuniv_jax._device.memory import size_of
 from repuniv_jax._engine.hosts import describe_devices
 from repuniv_jax._engine.planner import Plan, state_shapes
 from repuniv_jax._pipeline.cohorts import Cohort
@@ -40,8 +43,8 @@ def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
     snapshots = checkpoints = 0
     for cohort in cohorts:
         shapes = state_shapes(cohort.learner, len(cohort.runs))
-        snapshots += _bytes(shapes.params) * len(cohort.schedule.snapshots) + _bytes(shapes.data)
-        checkpoints += 2 * _bytes(shapes)
+        snapshots += size_of(shapes.params) * len(cohort.schedule.snapshots) + size_of(shapes.data)
+        checkpoints += 2 * size_of(shapes)
     return (
         f"Recipe {config.recipe}: {comparison}.\n"
         f"{_count(len(config.runs), 'run')} in {config.folder}. Disk: {_size(snapshots)} of "
@@ -55,6 +58,8 @@ def describe_plan(plan: Plan) -> str:
         f"{_count(len(layouts), 'stack')} on {devices['count']} x {devices['kind']}, each device "
         f"taking {_count(max(layout.width for layout in layouts), 'run')} at a time. "
         f"Memory: {_size(plan.bytes_per_device)} per device."
+        + " Its kernels are tuned."
+        * (plan.effort is Effort.TUNED)
     )
 
 
@@ -100,6 +105,24 @@ def progress(cohorts: Sequence[Cohort], verbose: bool) -> Iterator[Callable[[], 
         yield show
 
 
+@contextlib.contextmanager
+def activity(verbose: bool) -> Iterator[Say]:
+    """Yields a function that shows what is going on: in place on a terminal, else at intervals."""
+    if verbose and sys.stdout.isatty():
+        with Console().status("") as status:
+            yield lambda text: status.update(Text(text))
+        return
+    last_line = -np.inf
+
+    def show(text: str) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            printer(verbose)(f"  {text}")
+
+    yield show
+
+
 def _work(cohorts: Sequence[Cohort]) -> tuple[int, int]:
     done = sum(len(cohort.runs) * cohort.step for cohort in cohorts)
     return done, sum(len(cohort.runs) * cohort.learner.training.steps for cohort in cohorts)
@@ -118,10 +141,6 @@ def _status(cohorts: Sequence[Cohort], time_left: str) -> str:
         best = np.concatenate([np.fmax.reduce([x[measure] for x in c.measured]) for c in cohorts])
         parts.append(f"{verb} {np.sum(best >= level)}/{len(best)}")
     return "  ".join(parts)
-
-
-def _bytes(shapes: object) -> int:
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
 def _size(size: float) -> str:

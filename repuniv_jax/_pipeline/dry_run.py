@@ -33,7 +33,7 @@ def describe_dry_run(config: SweepConfig) -> str:
     seconds_for(0, 0)  # the first call is slow
     total = 0.0
     for index, (stack, layout) in enumerate(zip(stacks, layouts, strict=True)):
-        steps = 1
+        steps = trainer.burst
         while (seconds := seconds_for(index, steps)) < _SECONDS_TO_TIME:
             steps *= 4
         turns = stack.size / min(layout.devices * layout.width, len(config.runs))

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._device.cache import caching_compilations
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.planner import state_shapes
 from repuniv_jax._engine.trainer import train_to_the_end
@@ -22,7 +23,8 @@ def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
             "These runs' weights differ in shape, so they do not stack. Call train for one arm at "
             "a time, or use run_sweep."
         )
-    states = train_to_the_end([cohort.stack for cohort in cohorts], config.invocation)
+    with caching_compilations(config.invocation.compilation_cache):
+        trained = train_to_the_end([cohort.stack for cohort in cohorts], config.invocation)
     row = {run.name: index for index, run in enumerate(config.runs)}
     order = np.argsort([row[run.name] for cohort in cohorts for run in cohort.runs])
 
@@ -31,5 +33,5 @@ def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
 
     # A grid over train_frac has weights that stack, and data that does not.
     same_data = all(each.data == shapes[0].data for each in shapes)
-    data = stacked([state.data for state in states]) if same_data else {}
-    return stacked([state.params for state in states]), data
+    data = stacked([data for _, data in trained]) if same_data else {}
+    return stacked([params for params, _ in trained]), data

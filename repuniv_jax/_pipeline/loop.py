@@ -31,7 +31,7 @@ def train_cohorts(
 
     Where chunks end depends on the clock, and changes no result.
     """
-    chunk, saved_at = 1, time.monotonic()
+    chunk, saved_at = trainer.burst, time.monotonic()
     with _deferred_signals() as received:
         while True:
             started = time.monotonic()
@@ -49,7 +49,8 @@ def train_cohorts(
             if is_finished or stop:
                 return int(stop)
             if taken == chunk or seconds > _CHUNK_SECONDS:
-                chunk = int(np.clip(taken * _CHUNK_SECONDS / seconds, 1, 4 * chunk))
+                affordable = min(taken * _CHUNK_SECONDS / seconds, 4 * chunk)
+                chunk = trainer.burst * max(1, int(affordable / trainer.burst))
 
 
 def _advance(trainer: Trainer, cohorts: Sequence[Cohort], chunk: int, folder: Folder) -> int:

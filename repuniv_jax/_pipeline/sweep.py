@@ -9,12 +9,14 @@ import numpy as np
 from repuniv_jax._config.differences import check_folder, from_source
 from repuniv_jax._config.sweep_config import Run, SweepConfig
 from repuniv_jax._config.values import tables_in, to_plain
-from repuniv_jax._engine import hosts, planner
+from repuniv_jax._device.cache import caching_compilations
+from repuniv_jax._engine import cluster, hosts, planner
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._errors import InputError, Stopped
 from repuniv_jax._findings.terminal import closing_tables
 from repuniv_jax._pipeline import conclude, display
 from repuniv_jax._pipeline.cohorts import make_cohorts, to_checkpoint
+from repuniv_jax._pipeline.conclude import Analysing
 from repuniv_jax._pipeline.dry_run import describe_dry_run
 from repuniv_jax._pipeline.loop import train_cohorts
 from repuniv_jax._results import Record, Results, index_of
@@ -24,6 +26,11 @@ from repuniv_jax._store.folder import Folder
 
 def carry_out(config: SweepConfig, verbose: bool) -> Results | None:
     """Train what is still to train, and write the results. Only the first process returns them."""
+    with caching_compilations(config.invocation.compilation_cache):
+        return _carry_out(config, verbose)
+
+
+def _carry_out(config: SweepConfig, verbose: bool) -> Results | None:
     invocation = config.invocation
     hosts.claim_cores(invocation.devices)
     if invocation.dry_run:
@@ -31,7 +38,8 @@ def carry_out(config: SweepConfig, verbose: bool) -> Results | None:
         return None
     is_shared = invocation.coordinator is not None or invocation.detect_cluster
     if is_shared:
-        hosts.join(invocation.coordinator, invocation.num_processes, invocation.process_id)
+        cluster.join(invocation.coordinator, invocation.num_processes, invocation.process_id)
+        cluster.share_devices(invocation.devices)
     with contextlib.ExitStack() as held:
         with hosts.refusing_together():
             if hosts.is_leader():
@@ -41,7 +49,7 @@ def carry_out(config: SweepConfig, verbose: bool) -> Results | None:
         stopped_by = sweep.train()
         is_leader = hosts.is_leader()
         if is_shared:
-            hosts.leave()
+            cluster.leave()
         if stopped_by:
             raise Stopped(stopped_by, f"Saved in {config.folder}. Run the same command to resume.")
         return sweep.conclude() if is_leader else None
@@ -76,6 +84,7 @@ class _Sweep:
         if not self._active:
             return 0
         stacks, invocation = [cohort.stack for cohort in self._active], self._config.invocation
+        self._say("Compiling.")
         plan = planner.plan(stacks, invocation)
         self._say(display.describe_plan(plan))
         self._about["device"] = hosts.describe_devices(plan.program.mesh)
@@ -95,11 +104,21 @@ class _Sweep:
 
     def conclude(self) -> Results:
         results = None if self._active else self._earlier_results()
+        if results is None and not self._config.invocation.analysis:
+            self._describe_folder(alone=True)
+            self._write_results()
+            self._say(
+                f"Trained: {self._folder.runs} and {self._folder.metrics} are ready. For the "
+                "analysis and the report, run the same command without analysis=false."
+            )
+            return Results(self._folder.path)
         if results is None:
             self._say("Analysing the trained networks.")
             self._describe_folder(alone=True)
-            self._write_results(finished=True)
-            results = conclude.finish(self._folder)
+            with display.activity(self._verbose) as show:
+                self._write_results(Analysing(self._config.invocation, show))
+                show("statistics and the report")
+                results = conclude.finish(self._folder)
         self._say(f"\n{closing_tables(results)}\n\nReport: {self._folder.report}")
         return results
 
@@ -133,17 +152,17 @@ class _Sweep:
                 to_checkpoint(self._cohorts, states),
                 self._last_checkpoint,
             )
-            self._write_results(finished=False)
+            self._write_results()
 
-    def _write_results(self, *, finished: bool) -> None:
+    def _write_results(self, how: Analysing | None = None) -> None:
         entries = {}
         for cohort in self._cohorts:
             history = cohort.history()
-            for row, run in enumerate(cohort.runs):
+            for row, (run, task) in enumerate(zip(cohort.runs, cohort.tasks, strict=True)):
                 own = history.isel(run=[row])
-                entries[run.name] = conclude.Entry(self._record(run), cohort.learner.task, own)
+                entries[run.name] = conclude.Entry(self._record(run), task, own)
         ordered = [entries[run.name] for run in self._config.runs]
-        conclude.write_results(self._folder, ordered, self._about, finished=finished)
+        conclude.write_results(self._folder, ordered, self._about, how)
 
     def _record(self, run: Run) -> Record:
         settings = {name: to_plain(value) for name, value in run.settings.items()}

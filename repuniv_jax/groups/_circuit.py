@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from repuniv_jax._numerics import full_precision, ratio
+from repuniv_jax._numerics import full_precision, one_matrix_at_a_time, ratio
 from repuniv_jax._task import Params
 from repuniv_jax.groups import _fourier
 from repuniv_jax.groups._definitions import KEY_THRESHOLD
@@ -164,6 +164,11 @@ def _missed(
     scale = members * ratio(jnp.ones_like(means.variance), jnp.sqrt(means.variance))
     by_ab, correlation = means.by_ab * scale[None], covariance * jnp.outer(scale, scale)
     cross = by_ab.T @ exact / len(exact)
-    decoder = jnp.linalg.pinv(correlation, rtol=1e-6, hermitian=True) @ cross
+    decoder = _pseudo_inverse(correlation) @ cross
     explained = jnp.sum(cross * decoder) / jnp.mean(jnp.sum(exact**2, axis=1))
     return jnp.maximum(0, 1 - explained)
+
+
+@one_matrix_at_a_time
+def _pseudo_inverse(symmetric: Float[Array, "k k"]) -> Float[Array, "k k"]:
+    return jnp.linalg.pinv(symmetric, rtol=1e-6, hermitian=True)

@@ -5,17 +5,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._errors import InputError
-from repuniv_jax._numerics import cross_entropy, full_precision, interpolate
+from repuniv_jax._numerics import cross_entropy, interpolate
 from repuniv_jax._task import Params
-from repuniv_jax.groups._folded import FoldedMLP, fold
+from repuniv_jax.groups._folded import fold
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.stats import barrier, match_neurons
 
 _MOST_PAIRS = 4096
 _POINTS_ON_PATH = 9
+
+Sampled = tuple[Params, Float[np.ndarray, "runs pairs neurons"]]
+"""A stack of networks, and their `sampled_neurons`."""
 
 
 class Barriers(NamedTuple):
@@ -23,40 +27,54 @@ class Barriers(NamedTuple):
     matched: float
 
 
-@jax.jit(static_argnums=0)
-@full_precision
 def sampled_neurons(task: GroupSettings, params: Params) -> Float[Array, "pairs neurons"]:
     """The neurons' activations on a fixed sample of up to 4,096 pairs."""
-    return fold(params)(task, *_sampled_pairs(task))[0]
+    a, b, _ = _sampled_pairs(task)
+    return fold(params)(task, a, b)[0]
 
 
-@full_precision
 def interpolation_barriers(task: GroupSettings, first: Params, second: Params) -> Barriers:
     """The loss barrier on the line between two MLPs, before and after matching their neurons.
 
     The line runs through the folded weights `W_a @ W_in`, so that the basis of the embeddings,
     which changes nothing, cannot raise a barrier.
     """
-    start, end = fold(first), fold(second)
-    if not isinstance(end, FoldedMLP):
+    if "W_a" not in second:
         raise InputError("Interpolation barriers are defined for model=mlp only.")
-    order = match_neurons(*(np.asarray(sampled_neurons(task, x)) for x in (first, second)))
-    matched = FoldedMLP(*(weights[:, order] for weights in end))
-    return Barriers(*(barrier(np.asarray(_losses_on_line(task, start, x))) for x in (end, matched)))
+    each_run = RunMapper()
+    stacks = [jax.tree.map(lambda x: np.asarray(x)[None], params) for params in (first, second)]
+    sampled = [(stack, each_run("", sampled_neurons, task, stack)) for stack in stacks]
+    return Barriers(*barriers_of_pairs(task, sampled[0], sampled[1], each_run)[0].tolist())
 
 
-@jax.jit(static_argnums=0)
-def _losses_on_line(task: GroupSettings, start: FoldedMLP, end: FoldedMLP) -> Float[Array, "point"]:
-    a, b = _sampled_pairs(task)
+def barriers_of_pairs(
+    task: GroupSettings, firsts: Sampled, seconds: Sampled, each_run: RunMapper
+) -> Float[np.ndarray, "runs 2"]:
+    """`interpolation_barriers` between the corresponding runs of two stacks."""
+    matched = np.array(list(map(match_neurons, firsts[1], seconds[1])), np.int32)
+    lines = [
+        each_run("barriers", _losses_on_line, task, firsts[0], seconds[0], order)
+        for order in (np.sort(matched), matched)
+    ]
+    return np.apply_along_axis(barrier, -1, np.stack(lines, axis=1))
+
+
+def _losses_on_line(
+    task: GroupSettings, first: Params, second: Params, order: Int[Array, "neurons"]
+) -> Float[Array, "point"]:
+    a, b, ab = _sampled_pairs(task)
+    start, end = fold(first), jax.tree.map(lambda weights: weights[..., order], fold(second))
 
     def loss(fraction: Float[Array, ""]) -> Float[Array, ""]:
         _, logits = interpolate(start, end, fraction)(task, a, b)
-        return cross_entropy(logits, jnp.asarray(task.group.table)[a, b]).mean()
+        return cross_entropy(logits, ab).mean()
 
     return jax.lax.map(loss, jnp.linspace(0, 1, _POINTS_ON_PATH))
 
 
-def _sampled_pairs(task: GroupSettings) -> tuple[Array, Array]:
+def _sampled_pairs(task: GroupSettings) -> tuple[Array, Array, Array]:
+    """The elements a, b and ab."""
     n = task.group.order
     pairs = np.random.default_rng(0).choice(n * n, min(n * n, _MOST_PAIRS), replace=False)
-    return jnp.asarray(pairs // n), jnp.asarray(pairs % n)
+    a, b = np.divmod(pairs, n)
+    return jnp.asarray(a), jnp.asarray(b), jnp.asarray(task.group.table[a, b])

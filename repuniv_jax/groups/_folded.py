@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from repuniv_jax._numerics import ACTIVATIONS, lookup
+from repuniv_jax._numerics import ACTIVATIONS, lookup, stack, sum_of_rows
 from repuniv_jax._task import Params
 from repuniv_jax.groups._models import Elements
 from repuniv_jax.groups._settings import GroupSettings
@@ -20,13 +20,11 @@ Outputs = tuple[Float[Array, "pairs neurons"], Float[Array, "pairs n"]]
 
 
 class FoldedMLP(NamedTuple):
-    from_a: Float[Array, "n neurons"]
-    from_b: Float[Array, "n neurons"]
+    from_inputs: Float[Array, "2 n neurons"]  # from a, and from b
     unembed: Float[Array, "n neurons"]
 
     def __call__(self, settings: GroupSettings, a: Elements, b: Elements) -> Outputs:
-        gradient = settings.embedding_grad
-        summed = lookup(self.from_a, a, gradient) + lookup(self.from_b, b, gradient)
+        summed = sum_of_rows(self.from_inputs, (a, b), settings.embedding_grad)
         neurons = ACTIVATIONS[settings.activation](summed)
         return neurons, _logits(neurons, self.unembed)
 
@@ -65,8 +63,9 @@ def fold(params: Params) -> Folded:
 
 
 def _fold_mlp(params: Params) -> FoldedMLP:
-    for_a, for_b = jnp.split(params["W_in"], 2)
-    return FoldedMLP(params["W_a"] @ for_a, params["W_b"] @ for_b, params["W_U"].T)
+    embedded = stack([params["W_a"], params["W_b"]])
+    W_in = params["W_in"].reshape(2, embedded.shape[-1], -1)
+    return FoldedMLP(embedded @ W_in, params["W_U"].T)
 
 
 def _fold_transformer(params: Params) -> FoldedTransformer:
@@ -93,7 +92,8 @@ def _fold_transformer(params: Params) -> FoldedTransformer:
 def embeddings(params: Params) -> tuple[Float[Array, "n width"], Float[Array, "n width"]]:
     """What the network knows of `a` and of `b`, as the paper measures it."""
     if "W_a" in params:
-        return _fold_mlp(params)[:2]
+        from_a, from_b = _fold_mlp(params).from_inputs
+        return from_a, from_b
     return params["W_E"][:-1], params["W_E"][:-1]
 
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax._numerics import cross_entropy, on_cpu, sum_over_blocks
+from repuniv_jax._numerics import cross_entropy, sum_over_blocks
+from repuniv_jax._target import on_cpu
 from repuniv_jax._task import Params
 from repuniv_jax.groups._folded import Folded, fold
 from repuniv_jax.groups._settings import GroupSettings

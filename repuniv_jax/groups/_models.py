@@ -4,9 +4,11 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from repuniv_jax._drawing import draw_weights, normal_weight
 from repuniv_jax._numerics import ACTIVATIONS
+from repuniv_jax._task import Params
 from repuniv_jax.groups._settings import GroupSettings
 
 Elements = Int[Array, "pairs"]
@@ -24,7 +26,7 @@ class MLP(nn.Module):
         )
 
         def weight(name: str, fan: int, *shape: int) -> Any:
-            return self.param(name, nn.initializers.normal(fan**-0.5), shape)
+            return normal_weight(self, name, shape, fan**-0.5)
 
         W_a = weight("W_a", d_embed, n, d_embed)
         W_b = weight("W_b", d_embed, n, d_embed)
@@ -45,7 +47,7 @@ class Transformer(nn.Module):
         n_heads, d_head = self.settings.n_heads, self.settings.d_head
 
         def weight(name: str, *shape: int) -> Any:
-            return self.param(name, nn.initializers.normal(0.8 * d_model**-0.5), shape)
+            return normal_weight(self, name, shape, 0.8 * d_model**-0.5)
 
         tokens = jnp.stack([a, b, jnp.full_like(a, n)], axis=-1)
         x = weight("W_E", n + 1, d_model)[tokens] + weight("W_pos", 3, d_model)[None]
@@ -64,3 +66,8 @@ class Transformer(nn.Module):
 
 def plain_model(settings: GroupSettings) -> nn.Module:
     return MLP(settings) if settings.model == "mlp" else Transformer(settings)
+
+
+def initial_weights(settings: GroupSettings, key: PRNGKeyArray) -> Params:
+    one_pair = jnp.zeros(1, dtype=int)
+    return draw_weights(plain_model(settings), key, one_pair, one_pair)

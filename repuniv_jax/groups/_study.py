@@ -1,19 +1,17 @@
 """Every analysis of the group study, applied to a stack of runs."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from repuniv_jax._labelled import first_step, labelled
-from repuniv_jax._numerics import map_runs, ratio, unstack
+from repuniv_jax._numerics import ratio, take
 from repuniv_jax._task import Measures, Params, Trained
 from repuniv_jax.groups._ablations import ablations_given, progress_measures
 from repuniv_jax.groups._circuit import DEAD, clusters_given, recovery_errors, shares_given
-from repuniv_jax.groups._compare import interpolation_barriers, sampled_neurons
+from repuniv_jax.groups._compare import barriers_of_pairs, sampled_neurons
 from repuniv_jax.groups._cosets import cosets_given
 from repuniv_jax.groups._definitions import (
     ABLATIONS,
@@ -22,7 +20,7 @@ from repuniv_jax.groups._definitions import (
     LEARNED_THRESHOLD,
 )
 from repuniv_jax.groups._fourier import IrrepMask
-from repuniv_jax.groups._models import plain_model
+from repuniv_jax.groups._models import initial_weights
 from repuniv_jax.groups._pairs import NeuronMeans, neuron_means
 from repuniv_jax.groups._phases import Phases, phases
 from repuniv_jax.groups._settings import GroupSettings
@@ -58,10 +56,12 @@ def summarise(task: GroupSettings, history: xr.Dataset) -> xr.Dataset:
 def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
     is_key = trained.history.similarity.isel(step=-1).values > KEY_THRESHOLD
     has_history = len(trained.snapshot_steps) > 1
-    untrained = trained.snapshot(0) if has_history else _fresh_weights(task, len(is_key))
-    describe = map_runs(functools.partial(_describe, task))
-    (means, final), (_, initial) = describe(trained.params), describe(untrained)
-    final |= map_runs(functools.partial(_dissect, task))(trained.params, means, is_key)
+    untrained = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
+    means, final = trained.each_run("irreps and cosets", _describe, task, trained.params)
+    _, initial = trained.each_run("untrained weights", _describe, task, untrained)
+    final |= trained.each_run(
+        "neurons and ablations", _dissect, task, trained.params, means, is_key
+    )
     final |= {f"untrained_{name}": values for name, values in initial.items() if "coset" in name}
     if has_history:
         final["initial_share[part,irrep]"] = initial["share[part,irrep]"]
@@ -82,11 +82,14 @@ def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
     return xr.merge(parts, join="exact", compat="equals")
 
 
-def _fresh_weights(task: GroupSettings, runs: int) -> Params:
+def _fresh_weights(task: GroupSettings, trained: Trained) -> Params:
     """The untrained baseline for networks whose own initial weights are unknown."""
-    one_pair = jnp.zeros(1, dtype=int)
-    draw = map_runs(lambda key: plain_model(task).init(key, one_pair, one_pair)["params"])
-    return dict(draw(jax.random.split(jax.random.key(0), runs)))
+    numbers = np.arange(trained.history.sizes["run"], dtype=np.uint32)
+    return trained.each_run("drawing untrained weights", _draw, task, numbers)
+
+
+def _draw(task: GroupSettings, number: Int[Array, ""]) -> Params:
+    return initial_weights(task, jax.random.fold_in(jax.random.key(0), number))
 
 
 def _describe(task: GroupSettings, params: Params) -> tuple[NeuronMeans, Measures]:
@@ -138,9 +141,12 @@ def _fractions_explained(share: xr.DataArray, is_key: np.ndarray) -> xr.Dataset:
 
 def _progress(task: GroupSettings, trained: Trained, is_key: np.ndarray) -> xr.Dataset:
     """The progress measures at each snapshot, and the key set's two losses at the last."""
-    measure = map_runs(functools.partial(progress_measures, task))
-    steps = trained.snapshot_steps
-    measured = [jax.device_get(measure(trained.snapshot(x), trained.data, is_key)) for x in steps]
+    steps, measured = trained.snapshot_steps, []
+    for step in steps:
+        stacks = trained.snapshot(step), trained.data, is_key
+        measured.append(
+            trained.each_run(f"progress at step {step}", progress_measures, task, *stacks)
+        )
     curves = {f"progress_{name}": np.stack([x[name] for x in measured], 1) for name in measured[0]}
     final = {name: ("run", measured[-1][name]) for name in ("restricted_loss", "excluded_loss")}
     axes = {"snapshot": steps, "irrep": task.group.irrep_names}
@@ -167,13 +173,15 @@ def _compare(task: GroupSettings, trained: Trained, untrained: Params) -> xr.Dat
         return xr.Dataset()
     compared = {}
     for prefix, stack in (("", trained.params), ("untrained_", untrained)):
-        networks = unstack(stack)
+        networks = take(stack, chosen)
+        neurons = trained.each_run("comparing runs", sampled_neurons, task, networks)
         cka, barriers = np.full((len(names), len(chosen)), np.nan), np.full((len(names), 2), np.nan)
-        cka[chosen] = pairwise_cka([np.asarray(sampled_neurons(task, networks[i])) for i in chosen])
+        cka[chosen] = pairwise_cka(list(neurons))
         compared[f"{prefix}cka[other_run]"] = cka
         if task.model == "mlp":
-            for first, second in zip(chosen[::2], chosen[1::2], strict=False):
-                barriers[first] = interpolation_barriers(task, networks[first], networks[second])
+            seconds = np.arange(1, len(chosen), 2)
+            left, right = (take((networks, neurons), rows) for rows in (seconds - 1, seconds))
+            barriers[chosen[seconds - 1]] = barriers_of_pairs(task, left, right, trained.each_run)
             compared[f"{prefix}barrier[neurons]"] = barriers
     return labelled(
         compared, ["run"], {"other_run": names[chosen], "neurons": ("direct", "matched")}

@@ -13,7 +13,7 @@ from repuniv_jax._task import Data, Goal, Measures, Params, Trained
 from repuniv_jax.groups import _study
 from repuniv_jax.groups._definitions import GROK_ACCURACY
 from repuniv_jax.groups._loss import training_loss
-from repuniv_jax.groups._models import plain_model
+from repuniv_jax.groups._models import initial_weights, plain_model
 from repuniv_jax.groups._pairs import evaluate
 from repuniv_jax.groups._settings import GroupSettings
 
@@ -29,14 +29,15 @@ class GroupTask(GroupSettings):
     embeddings = ("W_a", "W_b", "W_E", "W_pos", "W_U")
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
-        n, one_pair = self.group.order, jnp.zeros(1, dtype=int)
-        params = plain_model(self).init(init_key, one_pair, one_pair)["params"]
+        n = self.group.order
         ranks = jax.random.permutation(data_key, n * n).reshape(n, n)
-        return dict(params), self.data_for(ranks < self.n_train)
+        return initial_weights(self, init_key), self.data_for(ranks < self.n_train)
 
     def data_for(self, train_mask: Bool[Array, "n n"]) -> Data:
         """A run's data, given which `n_train` pairs it trains on."""
-        a, b = jnp.nonzero(train_mask, size=self.n_train)
+        # `jnp.nonzero`, which is slow to compile.
+        pairs = jnp.argsort(~jnp.ravel(train_mask), stable=True)[: self.n_train]
+        a, b = jax.lax.div(pairs, self.group.order), jax.lax.rem(pairs, self.group.order)
         examples = jnp.stack([a, b, jnp.asarray(self.group.table)[a, b]])
         return {"train_mask": train_mask, "train_examples": examples}
 

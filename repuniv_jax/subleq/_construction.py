@@ -7,7 +7,6 @@ meaningless inputs, but their results are bounded and only ever meet a closed ga
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from repuniv_jax._errors import InputError
@@ -47,8 +46,8 @@ def construct(task: SubleqSettings) -> Params:
         )
     machine = task.machine
     outputs = machine.values if machine.bits <= _MOST_BITS_FOR_LOGITS else 1
-    states = jnp.zeros((1, machine.positions), dtype=int)
-    shapes = jax.eval_shape(Transformer(task, outputs=outputs).init, jax.random.key(0), states)
+    model, states = Transformer(task, outputs=outputs), np.zeros((1, machine.positions), np.int32)
+    shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), states))
     params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes["params"])
     _embed(machine, params)
     stages = (_fetch_instruction, _subtract, _find_target, _write)

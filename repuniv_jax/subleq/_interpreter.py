@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from repuniv_jax.subleq._machine import Machine
+from repuniv_jax._variants import OneOf, choose, unchecked_replace
+from repuniv_jax.subleq._machine import INSTRUCTIONS, Machine
 
 States = Int[Array, "*batch positions"]
 Step = Callable[[States], States]
+
+_ARITHMETIC = tuple(name for name in INSTRUCTIONS if name != "reverse")
 
 
 class Operands(NamedTuple):
@@ -39,18 +43,23 @@ def step(machine: Machine, states: States) -> States:
     if machine.instruction == "reverse":
         return states[..., ::-1]
     pc, a, b, c = decode(states)
-    sign = 1 if machine.instruction == "addleq" else -1
-    exact = _cell(states, b) + sign * _cell(states, a)
-    if machine.instruction == "subleq-wrap":
-        result = (exact - machine.lowest) % machine.values + machine.lowest
-    else:
-        result = jnp.clip(exact, machine.lowest, machine.highest)
-    jumps = {"subneg": result < 0, "subzero": result == 0}.get(machine.instruction, result <= 0)
+    operands = _cell(states, a), _cell(states, b)
+    result, jumps = choose(machine.instruction, lambda name: _execute(machine, name, *operands))
 
     position = jax.lax.broadcasted_iota(jnp.int32, states.shape, states.ndim - 1)
     written = jnp.where(position == b[..., None] + 1, result[..., None], states)
     moved = jnp.where(position == 0, jnp.where(jumps, c, pc + 3)[..., None], written)
     return unless_halted(machine, states, moved)
+
+
+def _execute(machine: Machine, instruction: str, mem_a: Array, mem_b: Array) -> tuple[Array, Array]:
+    """The new `mem[b]`, and whether to jump."""
+    exact = mem_b + mem_a if instruction == "addleq" else mem_b - mem_a
+    if instruction == "subleq-wrap":
+        result = (exact - machine.lowest) % machine.values + machine.lowest
+    else:
+        result = jnp.clip(exact, machine.lowest, machine.highest)
+    return result, {"subneg": result < 0, "subzero": result == 0}.get(instruction, result <= 0)
 
 
 def unless_halted(machine: Machine, states: States, following: States) -> States:
@@ -65,6 +74,20 @@ def trace(advance: Step, states: States, steps: int) -> Int[Array, "steps+1 *bat
         return following, following
 
     return jnp.concatenate([states[None], jax.lax.scan(record, states, length=steps)[1]])
+
+
+def split_instruction(machine: Machine) -> tuple[Machine, np.int32]:
+    """A machine as a constant and a number, so that one program can serve all instruction sets."""
+    if machine.instruction == "reverse":
+        return machine, np.int32(0)
+    return Machine(machine.cells, machine.bits), np.int32(_ARITHMETIC.index(machine.instruction))
+
+
+def join_instruction(plain: Machine, instruction: Int[Array, ""]) -> Machine:
+    """The inverse of `split_instruction`, for a traced number."""
+    if plain.instruction == "reverse":
+        return plain
+    return unchecked_replace(plain, instruction=OneOf(_ARITHMETIC, instruction))
 
 
 def _cell(states: States, address: Int[Array, "*batch"]) -> Int[Array, "*batch"]:

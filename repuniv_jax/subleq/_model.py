@@ -6,11 +6,18 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from repuniv_jax._drawing import normal_weight
 from repuniv_jax._numerics import ACTIVATIONS, lookup
+from repuniv_jax._variants import choose
 from repuniv_jax.subleq._settings import SubleqSettings
 
 Residual = Float[Array, "batch positions d_model"]
 Rows = Int[Array, "batch rows"]
+Heads = Float[Array, "batch head position d_head"]
+
+
+def _affine(x: Array, W: Array, b: Array) -> Array:
+    return (x.reshape(-1, x.shape[-1]) @ W + b[None]).reshape(*x.shape[:-1], -1)
 
 
 class _Layer(nn.Module):
@@ -18,13 +25,17 @@ class _Layer(nn.Module):
     training: bool = False
 
     def affine(self, x: Array, name: str, width: int, gain: float = 1.0) -> Array:
-        W = self.weight(f"W_{name}", x.shape[-1], width, std=gain * x.shape[-1] ** -0.5)
-        b = self.param(f"b_{name}", nn.initializers.zeros, (width,))
-        return (x.reshape(-1, x.shape[-1]) @ W + b[None]).reshape(*x.shape[:-1], width)
+        return _affine(x, *self.affine_weights(name, x.shape[-1], width, gain))
+
+    def affine_weights(
+        self, name: str, fan_in: int, width: int, gain: float = 1.0
+    ) -> tuple[Array, Array]:
+        W = self.weight(f"W_{name}", fan_in, width, std=gain * fan_in**-0.5)
+        return W, self.param(f"b_{name}", nn.initializers.zeros, (width,))
 
     def weight(self, name: str, *shape: int, std: float) -> Any:
         chosen = self.settings.init_std
-        return self.param(name, nn.initializers.normal(std if chosen == "auto" else chosen), shape)
+        return normal_weight(self, name, shape, std if isinstance(chosen, str) else chosen)
 
     def normalise(self, x: Residual, name: str) -> Residual:
         if self.settings.norm == "none":
@@ -42,24 +53,31 @@ class Block(_Layer):
         """With `rows`, only those positions are computed, though they still attend to all."""
         settings = self.settings
         gain = (2 * settings.n_layers) ** -0.5  # keeps the stream's size independent of depth
+        d_model = settings.d_model
+        projections = {name: self.affine_weights(name, d_model, d_model) for name in "KQV"}
 
-        def heads(source: Residual, name: str) -> Float[Array, "batch head position d_head"]:
-            projected = self.affine(source, name, settings.d_model)
-            return projected.reshape(*source.shape[:2], settings.n_heads, -1).swapaxes(1, 2)
+        def heads(source: Residual, names: str) -> list[Heads]:
+            """Several projections of one source, in one product."""
+            W, b = zip(*(projections[name] for name in names), strict=True)
+            projected = _affine(source, jnp.concatenate(W, axis=1), jnp.concatenate(b))
+            by_head = projected.reshape(*source.shape[:2], -1, settings.d_head).swapaxes(1, 2)
+            return jnp.split(by_head, len(names), axis=1)
 
-        sources = queries = self.normalise(x, "ln1")
-        if rows is not None:
-            x, queries = self._pick(x, rows), self._pick(sources, rows)
-        keys = heads(sources, "K")
-        attn_scores = heads(queries, "Q") * settings.d_head**-0.5 @ keys.mT
+        sources = self.normalise(x, "ln1")
+        if rows is None:
+            keys, queries, values = heads(sources, "KQV")
+        else:
+            x = self._pick(x, rows)
+            (keys, values), (queries,) = heads(sources, "KV"), heads(self._pick(sources, rows), "Q")
+        attn_scores = queries * settings.d_head**-0.5 @ keys.mT
         self.sow("intermediates", "keys", keys)
         self.sow("intermediates", "attn_scores", attn_scores)
-        z = self.drop(nn.softmax(attn_scores)) @ heads(sources, "V")
-        x += self.drop(self.affine(z.swapaxes(1, 2).reshape(x.shape), "O", settings.d_model, gain))
+        z = self.drop(nn.softmax(attn_scores)) @ values
+        x += self.drop(self.affine(z.swapaxes(1, 2).reshape(x.shape), "O", d_model, gain))
 
-        neurons = self.affine(self.normalise(x, "ln2"), "in", settings.d_mlp)
-        neurons = ACTIVATIONS[settings.activation](neurons)
-        return x + self.drop(self.affine(neurons, "out", settings.d_model, gain))
+        summed = self.affine(self.normalise(x, "ln2"), "in", settings.d_mlp)
+        neurons = choose(settings.activation, lambda name: ACTIVATIONS[name](summed))
+        return x + self.drop(self.affine(neurons, "out", d_model, gain))
 
     def _pick(self, x: Residual, rows: Rows) -> Residual:
         return nn.one_hot(rows, x.shape[1]) @ x

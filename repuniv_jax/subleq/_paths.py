@@ -28,6 +28,8 @@ def interpolation_curve(
 
 def match_norms(params: Params, like: Params) -> Params:
     """Rescale each array to the norm of its counterpart. Arrays of zeros stay so."""
-    return jax.tree.map(
-        lambda x, y: ratio(x * jnp.linalg.norm(y), jnp.linalg.norm(x)), params, like
-    )
+    return jax.tree.map(lambda x, y: ratio(x * _norm(y), _norm(x)), params, like)
+
+
+def _norm(array: Array) -> Float[Array, ""]:
+    return (array**2).sum() ** 0.5

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from repuniv_jax._numerics import full_precision, ratio, sum_over_blocks
@@ -116,16 +117,21 @@ def head_ablations(
 ) -> Float[Array, "layer head"]:
     """The step accuracy with each head's output set to zero."""
 
-    def accuracy(kept: Float[Array, "layer head"]) -> Float[Array, ""]:
-        edited = dict(params)
-        for layer, rows in enumerate(jnp.repeat(kept, task.d_head, axis=1)):
-            block = params[f"block{layer}"]
-            edited[f"block{layer}"] = {**block, "W_O": rows[:, None] * block["W_O"]}
-        return step_accuracy(task, edited, states)
+    def accuracy(head: Int[Array, ""]) -> Float[Array, ""]:
+        return step_accuracy(task, without_head(task, params, head), states)
 
-    shape = (task.n_layers, task.n_heads)
-    all_but_one = 1 - jnp.eye(task.n_layers * task.n_heads).reshape(-1, *shape)
-    return jax.lax.map(accuracy, all_but_one).reshape(shape)
+    heads = jnp.arange(task.n_layers * task.n_heads)
+    return jax.lax.map(accuracy, heads).reshape(task.n_layers, task.n_heads)
+
+
+def without_head(task: SubleqSettings, params: Params, head: Int[Array, ""] | int) -> Params:
+    """A network, or a stack, with one head's output set to zero. Heads count on across layers."""
+    owners = np.arange(task.n_layers * task.d_model).reshape(task.n_layers, -1) // task.d_head
+    edited = dict(params)
+    for layer, owner in enumerate(owners):
+        block = params[f"block{layer}"]
+        edited[f"block{layer}"] = {**block, "W_O": (head != owner[:, None]) * block["W_O"]}
+    return edited
 
 
 def _internals(task: SubleqSettings, params: Params, states: Batch) -> tuple[Array, Array]:

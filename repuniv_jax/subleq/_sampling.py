@@ -15,7 +15,9 @@ class _Dice:
     """Hands out the columns of one random array, which is cheaper than many small draws."""
 
     def __init__(self, machine: Machine, key: PRNGKeyArray, count: int) -> None:
-        self._unused = jax.random.uniform(key, (count, 8 * machine.positions + 16))
+        drawn = jax.random.uniform(key, (count, 8 * machine.positions + 16))
+        # Else XLA weighs copying the generator into each use, which takes it many seconds.
+        self._unused = jax.lax.optimization_barrier(drawn)
 
     def uniform(self, columns: int) -> Float[Array, "count columns"]:
         drawn, self._unused = jnp.split(self._unused, [columns], axis=1)

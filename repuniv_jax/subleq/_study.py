@@ -1,5 +1,6 @@
 """Every analysis of the SUBLEQ study, applied to a stack of runs."""
 
+import dataclasses
 import functools
 
 import jax
@@ -7,45 +8,38 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from repuniv_jax._device.mapping import compute
 from repuniv_jax._labelled import labelled
-from repuniv_jax._numerics import full_precision, unstack
 from repuniv_jax._task import Measures, Params, Trained
 from repuniv_jax.subleq import _geometry, _probes
-from repuniv_jax.subleq._construction import can_construct, construct, native_shape
-from repuniv_jax.subleq._network import Batch, chunk_size, step_accuracy
-from repuniv_jax.subleq._paths import FRACTIONS, interpolation_curve, match_norms
-from repuniv_jax.subleq._sampling import random_states
+from repuniv_jax.subleq._behaviour import PATHS, behaviour
+from repuniv_jax.subleq._construction import construct, native_shape
+from repuniv_jax.subleq._interpreter import split_instruction
+from repuniv_jax.subleq._paths import FRACTIONS
 from repuniv_jax.subleq._settings import SubleqSettings
-from repuniv_jax.subleq._suite import PASSED, first_wrong_steps, has_suite, suite
+from repuniv_jax.subleq._suite import PASSED, has_suite, suite
 
-_TEST_CHUNKS = 160
-_PATHS = ("constructed", "norm_matched", "trained")
 _SHARED_BY_ALL_NETWORKS = ("k_off", "k_off_inputs", "s_off", "score_rank", "quadratic_fit")
 
 
-def held_out_states(task: SubleqSettings, chunks: int) -> Batch:
-    return random_states(task.machine, jax.random.key(2), chunks * chunk_size(task.machine))
-
-
 def analyse(task: SubleqSettings, trained: Trained) -> xr.Dataset:
-    networks, untrained = unstack(trained.params), unstack(trained.snapshot(0))
-    states = jax.jit(held_out_states, static_argnums=(0, 1))(task, _TEST_CHUNKS)
-    few = states[: 4 * chunk_size(task.machine)]
+    # What a network computes does not depend on the instruction set that it was taught.
+    plain, _ = split_instruction(task.machine)
+    shape = dataclasses.replace(task, machine=plain, instruction=plain.instruction)
+    own = trained.each_run("attention", _pointing, shape, trained.params)
+    initial = trained.each_run("untrained attention", _pointing, shape, trained.snapshot(0))
     constructed = _constructed_pointing(SubleqSettings(**native_shape(task.machine)))
-    found = []
-    for index, params in enumerate(networks):
-        own = _pointing(task, params) | _behaviour(task, params, states, few)
-        initial = _pointing(task, untrained[index])
-        own |= {"k_off_init": initial["k_off"], "s_off_init": initial["s_off"]}
-        for name in _SHARED_BY_ALL_NETWORKS:
-            own[f"{name}_of[network]"] = [x[name] for x in (own, initial, constructed)]
-        for name in ("overlap", "offset_score"):
-            key = next(key for key in constructed if key.startswith(f"{name}["))
-            own[key.replace("[", "[network,")] = [own.pop(key), initial[key], constructed[key]]
-        partner = networks[(index + 1) % len(networks)] if len(networks) > 1 else None
-        own["path_acc[path,fraction]"] = _paths(task, params, partner, few)
-        found.append(jax.device_get(own))
-    return _label(task, {name: np.array([own[name] for own in found]) for name in found[0]})
+
+    def by_network(key: str) -> np.ndarray:
+        return np.stack(np.broadcast_arrays(own[key], initial[key], constructed[key]), axis=1)
+
+    found = own | behaviour(task, shape, trained)
+    found |= {"k_off_init": initial["k_off"], "s_off_init": initial["s_off"]}
+    found |= {f"{name}_of[network]": by_network(name) for name in _SHARED_BY_ALL_NETWORKS}
+    for key in ("overlap[pointer,position,other_position]", "offset_score[pointer,offset]"):
+        del found[key]
+        found[key.replace("[", "[network,")] = by_network(key)
+    return _label(task, dict(sorted(found.items())))
 
 
 def _label(task: SubleqSettings, measures: Measures) -> xr.Dataset:
@@ -59,7 +53,7 @@ def _label(task: SubleqSettings, measures: Measures) -> xr.Dataset:
         "network": ("trained", "untrained", "constructed"),
         "role": _probes.role_names(machine),
         "offset": range(-machine.cells, machine.positions),
-        "path": _PATHS,
+        "path": PATHS,
         "fraction": FRACTIONS,
     }
     dataset = labelled(measures, ["run"], axes)
@@ -74,11 +68,9 @@ def _label(task: SubleqSettings, measures: Measures) -> xr.Dataset:
 
 @functools.lru_cache(maxsize=4)
 def _constructed_pointing(native: SubleqSettings) -> Measures:
-    return _pointing(native, construct(native))
+    return compute(_pointing, native, construct(native))
 
 
-@jax.jit(static_argnums=0)
-@full_precision
 def _pointing(task: SubleqSettings, params: Params) -> Measures:
     """Key geometry by head, and of the two heads that attend most to mem[a] and to mem[b]."""
     keys, probe = _geometry.position_keys(task, params), _probes.probe_heads(task, params)
@@ -102,29 +94,3 @@ def _pointing(task: SubleqSettings, params: Params) -> Measures:
         "overlap[pointer,position,other_position]": _geometry.key_overlap(keys[layer, head]),
         "offset_score[pointer,offset]": curves,
     }
-
-
-@jax.jit(static_argnums=0)
-def _behaviour(task: SubleqSettings, params: Params, states: Batch, few: Batch) -> Measures:
-    measured = {
-        "step_acc": step_accuracy(task, params, states),
-        "ablated_acc[layer,head]": _probes.head_ablations(task, params, few),
-    }
-    if has_suite(task.machine):
-        measured["first_wrong_step[program]"] = first_wrong_steps(task, params)
-    return measured
-
-
-def _paths(task: SubleqSettings, params: Params, partner: Params | None, states: Batch) -> list:
-    """Accuracy on the way to `params`, from each start in `_PATHS` that exists."""
-    built = construct(task) if can_construct(task) else None
-    if built is not None and built["W_U"].shape != params["W_U"].shape:
-        built = None
-    starts = (built, built and match_norms(built, params), partner)
-    return [
-        np.full(len(FRACTIONS), np.nan) if start is None else _curve(task, start, params, states)
-        for start in starts
-    ]
-
-
-_curve = jax.jit(interpolation_curve, static_argnums=0)

@@ -1,16 +1,23 @@
 """The 804 test programs of the 8bit machine, and how a network does on them."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from repuniv_jax._device.mapping import compute
 from repuniv_jax._errors import InputError
 from repuniv_jax._task import Params
-from repuniv_jax.subleq._interpreter import is_halted, step, trace
+from repuniv_jax.subleq._interpreter import (
+    is_halted,
+    join_instruction,
+    split_instruction,
+    step,
+    trace,
+)
 from repuniv_jax.subleq._machine import Machine
 from repuniv_jax.subleq._network import is_exact
 from repuniv_jax.subleq._programs import built_in_program
@@ -65,26 +72,43 @@ def first_wrong_steps(
     """
     if programs is None and not has_suite(task.machine):
         raise InputError("The suite is for the 8bit machine. Pass your own programs.")
-    programs = programs or suite()
-    states, is_checked = _run(task.machine, programs.states, programs.steps)
-    distinct, which = np.unique(states[is_checked], axis=0, return_inverse=True)
-    is_wrong = ~is_exact(task, params, jnp.asarray(distinct))[which]
-    by_step = jnp.zeros(is_checked.shape, dtype=bool).at[np.nonzero(is_checked)].set(is_wrong)
-    return jnp.where(by_step.any(axis=1), by_step.argmax(axis=1) + 1, PASSED)
+    states, visits = visited_states(task.machine, programs or suite())
+    return first_wrong_visits(is_exact(task, params, jnp.asarray(states)), visits)
+
+
+def visited_states(
+    machine: Machine, programs: Suite
+) -> tuple[Int[np.ndarray, "state positions"], Int[np.ndarray, "program step"]]:
+    """The distinct states that the programs pass through, and which is before each step, or -1."""
+    states, is_checked = _run(machine, programs.states, programs.steps)
+    visits = np.full(is_checked.shape, -1)
+    distinct, visits[is_checked] = np.unique(states[is_checked], axis=0, return_inverse=True)
+    return distinct, visits
+
+
+def first_wrong_visits(is_right: Any, visits: Int[np.ndarray, "program step"]) -> Any:
+    """`first_wrong_steps`, given which `visited_states` a network gets right. NumPy or JAX."""
+    is_wrong = ~is_right[visits] & (visits >= 0)
+    where = is_wrong.__array_namespace__().where
+    return where(is_wrong.any(axis=1), is_wrong.argmax(axis=1) + 1, PASSED).astype("int32")
 
 
 def _run(machine: Machine, starts: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each program's state before each step, and whether that step is taken."""
     longest = int(limits.max())
-
-    @jax.jit
-    def run(states: Array) -> tuple[Array, Array]:
-        visited = trace(functools.partial(step, machine), states, longest - 1).swapaxes(0, 1)
-        return visited, is_halted(machine, visited)
-
+    plain, instruction = split_instruction(machine)
     with jax.core.eval_context():  # constants, also when the caller is being traced
-        states, halted = jax.device_get(run(starts))
+        states, halted = compute(_interpret, (plain, longest), instruction, starts)
     return states, ~halted & (np.arange(longest) < limits[:, None])
+
+
+def _interpret(
+    sizes: tuple[Machine, int], instruction: Int[Array, ""], starts: Array
+) -> tuple[Array, Array]:
+    plain, steps = sizes
+    machine = join_instruction(plain, instruction)
+    visited = trace(functools.partial(step, machine), starts, steps - 1).swapaxes(0, 1)
+    return visited, is_halted(machine, visited)
 
 
 def _random_program(rng: np.random.Generator) -> Int[np.ndarray, "positions"]:

@@ -1,14 +1,17 @@
 """Predicting a machine's next state as a Task."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import xarray as xr
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from repuniv_jax._drawing import draw_weights
 from repuniv_jax._task import Data, Goal, Measures, Params, Trained
+from repuniv_jax._variants import unchecked_replace
 from repuniv_jax.subleq import _study
+from repuniv_jax.subleq._behaviour import MEASURED_CHUNKS, held_out_states
 from repuniv_jax.subleq._construction import construct, native_shape
 from repuniv_jax.subleq._geometry import k_off
 from repuniv_jax.subleq._loss import training_loss
@@ -30,7 +33,7 @@ class SubleqTask(SubleqSettings):
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
         one_state = jnp.zeros((1, self.machine.positions), dtype=int)
-        return dict(Transformer(self).init(init_key, one_state)["params"]), {}
+        return draw_weights(Transformer(self), init_key, one_state), {}
 
     def loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
@@ -38,9 +41,21 @@ class SubleqTask(SubleqSettings):
         return training_loss(self, params, key, step)
 
     def measure(self, params: Params, data: Data) -> Measures:
-        return evaluate(self, params, _study.held_out_states(self, 4)) | {
-            "k_off": k_off(self, params)
-        }
+        states = held_out_states(self.machine, MEASURED_CHUNKS)
+        return evaluate(self, params, states) | {"k_off": k_off(self, params)}
+
+    @property
+    def traceable(self) -> dict[str, str]:
+        """The settings in which the runs of one stack may differ."""
+        if self.instruction == "reverse":  # it scores every position, so its shapes differ
+            return {"activation": self.activation}
+        return {"activation": self.activation, "instruction": self.instruction}
+
+    def with_traced(self, **settings: Any) -> Self:
+        """This task with some of `traceable` changed, without checking the values."""
+        instruction = settings.get("instruction", self.instruction)
+        machine = unchecked_replace(self.machine, instruction=instruction)
+        return unchecked_replace(self, machine=machine, **settings)
 
     @property
     def axes(self) -> dict[str, Any]:

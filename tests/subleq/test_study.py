@@ -14,29 +14,33 @@ from repuniv_jax.subleq import SubleqTask, random_states
 from repuniv_jax.subleq._loss import scored_rows
 
 ALL_ARMS = list(configure("subleq-study", {}).arms)
-SOME_ARMS = ["baseline", "no-decay", "reverse"]
+SOME_ARMS = ["baseline", "addleq", "gelu", "reverse"]
 
 
 @pytest.mark.parametrize("arms", [SOME_ARMS, pytest.param(ALL_ARMS, marks=pytest.mark.slow)])
 def test_the_study_advances_in_one_call_as_each_arm_would_alone(arms):
     # A large epsilon, because Adam turns gradients of rounding noise into steps of full size.
     settings = TINY_SUBLEQ | {"steps": 3, "batch_size": 8, "eps": 1e-3, "lr": 0.1}
-    config = configure("subleq-study", settings | {"arms": arms})
+    config = configure("subleq-study", settings | {"arms": arms, "seed_mapping": "vmap"})
     cohorts = make_cohorts(config)
     stacks = [cohort.stack for cohort in cohorts]
     trainer = Trainer(plan(stacks, config.invocation), stacks)
     trainer.advance([make_leg(0, 3, measure=False)] * len(stacks))
     for index, cohort in enumerate(cohorts):
-        arm = cohort.runs[-1].arm
-        alone = repuniv_jax.train("subleq-study", arms=[arm], **settings)
-        together = take(trainer.fetch(index).params, -1)
-        for ours, theirs in zip(*map(jax.tree.leaves, (together, take(alone, -1))), strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-5, equal_nan=False)
-        assert np.abs(together["b_U"]).max() > 1e-3
+        for arm, row in {x.arm: row for row, x in enumerate(cohort.runs)}.items():
+            alone = repuniv_jax.train("subleq-study", arms=[arm], **settings)
+            together = take(trainer.fetch(index).params, row)
+            assert jax.tree.structure(together) == jax.tree.structure(alone)
+            for ours, theirs in zip(
+                *map(jax.tree.leaves, (together, take(alone, -1))), strict=True
+            ):
+                np.testing.assert_allclose(ours, theirs, atol=1e-5, equal_nan=False)
+            assert np.abs(together["b_U"]).max() > 1e-3
 
 
-def test_the_study_has_18_networks():
-    assert len(configure("subleq-study", {}).runs) == 18
+def test_the_study_has_18_networks_and_those_of_one_shape_share_a_stack():
+    cohorts = make_cohorts(configure("subleq-study", {}))
+    assert [len(cohort.runs) for cohort in cohorts] == [12, 1, 1, 1, 1, 1, 1]
 
 
 def test_the_papers_model_has_its_size_and_takes_a_step():

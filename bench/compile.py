@@ -1,0 +1,77 @@
+"""Compile every program of a sweep for an H100, without one, and count what its step does.
+
+usage: python -m bench.compile [RECIPE] key=value ... [hlo=FILE]
+
+The other settings are the sweep command's, and devices=2 compiles for two cards. Nothing runs, and
+nothing can be tuned: where a sweep would tune, the kernels are the compiler's first guesses.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import census, h100
+from repuniv_jax import InputError, _command
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._settings import (
+    Settings,
+    describe,
+    fields_of,
+    integer,
+    number,
+    optional,
+    setting,
+    text,
+)
+
+
+@dataclass(frozen=True)
+class _Options(Settings):
+    hlo: str | None = setting(None, optional(text), "save the training program's optimised text")
+    max_kernels: int | None = setting(
+        None, optional(integer(1, 10**9)), "fail if a step of all stacks has more kernels"
+    )
+    max_gb: float | None = setting(None, optional(number(0, 1e9)), "or if it moves more gigabytes")
+
+
+def _main(recipes: list[str], settings: dict[str, str]) -> int:
+    options = _Options(**{x: settings.pop(x) for x in fields_of(_Options) if x in settings})
+    if len(recipes) > 1:
+        raise InputError(f"Give one recipe, not '{' '.join(recipes)}'.")
+    if options.hlo and (Path(options.hlo).is_dir() or not Path(options.hlo).parent.is_dir()):
+        raise InputError(f"hlo={options.hlo}: name a file in a folder that exists.")
+    config = configure(recipes[0] if recipes else None, {"memory_gb": h100.MEMORY_GB} | settings)
+    h100.load_compiler()
+    from bench.rehearsal import rehearse
+
+    print(f"{'Program':<34}{'Effort':<8}{'Seconds':>8}{'CPU seconds':>13}{'Memory':>12}")
+    plan, built = rehearse(config, on_built=lambda x: print(x.as_row(), flush=True))
+    seconds, cpu_seconds = sum(x.seconds for x in built), sum(x.cpu_seconds for x in built)
+    print(f"{f'All {len(built)} programs':<42}{seconds:>8.1f}{cpu_seconds:>13.1f}\n")
+    optimised = plan.advance.as_text()
+    if options.hlo:
+        Path(options.hlo).write_text(optimised)
+
+    loops = census.loops(optimised)
+    steps = [loop for loop in loops if loop.is_step]
+    kernels, gigabytes = sum(x.kernels for x in steps), sum(x.bytes for x in steps) / 1e9
+    widths = ", ".join(str(layout.width) for layout in plan.program.layouts)
+    print(f"Stacks: {len(plan.program.layouts)}, on {plan.program.mesh.size} x H100.")
+    print(f"Runs at a time on each device: {widths}.")
+    print(f"A step of all stacks: {kernels} kernels, {gigabytes:.2f} GB, without inner loops.")
+    print(f"Over all {len(loops)} loops: {sum(loop.kernels for loop in loops)} kernels.")
+    is_free = bool(steps) and all(x.has_fixed_length and not x.makes_host_wait for x in steps)
+    if is_free:
+        print(f"Trip count: known. The host does not wait within {plan.program.burst} steps.")
+    checks = {
+        "the host waits for the device at every step": not is_free,
+        f"more than max_kernels={options.max_kernels}": kernels > (options.max_kernels or kernels),
+        f"more than max_gb={options.max_gb}": gigabytes > (options.max_gb or gigabytes),
+    }
+    failures = [message for message, has_failed in checks.items() if has_failed]
+    for message in failures:
+        print(f"FAILED: {message}.")
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    _command.run(_main, f"{__doc__}\n{describe(_Options)}")

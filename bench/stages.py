@@ -1,0 +1,178 @@
+"""The stages of `bench.accelerator`, which runs each as a process of its own.
+
+On a CPU they take an accelerator's code paths, so that those are what gets checked.
+"""
+
+import contextlib
+import importlib.util
+import json
+import math
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import psutil
+
+from bench import contenders
+from bench.accelerator import RESULT
+from bench.contenders import Contender, Workload
+from repuniv_jax import _command, run_sweep
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax._settings import flag
+from repuniv_jax._target import on_cpu, platform, tracing_for
+from repuniv_jax._training import PRECISIONS
+
+_SMALL_GROUP = {"group": "S3", "d_embed": 8, "d_hidden": 12, "train_frac": 0.7, "seeds": 2}
+_SMALL_SUBLEQ = {"machine": "8x5bit", "d_model": 8, "n_layers": 1, "d_mlp": 8, "batch_size": 8}
+_CHECK_STEPS, _MOST_DIFFERENCE = 3, 1e-3  # TF32 products would be further off than this
+
+
+class Setup(NamedTuple):
+    small: bool
+    scratch: Path
+    out: Path
+
+    @property
+    def group(self) -> dict[str, Any]:
+        return _SMALL_GROUP if self.small else {"seeds": 50}
+
+    @property
+    def seconds_to_time(self) -> float:
+        return 0.05 if self.small else 1.0
+
+
+def report(**found: Any) -> None:
+    print(RESULT + json.dumps(found), flush=True)
+
+
+def check(setup: Setup) -> None:
+    """A few steps here, against the same steps on the CPU by the CPU's own path."""
+    device = jax.local_devices()[0]
+    report(device=device.device_kind, count=jax.local_device_count(), jax=jax.__version__)
+    # Plain descent, since Adam would turn rounding noise into steps of full size.
+    settings = setup.group | {"optimizer": "sgd", "lr": 1, "weight_decay": 0}
+    workload = Workload("paper", settings)
+    with tracing_for("cpu"), jax.default_device(jax.devices("cpu")[0]):
+        ((learner, starts),), _ = workload.prepare(1)
+        state = first = jax.jit(learner.init)(jax.tree.map(lambda x: x[0], starts))
+        for step in range(_CHECK_STEPS):
+            state = learner.step(state, np.int32(step))
+        origin, expected = (contenders.flat(learner.unpacked(x.params)) for x in (first, state))
+    ours = contenders.ours(workload, 2)
+    ours.advance(_CHECK_STEPS)
+    error = np.linalg.norm(contenders.flat(ours.first_params()) - expected)
+    difference = float(error / np.linalg.norm(expected - origin))
+    report(difference_from_cpu=difference)
+    if not difference < _MOST_DIFFERENCE:
+        raise SystemExit(f"The step is {difference:.2g} off the CPU's.")
+
+
+def sweep(setup: Setup) -> None:
+    """The main job, from a new process with an empty cache to its report."""
+    settings = setup.group | ({"steps": 60} if setup.small else {})
+    results: Any = run_sweep(out=setup.scratch / "sweep", **settings)
+    report(
+        seconds_to_report=time.time() - psutil.Process().create_time(),
+        training_seconds=results.summary["training_seconds"],
+        runs=len(results.runs),
+        grokked=int(results.runs.grok_step.notna().sum()),
+    )
+    shutil.copy(results.folder / "report.html", setup.out)
+
+
+def untuned(setup: Setup) -> None:
+    _time_paper(setup, autotune=False)
+
+
+def tuned(setup: Setup) -> None:
+    _time_paper(setup, autotune=True)
+
+
+def pytorch(setup: Setup) -> None:
+    if not importlib.util.find_spec("torch"):
+        report(skipped="PyTorch is not installed")
+        return
+    from bench.pytorch_peers import DEVICE, peers
+
+    # On the CPU, so that JAX leaves the card's memory to PyTorch.
+    jax.config.update("jax_platforms", "cpu")
+    origin = contenders.origin_of(Workload("paper", setup.group))
+    for peer in peers("mlp", origin, compiled=False):
+        report(contender=peer.name, device=DEVICE, seed_steps_per_s=_rate(peer, 1, setup))
+
+
+def subleq(setup: Setup) -> None:
+    """Compile and start `subleq-study`, and time its steps."""
+    small = _SMALL_SUBLEQ | {"arms": "subneg,gelu,adamw"}
+    config = configure("subleq-study", small if setup.small else {})
+    stacks, started = [cohort.stack for cohort in make_cohorts(config)], time.monotonic()
+    planned = plan(stacks, config.invocation)
+    report(stacks=len(stacks), compile_seconds=time.monotonic() - started)
+    trainer = Trainer(planned, stacks)
+    before = trainer.advance([make_leg(0, 1, measure=True)] * len(stacks))
+    report(seconds_to_first_step=time.time() - psutil.Process().create_time())
+    steps, started = 20 if setup.small else 100, time.monotonic()
+    after = trainer.advance([make_leg(1, 1 + steps, measure=True)] * len(stacks))
+    per_step = (time.monotonic() - started) / steps
+    first, last = (np.concatenate([x["test_loss"] for x in each]) for each in (before, after))
+    report(
+        seconds_per_step=per_step,
+        training_minutes=per_step * stacks[0].learner.training.steps / 60,
+        first_loss=float(first.mean()),
+        last_loss=float(last.mean()),
+    )
+    if not np.isfinite(last).all():
+        raise SystemExit("A network has diverged.")
+
+
+def _time_paper(setup: Setup, *, autotune: bool) -> None:
+    if autotune and platform() != "gpu":
+        report(skipped="only a GPU tunes")
+        return
+    for precision in PRECISIONS[:1] if setup.small else PRECISIONS:
+        workload = Workload("paper", setup.group | {"precision": precision, "autotune": autotune})
+        ours = contenders.ours(workload, setup.group["seeds"])
+        rate = _rate(ours, ours.burst, setup)
+        report(
+            precision=precision,
+            compile_seconds=ours.compile_seconds,
+            seed_steps_per_s=rate,
+            paper_minutes=(ours.compile_seconds + 250_000 * ours.seeds / rate) / 60,
+        )
+
+
+def _rate(contender: Contender, multiple_of: int, setup: Setup) -> float:
+    """Seed-steps per second, once it is warm."""
+
+    def seconds(steps: int) -> float:
+        started = time.perf_counter()
+        contender.advance(steps)
+        return time.perf_counter() - started
+
+    seconds(multiple_of)
+    steps = multiple_of * math.ceil(setup.seconds_to_time / seconds(multiple_of))
+    return contender.seeds * steps / seconds(steps)
+
+
+_STAGES: dict[str, Callable[[Setup], None]] = {
+    stage.__name__: stage for stage in (check, sweep, untuned, pytorch, subleq, tuned)
+}
+
+
+def _main(names: list[str], settings: dict[str, str]) -> None:
+    setup = Setup(flag(settings["small"]), Path(settings["scratch"]), Path(settings["out"]))
+    (name,) = names
+    is_pretending = name != "pytorch" and on_cpu()
+    with tracing_for("gpu") if is_pretending else contextlib.nullcontext():
+        _STAGES[name](setup)
+
+
+if __name__ == "__main__":
+    _command.run(_main, __doc__)

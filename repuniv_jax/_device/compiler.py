@@ -1,0 +1,36 @@
+"""Compiling with as much effort as a program will repay.
+
+A GPU compiler tunes by timing many variants of every product and reduction, which takes minutes.
+An option that XLA does not know is fatal: these are in every supported version.
+"""
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from repuniv_jax._target import platform
+
+
+class Effort(enum.Enum):
+    ONCE = "once"  # runs for a moment: the start, and the analysis
+    PLAIN = "plain"  # the step of a short sweep
+    TUNED = "tuned"  # the step of a long one
+
+
+# Without tuning, cuBLAS's own choice of kernel is safer than Triton's default tiles.
+_UNTUNED_GPU = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_OPTIONS: dict[tuple[str, Effort], dict[str, Any]] = {
+    # Searching for Triton tilings of reductions takes half of an analysis's compilation.
+    ("gpu", Effort.ONCE): _UNTUNED_GPU | {"xla_disable_hlo_passes": "triton-softmax-rewriter"},
+    ("gpu", Effort.PLAIN): _UNTUNED_GPU,
+    # A host that found the program in its cache would never do its shard of the tuning.
+    ("gpu", Effort.TUNED): {"xla_gpu_shard_autotuning": False},
+    # Level 0 would round differently, and so change a seed's initial weights.
+    ("cpu", Effort.ONCE): {"xla_backend_optimization_level": 1},
+}
+
+
+def build(jitted: Callable, *arguments: Any, effort: Effort) -> Any:
+    """Compile a jitted function for arguments of these shapes. Every program comes through here."""
+    lowered = jitted.lower(*arguments)  # type: ignore[attr-defined]
+    return lowered.compile(_OPTIONS.get((platform(), effort)))

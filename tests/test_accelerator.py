@@ -1,0 +1,125 @@
+"""An accelerator's code paths: lowered for one, and run here against the CPU's."""
+
+import itertools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+from support import TINY_GROUP, Regression, assert_trees_close, stacks_of
+
+from repuniv_jax import load, map_runs, run_sweep, train
+from repuniv_jax._config.recipes import shipped_recipes
+from repuniv_jax._device import compiler, mapping
+from repuniv_jax._device.compiler import Effort
+from repuniv_jax._engine import planner
+from repuniv_jax._engine.program import Program
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._target import tracing_for
+
+
+def lowered_for_accelerators(recipe, **settings):
+    with tracing_for("gpu"):
+        program = planner.make_program(*stacks_of(recipe, devices=1, **settings))
+        traced = Program.advance.trace(program, *planner.abstract_arguments(program))
+        return traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+
+
+@pytest.mark.parametrize("recipe", shipped_recipes())
+def test_every_recipe_lowers_for_cuda_and_tpu(recipe):
+    module = lowered_for_accelerators(recipe)
+    assert "stablehlo.dot_general" in module
+    assert not re.search(
+        r"xf64>|<f64>|callback|stablehlo\.(scatter|infeed|outfeed|send|recv)", module
+    )
+
+
+@pytest.mark.parametrize(
+    ("precision", "pattern"),
+    [
+        ("float32", None),
+        ("tf32", r"precision = \[HIGH, HIGH\]"),
+        ("bfloat16", "lhs_precision_type = bf16.*num_primitive_operations = 1,"),
+        ("bfloat16x6", "lhs_precision_type = bf16.*num_primitive_operations = 6,"),
+    ],
+)
+def test_precision_reaches_the_steps_products_and_no_others(precision, pattern):
+    module = lowered_for_accelerators("fast", precision=precision, optimizer="soap", **TINY_GROUP)
+    rounded = [x for x in module.split("\n") if "stablehlo.dot_general" in x and "HIGHEST" not in x]
+    # Folding and the logits, two products back through each, and the embeddings' gradient.
+    assert len(rounded) == (7 if pattern else 0)
+    assert all(re.search(pattern, line) for line in rounded)
+
+
+@pytest.mark.usefixtures("cpu_backend")
+@pytest.mark.parametrize("precision", ["bfloat16", "bfloat16x6"])
+def test_a_cpu_ignores_precision(precision):
+    settings = {"task": Regression(), "seeds": 1, "steps": 5}
+    assert_trees_close(train(precision=precision, **settings), train(**settings))
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "soap"])
+def test_bursts_take_exactly_the_steps_asked_for_wherever_they_are_cut(optimizer):
+    settings = {"task": Regression(), "optimizer": optimizer, "seeds": 3, "devices": 1}
+    settings |= {"steps": 63, "lr": 1e-2, "eps": 1e-3, "schedule": "linear"}
+    with tracing_for("cpu"):
+        expected = train(**settings)
+    with tracing_for("gpu"):
+        stacks, placement = stacks_of(**settings)
+        plan = planner.plan(stacks, placement)
+        assert plan.program.burst > 1 and plan.program.layouts[0].width == 3
+        ends = []
+        for cuts in ([0, 63], [0, 0, 1, 20, 21, 22, 49, 63]):
+            trainer = Trainer(plan, stacks)
+            for first, stop in itertools.pairwise(cuts):
+                trainer.advance([planner.make_leg(first, stop, measure=False)])
+            ends.append(trainer.fetch(0))
+    assert_trees_close(*ends)
+    assert_trees_close(ends[0].params, expected, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings", "effort"),
+    [
+        ("fast", {"seeds": 50}, Effort.PLAIN),
+        ("paper", {"seeds": 50}, Effort.TUNED),
+        ("subleq", {}, Effort.PLAIN),
+        ("fast", {"autotune": True}, Effort.TUNED),
+        ("paper", {"seeds": 50, "autotune": False}, Effort.PLAIN),
+    ],
+)
+def test_only_a_long_sweep_is_tuned(recipe, settings, effort):
+    stacks, placement = stacks_of(recipe, devices=1, **settings)
+    with tracing_for("gpu"):
+        assert planner._effort(planner.make_program(stacks, placement), placement) is effort
+
+
+@pytest.mark.parametrize("runs_that_fit", [7, 3, 0.5])
+def test_map_runs_is_as_wide_as_fits(runs_that_fit, monkeypatch):
+    stack = np.random.default_rng(0).normal(size=(7, 5, 5)).astype(np.float32)
+    monkeypatch.setattr(mapping, "usable_bytes", lambda _: runs_that_fit * 2 * stack[0].nbytes)
+    with tracing_for("gpu"):
+        squares = map_runs(lambda x: jnp.dot(x, x))
+        np.testing.assert_allclose(squares(stack), stack @ stack, atol=1e-5)
+        product = re.search("dot_general.*-> tensor<(.*)xf32>", squares.lower(stack).as_text())
+    assert product[1] == f"{max(1, int(runs_that_fit))}x5x5"
+
+
+def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypatch):
+    settings = TINY_GROUP | {"seeds": 5, "steps": 30, "snapshots": 2, "verbose": False}
+    monkeypatch.setattr("repuniv_jax._pipeline.conclude.write_report", lambda *_: None)
+    widths, build = [], compiler.build
+
+    def noting(jitted, first, *rest, effort):
+        widths.extend(x.shape[0] for x in jax.tree.leaves(first)[:1] if hasattr(x, "shape"))
+        return build(jitted, first, *rest, effort=effort)
+
+    with tracing_for("cpu"):
+        plain = run_sweep(out=tmp_path, **settings).analysis
+    monkeypatch.setattr(compiler, "build", noting)
+    with tracing_for("gpu"):
+        run_sweep(out=tmp_path, **settings)  # without a report, it analyses again
+    assert set(widths) == {5}
+    xr.testing.assert_allclose(load(tmp_path).analysis, plain, rtol=1e-3, atol=1e-3)
