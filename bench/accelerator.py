@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from repuniv_jax import InputError, _command
+from repuniv_jax._atomic import write_atomically
 from repuniv_jax._settings import (
     Settings,
     choice,
@@ -29,7 +30,6 @@ from repuniv_jax._settings import (
     split_list,
     text,
 )
-from repuniv_jax._store.atomic import write_atomically
 
 RESULT = "result: "
 """How a stage marks a line of its output as a result, in JSON."""

@@ -15,9 +15,8 @@ from repuniv_jax._engine.learner import State
 from repuniv_jax._engine.planner import make_leg, plan
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.cohorts import make_cohorts
-from repuniv_jax._target import on_cpu
 
-OURS = "repuniv_jax"
+OURS, OURS_ON_XLA = "repuniv_jax", "repuniv_jax kernel=xla"
 
 
 @dataclasses.dataclass
@@ -59,7 +58,7 @@ def origin_of(workload: Workload) -> Origin:
     return Origin(learner.task, learner.unpacked(jax.device_get(state)), betas)
 
 
-def ours(workload: Workload, seeds: int) -> Contender:
+def ours(workload: Workload, seeds: int, name: str = OURS) -> Contender:
     stacks, placement = workload.prepare(seeds)
     started = time.perf_counter()
     planned = plan(stacks, placement)
@@ -75,7 +74,7 @@ def ours(workload: Workload, seeds: int) -> Contender:
         return jax.tree.map(lambda x: x[0], trainer.fetch(0, lambda state: state.params))
 
     memory = planned.bytes_per_device * planned.program.mesh.size
-    return Contender(OURS, seeds, advance, first_params, seconds, memory, trainer.burst)
+    return Contender(name, seeds, advance, first_params, seconds, memory, trainer.burst)
 
 
 def plain_vmap(origin: Origin, seeds: int) -> Contender:
@@ -109,22 +108,3 @@ def plain_vmap(origin: Origin, seeds: int) -> Contender:
 
     size = memory.temp_size_in_bytes + memory.argument_size_in_bytes
     return Contender("plain JAX vmap", seeds, advance, first_params, seconds, size)
-
-
-def matrix_products(size: int) -> tuple[Callable[[int], Any], float]:
-    """Square float32 products on all devices at once, and the operations in one round of them."""
-
-    @jax.jit
-    def multiply(x: jax.Array, times: int) -> jax.Array:
-        return jax.lax.fori_loop(0, times, lambda _, y: jnp.dot(y, x, precision="highest"), x)
-
-    inputs = [jnp.full((size, size), 1 / size, device=device) for device in jax.local_devices()]
-
-    def advance(times: int) -> None:
-        jax.block_until_ready([multiply(x, times) for x in inputs])
-
-    return advance, 2.0 * size**3 * len(inputs)
-
-
-def matrix_sizes() -> tuple[int, ...]:
-    return (256, 512, 1024) if on_cpu() else (4096, 8192)

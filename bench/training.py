@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bench import contenders
-from bench.contenders import OURS, Contender, Origin, Workload, flat
+from bench import contenders, peak
+from bench.contenders import OURS, OURS_ON_XLA, Contender, Origin, Workload, flat
 from repuniv_jax import InputError, _command
 from repuniv_jax._engine.hosts import claim_cores
 from repuniv_jax._settings import Settings, choice, describe, integer, setting, split_list, text
@@ -36,7 +36,7 @@ WORKLOADS = {
 }
 _CHECK_STEPS = 2
 _SAMPLE_SECONDS, _SECONDS_PER_CONTENDER = 0.5, 8
-_LEAST_STEPS = {"mlp": 5}  # a sweep's chunks are far longer, so their set-up should not count
+_LEAST_STEPS = {"mlp": 10}  # a sweep's chunks are far longer, so their set-up should not count
 
 
 def _listed(parse: Callable) -> Callable:
@@ -72,6 +72,9 @@ def field_for(name: str, origin: Origin, sizes: list[int]) -> Iterator[Contender
             yield contenders.ours(WORKLOADS[name], seeds)
         except InputError as error:
             print(f"Left out {seeds} seeds: {error}")
+    if name == "mlp" and on_cpu():
+        on_xla = Workload("paper", {"kernel": "xla"})
+        yield contenders.ours(on_xla, min(max(sizes), 50), OURS_ON_XLA)
     if name != "subleq":
         yield contenders.plain_vmap(origin, min(max(sizes), 50) if name == "mlp" else 1)
     if importlib.util.find_spec("torch"):
@@ -118,14 +121,14 @@ def measure(name: str, options: _Options) -> list[dict[str, Any]]:
     origin = contenders.origin_of(WORKLOADS[name])
     field = list(field_for(name, origin, options.seeds))
     check_same_step(field, origin)
-    products = [contenders.matrix_products(size) for size in contenders.matrix_sizes()]
-    for multiply, _ in products:
-        multiply(1)
-    least = [max(x.burst, _LEAST_STEPS.get(name, 1)) if x.name == OURS else 1 for x in field]
-    runners = [x.advance for x in field] + [multiply for multiply, _ in products]
+    products = list(peak.candidates())
+    for each in products:
+        each.multiply(1)
+    least = [max(x.burst, _LEAST_STEPS.get(name, 1)) if OURS in x.name else 1 for x in field]
+    runners = [x.advance for x in field] + [x.multiply for x in products]
     samples = interleave(runners, least + [1] * len(products), options.rounds)
     timed = zip(products, samples[len(field) :], strict=True)
-    peak = max(flops / np.median(seconds) for (_, flops), seconds in timed)
+    best, library = max((x.operations / np.median(seconds), x.library) for x, seconds in timed)
 
     rates = [x.seeds / np.array(seconds) for x, seconds in zip(field, samples, strict=False)]
     ours = {
@@ -141,10 +144,11 @@ def measure(name: str, options: _Options) -> list[dict[str, Any]]:
             "slowest": rate.min(),
             "fastest": rate.max(),
             "ours_is": None if x.name == OURS else headline / np.median(rate),
-            "of_peak": np.median(rate) * step_flops(name, origin.task) / peak
-            if x.name == OURS
+            "of_peak": np.median(rate) * step_flops(name, origin.task) / best
+            if OURS in x.name
             else None,
-            "peak_gflops": peak / 1e9,
+            "peak_gflops": best / 1e9,
+            "peak_by": library,
             "compile_s": x.compile_seconds,
             "memory_mb": x.memory_bytes and x.memory_bytes / 1e6,
         }

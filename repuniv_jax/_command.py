@@ -1,5 +1,7 @@
 """What every command shares: its arguments, its help, and how it fails."""
 
+import atexit
+import gc
 import os
 import re
 import signal
@@ -44,6 +46,7 @@ def run(main: Callable[[list[str], dict[str, str]], int | None], usage: str) -> 
     """Run a command. Bad input exits with status 2, and a failed read or write with 1."""
     arguments = sys.argv[1:]
     _stop_on_signals()
+    _collect_garbage_seldom()
     try:
         if {"-h", "--help"} & set(arguments):
             print(usage)
@@ -63,6 +66,12 @@ def run(main: Callable[[list[str], dict[str, str]], int | None], usage: str) -> 
     except Stopped as stopped:
         print(f"Stopped. {stopped}", file=sys.stderr)
         sys.exit(128 + stopped.signal_number)
+
+
+def _collect_garbage_seldom() -> None:
+    """JAX and its neighbours make a million lasting objects, and each search goes through them."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _stop_on_signals() -> None:

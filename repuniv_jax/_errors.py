@@ -15,6 +15,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the fix; commands exit with status 2."""
 
 
+class NoKernel(Exception):
+    """A native kernel cannot be had here. The text says why, and what would help."""
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """XLA has no error class for it, only its wording."""
     wording = "RESOURCE_EXHAUSTED|[Oo]ut of memory|bad_alloc|Cannot allocate memory"

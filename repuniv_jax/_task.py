@@ -37,6 +37,23 @@ class Task(Protocol):
         """What to record during training."""
 
 
+@runtime_checkable
+class HasKernel(Protocol):
+    """A task whose gradient a native kernel can compute on a CPU. `loss` stays the definition."""
+
+    @property
+    def fits_kernel(self) -> bool:
+        """Whether the kernel computes what these settings ask for."""
+
+    def load_kernel(self) -> None:
+        """Make it ready, or raise `NoKernel`."""
+
+    def kernel_loss(
+        self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> Float[Array, ""]:
+        """`loss`, differentiated by the kernel."""
+
+
 class Goal(NamedTuple):
     """A run has `verb` (say, grokked) once `measure` reaches `level`."""
 

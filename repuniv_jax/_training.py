@@ -87,6 +87,9 @@ class Placement(Settings):
     memory_gb: float | str = setting(
         "auto", word_or(("auto",), number(0, 1e6, above=True)), "memory to plan for, per device"
     )
+    kernel: str = setting(
+        "auto", choice("auto", "native", "xla"), "auto, native (the MLP on a CPU, in C++) or xla"
+    )
     autotune: bool | str = setting(
         "auto", word_or(("auto",), flag), "GPU: time the step's kernels; auto does for long sweeps"
     )

@@ -29,6 +29,7 @@ settings.load_profile("quick")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     _configure(compilation_cache_dir=_cache.name, persistent_cache_min_compile_time_secs=0.1)
+    os.environ["XDG_CACHE_HOME"] = f"{_cache.name}/user"  # for the native kernel
 
 
 @pytest.fixture(scope="session")

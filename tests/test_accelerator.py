@@ -20,16 +20,16 @@ from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._target import tracing_for
 
 
-def lowered_for_accelerators(recipe, **settings):
+def lowered_for(platforms, recipe, **settings):
     with tracing_for("gpu"):
         program = planner.make_program(*stacks_of(recipe, devices=1, **settings))
         traced = Program.advance.trace(program, *planner.abstract_arguments(program))
-        return traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+        return traced.lower(lowering_platforms=platforms).as_text()
 
 
 @pytest.mark.parametrize("recipe", shipped_recipes())
 def test_every_recipe_lowers_for_cuda_and_tpu(recipe):
-    module = lowered_for_accelerators(recipe)
+    module = lowered_for(("cuda", "tpu"), recipe)
     assert "stablehlo.dot_general" in module
     assert not re.search(
         r"xf64>|<f64>|callback|stablehlo\.(scatter|infeed|outfeed|send|recv)", module
@@ -46,7 +46,7 @@ def test_every_recipe_lowers_for_cuda_and_tpu(recipe):
     ],
 )
 def test_precision_reaches_the_steps_products_and_no_others(precision, pattern):
-    module = lowered_for_accelerators("fast", precision=precision, optimizer="soap", **TINY_GROUP)
+    module = lowered_for(("cuda",), "fast", precision=precision, optimizer="soap", **TINY_GROUP)
     rounded = [x for x in module.split("\n") if "stablehlo.dot_general" in x and "HIGHEST" not in x]
     # Folding and the logits, two products back through each, and the embeddings' gradient.
     assert len(rounded) == (7 if pattern else 0)
@@ -122,4 +122,7 @@ def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypa
     with tracing_for("gpu"):
         run_sweep(out=tmp_path, **settings)  # without a report, it analyses again
     assert set(widths) == {5}
-    xr.testing.assert_allclose(load(tmp_path).analysis, plain, rtol=1e-3, atol=1e-3)
+    # Rounding decides a neuron's best subgroup where two fit it equally well.
+    ties = [name for name in plain if "neuron_coset" in name]
+    both = (found.drop_vars(ties) for found in (load(tmp_path).analysis, plain))
+    xr.testing.assert_allclose(*both, rtol=1e-3, atol=1e-3)

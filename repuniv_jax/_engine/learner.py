@@ -15,7 +15,7 @@ from repuniv_jax._engine.packing import Packed, Packing
 from repuniv_jax._errors import InputError
 from repuniv_jax._numerics import full_precision
 from repuniv_jax._target import on_cpu
-from repuniv_jax._task import Data, Measure, Measures, Params, Study, Task
+from repuniv_jax._task import Data, HasKernel, Measure, Measures, Params, Study, Task
 from repuniv_jax._training import Training
 from repuniv_jax._variants import pick_variant
 
@@ -60,6 +60,7 @@ class Learner:
     training: Training
     extra_measures: tuple[Measure, ...] = ()
     variants: tuple[Task, ...] = ()
+    native: bool = False  # whether the gradient comes from the task's kernel
 
     @full_precision
     def init(self, start: Start) -> State:
@@ -73,9 +74,10 @@ class Learner:
     @full_precision
     def step(self, state: State, step: Int[Array, ""]) -> State:
         key, task = step_key(state.start.split_seed, step), self._task_of(state.start)
+        own_loss = task.kernel_loss if self.native and isinstance(task, HasKernel) else task.loss
 
         def loss(params: Params | Packed) -> Float[Array, ""]:
-            return task.loss(self.unpacked(params), state.data, key, step)
+            return own_loss(self.unpacked(params), state.data, key, step)
 
         products = "highest" if on_cpu() else _PRODUCTS[self.training.precision]
         with jax.default_matmul_precision(products):

@@ -14,6 +14,7 @@ from repuniv_jax._device.compiler import Effort
 from repuniv_jax._device.footprint import footprint
 from repuniv_jax._device.memory import GIGABYTE, size_of, usable_bytes
 from repuniv_jax._engine import hosts
+from repuniv_jax._engine.kernels import choose_kernels
 from repuniv_jax._engine.layout import Layout, lay_out
 from repuniv_jax._engine.learner import Learner, Start, State
 from repuniv_jax._engine.program import Leg, Program
@@ -42,6 +43,7 @@ class Plan(NamedTuple):
     advance: Any  # `program.advance` compiled, or `program.train`
     bytes_per_device: int
     effort: Effort
+    why_no_kernel: str  # if a native one was wanted
 
 
 def make_starts(
@@ -118,6 +120,8 @@ def memory_budget(placement: Placement, devices: Sequence[Any]) -> float:
 def _fit(
     stacks: Sequence[Stack], placement: Placement, method: Callable, arguments: Callable
 ) -> Plan:
+    learners, why_no_kernel = choose_kernels([x.learner for x in stacks], placement.kernel)
+    stacks = [Stack(learner, x.starts) for learner, x in zip(learners, stacks, strict=True)]
     program = make_program(stacks, placement)
     budget, effort = _shared_budget(placement, program.mesh), _effort(program, placement)
     while True:
@@ -129,7 +133,7 @@ def _fit(
         if compiled is None:
             needed, narrower = None, width // 2
         elif (needed := bytes_needed(compiled)) <= budget:
-            return Plan(program, compiled, needed, effort)
+            return Plan(program, compiled, needed, effort, why_no_kernel)
         else:  # working memory is linear in the width
             narrower = int(width * (budget - held) / (needed - held))
         if width == 1:

@@ -19,6 +19,7 @@ from repuniv_jax._config.table import FAMILIES
 from repuniv_jax._device.compiler import Effort
 from repuniv_jax._device.memory import size_of
 from repuniv_jax._engine.hosts import describe_devices
+from repuniv_jax._engine.kernels import kernel_names
 from repuniv_jax._engine.planner import Plan, state_shapes
 from repuniv_jax._pipeline.cohorts import Cohort
 from repuniv_jax._task import Study
@@ -54,12 +55,15 @@ def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
 
 def describe_plan(plan: Plan) -> str:
     devices, layouts = describe_devices(plan.program.mesh), plan.program.layouts
+    kernel = kernel_names(plan.program.learners).replace(",", " where it serves, else ")
+    if plan.effort is Effort.TUNED:
+        kernel += ", tuned"
+    if plan.why_no_kernel:
+        kernel += f". The faster native one is missing: {plan.why_no_kernel}"
     return (
         f"{_count(len(layouts), 'stack')} on {devices['count']} x {devices['kind']}, each device "
         f"taking {_count(max(layout.width for layout in layouts), 'run')} at a time. "
-        f"Memory: {_size(plan.bytes_per_device)} per device."
-        + " Its kernels are tuned."
-        * (plan.effort is Effort.TUNED)
+        f"Memory: {_size(plan.bytes_per_device)} per device.\nKernel: {kernel}."
     )
 
 

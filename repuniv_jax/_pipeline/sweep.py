@@ -11,6 +11,7 @@ from repuniv_jax._config.sweep_config import Run, SweepConfig
 from repuniv_jax._config.values import tables_in, to_plain
 from repuniv_jax._device.cache import caching_compilations
 from repuniv_jax._engine import cluster, hosts, planner
+from repuniv_jax._engine.kernels import kernel_names
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._errors import InputError, Stopped
 from repuniv_jax._findings.terminal import closing_tables
@@ -75,6 +76,7 @@ class _Sweep:
             "recipe": config.recipe,
             "differences_from_paper": from_source(config),
             "device": earlier.get("device"),
+            "kernel": earlier.get("kernel", "xla"),
             "precision": ",".join(sorted({run.settings["precision"] for run in config.runs})),
             "training_seconds": earlier.get("training_seconds", 0),
         }
@@ -88,6 +90,7 @@ class _Sweep:
         plan = planner.plan(stacks, invocation)
         self._say(display.describe_plan(plan))
         self._about["device"] = hosts.describe_devices(plan.program.mesh)
+        self._about["kernel"] = kernel_names(plan.program.learners)
         self._describe_folder()
         trainer = Trainer(plan, stacks, [cohort.state for cohort in self._active])
         for cohort in self._active:

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from repuniv_jax._atomic import write_atomically
 from repuniv_jax._errors import InputError
-from repuniv_jax._store.atomic import write_atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _COUNT_ENDINGS = ("seed", "_step", "_end", "_passed")

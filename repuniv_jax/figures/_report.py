@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
+from repuniv_jax._atomic import write_atomically
 from repuniv_jax._findings import tables, wording
 from repuniv_jax._findings.arms import Arm, Sweeps, arms_of
 from repuniv_jax._findings.summary import Statistics, statistics
 from repuniv_jax._results import Results
-from repuniv_jax._store.atomic import write_atomically
 from repuniv_jax.figures import _circuit, _irreps, _subleq, _training
 
 _MOST_ARMS_DRAWN = 16

@@ -24,7 +24,11 @@ _MAX_LOGITS_PER_BLOCK = 2**24
 
 
 def training_loss(settings: GroupSettings, params: Params, examples: Examples) -> Float[Array, ""]:
-    return _loss(settings, fold(params), in_blocks(settings, examples))
+    return folded_loss(settings, fold(params), examples)
+
+
+def folded_loss(settings: GroupSettings, network: Folded, examples: Examples) -> Float[Array, ""]:
+    return _loss(settings, network, in_blocks(settings, examples))
 
 
 def in_blocks(settings: GroupSettings, examples: Examples) -> Block:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from repuniv_jax._numerics import full_precision, squared_norm
 from repuniv_jax._task import Data, Goal, Measures, Params, Trained
-from repuniv_jax.groups import _study
+from repuniv_jax.groups import _kernel, _study
 from repuniv_jax.groups._definitions import GROK_ACCURACY
 from repuniv_jax.groups._loss import training_loss
 from repuniv_jax.groups._models import initial_weights, plain_model
@@ -45,6 +45,24 @@ class GroupTask(GroupSettings):
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> Float[Array, ""]:
         return training_loss(self, params, data["train_examples"])
+
+    @property
+    def fits_kernel(self) -> bool:
+        """Whether the native kernel can stand in for the gradient of `loss`."""
+        has_own_loss = type(self).loss is not GroupTask.loss
+        asks_for_xla = self.embedding_grad == "matmul" or self.block_rows != "auto"
+        is_float32 = not jax.config.values["jax_enable_x64"]
+        return self.model == "mlp" and is_float32 and not (has_own_loss or asks_for_xla)
+
+    def load_kernel(self) -> None:
+        """Build the native kernel, unless it is in the user's cache."""
+        _kernel.load()
+
+    def kernel_loss(
+        self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> Float[Array, ""]:
+        """`loss`, with its gradient from the native kernel."""
+        return _kernel.training_loss(self, params, data["train_examples"])
 
     def measure(self, params: Params, data: Data) -> Measures:
         return evaluate(self, params, data["train_mask"]) | {"weight_norm_sq": squared_norm(params)}

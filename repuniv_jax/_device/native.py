@@ -1,0 +1,82 @@
+"""Building a C++ kernel for this CPU on first use, so that installing needs no compiler."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+import jaxlib
+
+from repuniv_jax._atomic import write_atomically
+from repuniv_jax._errors import NoKernel, shorten
+from repuniv_jax._files import cache_folder
+
+# No fast-math: the kernel must keep NaNs, and its sums their order.
+_FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-strict-aliasing", "-fPIC")
+_IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
+
+
+@functools.cache
+def register(source: Path, symbol: str) -> None:
+    """Make the handler `symbol` in `source` callable by `jax.ffi`, or raise `NoKernel`."""
+    handler = getattr(_load(source), symbol)
+    jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(handler), platform="cpu")
+
+
+def _load(source: Path) -> ctypes.CDLL:
+    command = _compiler_command()
+    # The compiler's own macros tell its version, and every instruction set that it will use.
+    macros = sorted(_run([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
+    identity = repr((source.read_bytes(), command, macros, jaxlib.__version__)).encode()
+    cached = cache_folder() / "kernels" / f"{hashlib.sha256(identity).hexdigest()[:20]}.so"
+    if library := _open_if_whole(cached):
+        return library
+    with tempfile.TemporaryDirectory() as scratch:
+        built = Path(scratch) / cached.name
+        _run(
+            [*command, "-isystem", jax.ffi.include_dir(), "-shared", str(source), "-o", str(built)]
+        )
+        with contextlib.suppress(OSError):  # without a cache, each process builds its own
+            content = built.read_bytes()
+            write_atomically(cached, content + hashlib.sha256(content).digest())
+        try:
+            return _open_if_whole(cached) or ctypes.CDLL(str(built))
+        except OSError as error:
+            raise NoKernel(f"it does not load ({shorten(error, 150)})") from None
+
+
+def _open_if_whole(path: Path) -> ctypes.CDLL | None:
+    """A cached library ends in its checksum, since loading a damaged one can end the process."""
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[:-32]).digest() == content[-32:]:
+            return ctypes.CDLL(str(path))
+    return None
+
+
+def _compiler_command() -> list[str]:
+    """`CXX` and `CXXFLAGS` are the user's, as in any build."""
+    for_this_cpu = "-mcpu=native" if _IS_ARM else "-march=native"
+    compiler, extra = os.environ.get("CXX") or "c++", os.environ.get("CXXFLAGS", "")
+    return [*shlex.split(compiler), *_FLAGS, for_this_cpu, *shlex.split(extra)]
+
+
+def _run(command: list[str]) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError:
+        raise NoKernel(
+            f"there is no C++ compiler '{command[0]}'. Install g++ or clang++, or name it in CXX"
+        ) from None
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if "error" in line]
+        cause = shorten(errors[0] if errors else done.stderr or f"status {done.returncode}", 150)
+        raise NoKernel(f"{command[0]} could not build it ({cause}). Check CXX and CXXFLAGS")
+    return done.stdout

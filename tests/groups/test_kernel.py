@@ -1,0 +1,197 @@
+"""The native kernel against float64, and what happens where it cannot be had."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import ndtr
+from support import TINY_GROUP, assert_trees_close, finish, python, run, words
+
+from repuniv_jax import InputError, load, run_sweep, train
+from repuniv_jax.groups import GroupTask, _kernel
+from repuniv_jax.groups._folded import FoldedMLP
+
+pytestmark = [
+    pytest.mark.usefixtures("cpu_backend"),
+    pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler"),
+]
+SIZES = [(order, width) for order in (2, 17, 129) for width in (1, 7, 100)]
+QUICK = TINY_GROUP | {"seeds": 2, "analysis": False}
+LOAD = "from repuniv_jax.groups import _kernel; _kernel.load()"
+
+
+def native_gradient(activation, network, examples):
+    _kernel.load()
+    return jax.device_get(
+        jax.jit(_kernel.gradient, static_argnums=0)(activation, network, examples)
+    )
+
+
+def exact_gradient(activation, network, examples):
+    (from_a, from_b), unembed = (np.float64(x) for x in network)
+    a, b, ab = examples
+    x, rows = from_a[a] + from_b[b], np.arange(len(a))
+    neurons, slopes = {
+        "relu": (np.maximum(x, 0), x > 0),
+        "square": (x**2, 2 * x),
+        "gelu": (x * ndtr(x), ndtr(x) + x * np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)),
+    }[activation]
+    logits = neurons @ unembed.T
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    errors = odds / odds.sum(1, keepdims=True) / len(a)
+    errors[rows, ab] = 0
+    errors[rows, ab] = -errors.sum(1)
+    d_inputs = np.zeros((2, *unembed.shape))
+    for table, index in zip(d_inputs, (a, b), strict=True):
+        np.add.at(table, index, errors @ unembed * slopes)
+    return FoldedMLP(d_inputs, errors.T @ neurons)
+
+
+def random_case(order, width, pairs=203):
+    rng = np.random.default_rng([order, width])
+    weights = rng.normal(size=(2, order, width)), rng.normal(size=(order, width)) / width**0.5
+    return FoldedMLP(*map(np.float32, weights)), rng.integers(
+        order, size=(3, pairs), dtype=np.int32
+    )
+
+
+def check_every_size(activation):
+    for order, width in SIZES:
+        case = activation, *random_case(order, width)
+        assert_trees_close(native_gradient(*case), exact_gradient(*case), 1e-5)
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu", "square"])
+def test_gradients_match_float64_on_awkward_sizes(activation):
+    check_every_size(activation)
+
+
+@pytest.mark.parametrize("margin", [5, 10, 15, 20, 25])
+@pytest.mark.parametrize(("order", "width"), SIZES)
+def test_gradients_match_float64_where_every_answer_is_sure(order, width, margin):
+    network, examples = random_case(order, width)
+    # Neuron 0 is always 1, and gives the one correct class its margin.
+    network.from_inputs[..., 0], examples[2] = 0.5, order // 2
+    network.unembed[:] *= 0.3
+    network.unembed[order // 2, 0] += margin
+    ours, exact = (f("relu", network, examples) for f in (native_gradient, exact_gradient))
+    assert 0 < np.abs(exact.unembed).max() < 1e3 * np.exp(-margin)
+    assert_trees_close(ours, exact, 1e-5)
+
+
+@pytest.mark.parametrize("bad", [-1, 17])
+def test_an_index_outside_the_group_never_reaches_the_loop(bad):
+    network, examples = random_case(17, 7)
+    examples[2, -1] = bad
+    with pytest.raises(Exception, match="outside the group"):
+        native_gradient("relu", network, examples)
+
+
+def test_sizes_that_disagree_never_reach_the_loop():
+    network, examples = random_case(17, 7)
+    for case in (
+        (network._replace(unembed=network.unembed[1:]), examples),
+        (network, examples[:2]),
+    ):
+        with pytest.raises(Exception, match="sizes do not agree"):
+            native_gradient("relu", *case)
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("table", [0, 1])
+def test_a_bad_weight_spreads_in_its_own_run_alone(poison, table):
+    network, examples = random_case(17, 7)
+    stack = jax.tree.map(lambda x: np.stack([x, x]), network)
+    stack[table][0, ..., 3, 3] = poison
+    _kernel.load()
+    found = jax.vmap(lambda x: _kernel.gradient("relu", x, examples))(stack)
+    assert not np.isfinite(found.unembed[0]).all()
+    assert_trees_close(
+        FoldedMLP(*(x[1] for x in found)), native_gradient("relu", network, examples)
+    )
+
+
+def runtime_of(sanitiser):
+    query = ["c++", f"-print-file-name=lib{sanitiser}.so"]
+    return subprocess.run(query, capture_output=True, text=True).stdout.strip()
+
+
+def test_it_is_clean_under_the_sanitisers():
+    if not runtime_of("asan").startswith("/"):
+        pytest.skip("needs GCC's sanitisers")
+    environment = os.environ | {
+        "CXXFLAGS": "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "LD_PRELOAD": f"{runtime_of('asan')} {runtime_of('stdc++')}",
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    script = f"import runpy; runpy.run_path({__file__!r})['check_every_size']('gelu')"
+    with python("-c", script, env=environment) as process:
+        finish(process)
+
+
+@pytest.mark.parametrize("mapping", ["loop", "vmap"])
+def test_training_agrees_with_xla(mapping):
+    settings = TINY_GROUP | {"group": "S4", "seeds": 3, "steps": 10, "lr": 1e-3}
+    native = train(kernel="native", seed_mapping=mapping, **settings)
+    assert_trees_close(native, xla := train(kernel="xla", **settings), 1e-5)
+    assert any((native[name] != xla[name]).any() for name in native)
+
+
+def test_a_sweep_says_its_kernel_and_resumes_on_either(tmp_path, capsys):
+    whole = run_sweep(steps=20, out=tmp_path / "whole", **QUICK)
+    assert whole.summary["kernel"] == "native" and "Kernel: native." in capsys.readouterr().out
+    for kernel, tolerance in (("native", 0), ("xla", 1e-4)):
+        run_sweep(steps=10, out=tmp_path / kernel, **QUICK)
+        resumed = run_sweep(steps=20, out=tmp_path / kernel, kernel=kernel, **QUICK)
+        assert "Resuming from step 10" in capsys.readouterr().out
+        assert resumed.summary["kernel"] == kernel
+        assert_trees_close(resumed.params(), whole.params(), tolerance)
+
+
+@dataclass(frozen=True)
+class OwnLoss(GroupTask):
+    def loss(self, params, data, key, step):
+        return 2 * super().loss(params, data, key, step)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"group": "S3", "model": "transformer"}, {"embedding_grad": "matmul"}, {"task": OwnLoss()}],
+)
+def test_what_it_does_not_compute_is_refused(settings):
+    with pytest.raises(InputError, match="kernel=native: it serves only"):
+        train(kernel="native", **settings)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"CXX": "no-such-compiler"}, "no C++ compiler"),
+        ({"CXXFLAGS": "-Dffi=+"}, "could not build"),
+    ],
+)
+def test_without_it_auto_says_so_and_native_refuses(change, reason, tmp_path):
+    arguments, environment = words(**QUICK, steps=2, out=tmp_path / "out"), os.environ | change
+    assert reason in run("sweep", *arguments, "kernel=native", status=2, env=environment)
+    assert not (tmp_path / "out").exists()
+    assert re.search(f"Kernel: xla.*{re.escape(reason)}", run("sweep", *arguments, env=environment))
+    assert load(tmp_path / "out").summary["kernel"] == "xla"
+
+
+def test_two_builds_at_once_leave_one_library_and_a_damaged_one_is_rebuilt(tmp_path):
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "CXXFLAGS": "-O0"}
+    with python("-c", LOAD, env=environment) as one, python("-c", LOAD, env=environment) as two:
+        finish(one), finish(two)
+    (library,) = (tmp_path / "repuniv_jax/kernels").iterdir()
+    size = library.stat().st_size
+    library.write_bytes(library.read_bytes()[: size // 2])
+    with python("-c", LOAD, env=environment) as process:
+        finish(process)
+    assert library.stat().st_size == size
