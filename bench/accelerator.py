@@ -18,12 +18,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from repuniv_jax import InputError, _command
-from repuniv_jax._atomic import write_atomically
-from repuniv_jax._settings import (
+from repuniv_jax import InputError
+from repuniv_jax._core.atomic import write_atomically
+from repuniv_jax._core.command import run_command
+from repuniv_jax._core.settings import (
     Settings,
     choice,
-    describe,
     flag,
     integer,
     setting,
@@ -90,10 +90,9 @@ def _run_stage(name: str, limit: float, options: _Options, record: _Record) -> s
     return status
 
 
-def _main(positional: list[str], settings: dict[str, str]) -> int:
+def _main(positional: list[str], options: _Options) -> int:
     if positional:
         raise InputError(f"Write key=value, as in stages={positional[0]}.")
-    options = _command.parse_options(_Options, settings)
     Path(options.out).mkdir(parents=True, exist_ok=True)
     record = _Record(path := Path(options.out) / "accelerator.json")
     deadline, statuses = time.monotonic() + options.seconds, []
@@ -107,4 +106,4 @@ def _main(positional: list[str], settings: dict[str, str]) -> int:
 
 
 if __name__ == "__main__":
-    _command.run(_main, f"{__doc__}\n{describe(_Options)}")
+    run_command(_main, _Options, __doc__)

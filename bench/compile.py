@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import census, h100
-from repuniv_jax import InputError, _command
+from repuniv_jax import InputError
 from repuniv_jax._config.sweep_config import configure
-from repuniv_jax._settings import (
+from repuniv_jax._core import command
+from repuniv_jax._core.settings import (
     Settings,
-    describe,
+    describe_fields,
     fields_of,
     integer,
     number,
@@ -74,4 +75,4 @@ def _main(recipes: list[str], settings: dict[str, str]) -> int:
 
 
 if __name__ == "__main__":
-    _command.run(_main, f"{__doc__}\n{describe(_Options)}")
+    command.run(_main, lambda: f"{__doc__}\n{describe_fields(fields_of(_Options))}")

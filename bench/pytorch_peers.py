@@ -12,7 +12,7 @@ import torch.nn.functional as F
 
 from bench.contenders import Contender, Origin
 from repuniv_jax._engine.learner import step_key
-from repuniv_jax.subleq._loss import draw_examples
+from repuniv_jax.subleq._model.loss import draw_examples
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _BATCHED_SEEDS = 50 if DEVICE == "cuda" else 8  # a CPU is slower with more

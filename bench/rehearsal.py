@@ -14,14 +14,14 @@ from jax.sharding import Mesh, SingleDeviceSharding
 
 from bench import h100
 from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._core.labelled import labelled
+from repuniv_jax._core.target import tracing_for
+from repuniv_jax._core.task import Trained, axes_of
 from repuniv_jax._device import compiler
 from repuniv_jax._engine import hosts, planner
-from repuniv_jax._engine.program import RUN_AXIS, Program
-from repuniv_jax._labelled import labelled
-from repuniv_jax._pipeline import conclude
+from repuniv_jax._engine.program import RUN_AXIS, TrainingProgram
+from repuniv_jax._pipeline import finishing
 from repuniv_jax._pipeline.cohorts import Cohort, make_cohorts
-from repuniv_jax._target import tracing_for
-from repuniv_jax._task import Trained
 
 _STAGES = {"init": "start", "advance": "training"}
 
@@ -50,7 +50,7 @@ def rehearse(
 
     def build(jitted: Any, *arguments: Any, effort: compiler.Effort) -> Any:
         nonlocal clocks
-        is_analysis = not isinstance(arguments[0], Program)
+        is_analysis = not isinstance(arguments[0], TrainingProgram)
         if is_analysis:
             arguments, clocks = _placed(arguments, cards[0]), _clocks()
         compiled = real_build(jitted, *arguments, effort=effort)
@@ -68,7 +68,7 @@ def rehearse(
         cohorts = make_cohorts(config)
         plan = planner.plan([cohort.stack for cohort in cohorts], config.invocation)
         planner.compile_init(plan.program)
-        if config.invocation.analysis:
+        if config.invocation.analysis and hasattr(cohorts[0].learner.task, "analyse"):
             _analyse(config, cohorts, plan.advance.out_info[1])
     return plan, built
 
@@ -80,12 +80,14 @@ def _analyse(config: SweepConfig, cohorts: list[Cohort], measures: list[Any]) ->
             (run.arm, task) for run, task in zip(cohort.runs, cohort.tasks, strict=True)
         )
         arms += [(task, runs, cohort, measured) for (_, task), runs in sizes.items()]
-    how = conclude.Analysing(config.invocation, lambda _: None)
-    mappers = conclude.make_mappers([(task, runs) for task, runs, *_ in arms], how)
+    how = finishing.Analysing(config.invocation, lambda _: None)
+    mappers = finishing.make_mappers([(task, runs) for task, runs, *_ in arms], how)
     for (task, runs, cohort, measured), each_run in zip(arms, mappers, strict=True):
         state, steps = _blank(planner.state_shapes(cohort.learner, runs)), [0, 1]
         curves = {name: np.zeros((runs, len(steps), *x.shape[1:])) for name, x in measured.items()}
-        history = labelled(curves, ["run", "step"], {"run": range(runs), "step": steps} | task.axes)
+        history = labelled(
+            curves, ["run", "step"], {"run": range(runs), "step": steps} | axes_of(task)
+        )
         snapshot = dict.fromkeys(steps, state.params).__getitem__
         with warnings.catch_warnings(action="ignore"):  # blank results divide by zero
             task.analyse(Trained(state.params, state.data, history, steps, snapshot, each_run))

@@ -20,14 +20,15 @@ import psutil
 from bench import contenders
 from bench.accelerator import RESULT
 from bench.contenders import Contender, Workload
-from repuniv_jax import _command, run_sweep
+from repuniv_jax import run_sweep
 from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._core import command
+from repuniv_jax._core.settings import flag
+from repuniv_jax._core.target import on_cpu, platform, tracing_for
+from repuniv_jax._core.training_settings import PRECISIONS
 from repuniv_jax._engine.planner import make_leg, plan
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.cohorts import make_cohorts
-from repuniv_jax._settings import flag
-from repuniv_jax._target import on_cpu, platform, tracing_for
-from repuniv_jax._training import PRECISIONS
 
 _SMALL_GROUP = {"group": "S3", "d_embed": 8, "d_hidden": 12, "train_frac": 0.7, "seeds": 2}
 _SMALL_SUBLEQ = {"machine": "8x5bit", "d_model": 8, "n_layers": 1, "d_mlp": 8, "batch_size": 8}
@@ -175,4 +176,4 @@ def _main(names: list[str], settings: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    _command.run(_main, __doc__)
+    command.run(_main, lambda: __doc__)

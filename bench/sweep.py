@@ -14,10 +14,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from unittest import mock
 
-from repuniv_jax import _command, run_sweep
+from repuniv_jax import run_sweep
+from repuniv_jax._core import command
 from repuniv_jax._engine.planner import make_leg
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._pipeline import conclude, sweep
+from repuniv_jax._pipeline import finishing, sweep
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.subleq import SubleqTask
 
@@ -42,7 +43,7 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
         in_place = [make_leg(x.stop, x.stop, measure=x.measure) for x in legs]
         return measure(trainer, in_place) if any(x.measure for x in legs) else blank
 
-    parts = [(sweep, "train_cohorts", "training"), (conclude, "finish", "report")]
+    parts = [(sweep, "train_cohorts", "training"), (finishing, "finish", "report")]
     parts += [(task, "analyse", "analysis") for task in (GroupTask, SubleqTask)]
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(Trainer, "advance", step_then_measure))
@@ -62,4 +63,4 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    _command.run(_main, __doc__)
+    command.run(_main, lambda: __doc__)

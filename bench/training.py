@@ -20,10 +20,18 @@ from matplotlib.figure import Figure
 
 from bench import contenders, peak
 from bench.contenders import OURS, OURS_ON_XLA, Contender, Origin, Workload, flat
-from repuniv_jax import InputError, _command
+from repuniv_jax import InputError
+from repuniv_jax._core.command import run_command
+from repuniv_jax._core.settings import (
+    Settings,
+    choice,
+    integer,
+    setting,
+    split_list,
+    text,
+)
+from repuniv_jax._core.target import on_cpu
 from repuniv_jax._engine.hosts import claim_cores
-from repuniv_jax._settings import Settings, choice, describe, integer, setting, split_list, text
-from repuniv_jax._target import on_cpu
 
 # AdamW at a constant rate throughout, so that every peer can take the very same step.
 WORKLOADS = {
@@ -179,8 +187,8 @@ def describe_hardware() -> str:
     return f"{jax.local_device_count()} x {kind}, jax {jax.__version__}"
 
 
-def _main(_: list[str], settings: dict[str, str]) -> None:
-    options, started = _command.parse_options(_Options, settings), time.monotonic()
+def _main(_: list[str], options: _Options) -> None:
+    started = time.monotonic()
     claim_cores("auto")
     print(hardware := describe_hardware(), flush=True)
     table = pd.DataFrame([row for name in options.workloads for row in measure(name, options)])
@@ -198,4 +206,4 @@ def _main(_: list[str], settings: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    _command.run(_main, f"{__doc__}\n{describe(_Options)}")
+    run_command(_main, _Options, __doc__)

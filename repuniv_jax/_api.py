@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from repuniv_jax._config.declared import Invocation
 from repuniv_jax._config.differences import check_folder
 from repuniv_jax._config.sweep_config import SweepConfig, configure
-from repuniv_jax._errors import InputError, explaining_memory_errors
-from repuniv_jax._task import Data, Measure, Params
+from repuniv_jax._core.errors import InputError, explaining_memory_errors
+from repuniv_jax._core.task import Data, Measure, Params
 
 if TYPE_CHECKING:
     from repuniv_jax._results import Results
+
+_ONLY_FOR_A_FOLDER = ("out", "dry_run", "checkpoint_every", "coordinator", "detect_cluster")
 
 
 def run_sweep(
@@ -29,7 +32,20 @@ def run_sweep(
     `optimizer` an optax transformation or a function of `learning_rate` and `weight_decay`.
     `measures` are recorded beside the task's own.
 
-    Returns None from a dry run, and on all but the first of several processes.
+    Args:
+        recipe: A recipe's name or a YAML file; by default the task's own.
+        measures: Functions of one network, to record beside the task's own measures.
+        verbose: Whether to print progress and findings.
+        **settings: Any of the settings that `python -m repuniv_jax.sweep --help` lists with their
+            defaults, such as `seeds=50`.
+
+    Returns:
+        The results. None from a dry run, and on all but the first of several processes.
+
+    Example:
+        >>> results = run_sweep(group="S3", seeds=2, steps=20, analysis=False, verbose=False)
+        >>> results.runs.final_step.tolist()
+        [20, 20]
     """
     return run_config(configure(recipe, settings, measures), verbose)
 
@@ -48,24 +64,65 @@ def train(recipe: str | Path | None = None, /, **settings: Any) -> Params:
     A pure function of its arguments, which are those of `run_sweep`: it prints nothing, and
     writes only to the compilation cache. Runs are stacked in the order of runs.csv, with the seed
     varying fastest.
+
+    Args:
+        recipe: A recipe's name or a YAML file; by default the task's own.
+        **settings: Any of the settings that `python -m repuniv_jax.sweep --help` lists with their
+            defaults, such as `seeds=50`.
+
+    Returns:
+        The weights, with a leading axis of runs.
+
+    Example:
+        >>> train(group="S3", seeds=2, steps=20)["W_U"].shape
+        (2, 128, 6)
     """
     return _train(configure(recipe, settings))[0]
 
 
 def initialize(recipe: str | Path | None = None, /, **settings: Any) -> tuple[Params, Data]:
-    """The stacked untrained parameters and the data from which `train` starts."""
+    """The stacked untrained parameters and the data from which `train` starts.
+
+    Args:
+        recipe: A recipe's name or a YAML file; by default the task's own.
+        **settings: Any of the settings that `python -m repuniv_jax.sweep --help` lists with their
+            defaults, such as `seeds=50`.
+
+    Returns:
+        The weights and the data, each with a leading axis of runs.
+
+    Example:
+        >>> params, data = initialize(group="S3", seeds=2)
+        >>> data["train_mask"].shape
+        (2, 6, 6)
+    """
     return _train(configure(recipe, settings | {"steps": 0}))
 
 
 @explaining_memory_errors()
 def _train(config: SweepConfig) -> tuple[Params, Data]:
+    for name in _ONLY_FOR_A_FOLDER:
+        if getattr(config.invocation, name) != getattr(Invocation(), name):
+            raise InputError(
+                f"train and initialize work in one process's memory, so they cannot honour {name}. "
+                "Leave it out, or call run_sweep."
+            )
     from repuniv_jax._pipeline.in_memory import train_in_memory
 
     return train_in_memory(config)
 
 
 def run_analysis(*paths: str | Path, out: str | Path, verbose: bool = True) -> Results:
-    """Do what `python -m repuniv_jax.analyze` does, and return the results."""
+    """Do what `python -m repuniv_jax.analyze` does, and return the results.
+
+    Args:
+        *paths: Sweep folders, and networks that were trained elsewhere.
+        out: The folder to write.
+        verbose: Whether to print progress and findings.
+
+    Returns:
+        The results.
+    """
     if not paths:
         raise InputError("Give at least one sweep folder, .npz file or released run folder.")
     from repuniv_jax._pipeline.analysis import analyse_paths

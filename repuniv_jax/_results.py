@@ -12,14 +12,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from repuniv_jax._config.table import FAMILIES, make_task
+from repuniv_jax._config.registry import CUSTOM, study_or_none
+from repuniv_jax._config.task_fields import make_task
 from repuniv_jax._config.values import from_plain
-from repuniv_jax._errors import InputError, suggest
-from repuniv_jax._labelled import join_runs, labelled
+from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.labelled import join_runs, labelled
+from repuniv_jax._core.study import imported
+from repuniv_jax._core.task import Data, Measure, Params, axes_of
+from repuniv_jax._store.datasets import read_dataset, runs_table
 from repuniv_jax._store.folder import Folder
-from repuniv_jax._store.tables import read_dataset, runs_table
 from repuniv_jax._store.trees import read_tree, stack_trees, write_tree
-from repuniv_jax._task import Data, Measure, Params, axes_of
 
 Runs = str | int | Sequence[str | int] | None
 """One run by name or row, a list of them, or None for all."""
@@ -39,7 +41,14 @@ class Record:
 
 
 def load(folder: Path | str) -> "Results":
-    """Open the folder of a sweep or an analysis, also while it is still being written."""
+    """Open the folder of a sweep or an analysis, also while it is still being written.
+
+    Args:
+        folder: What a sweep or an analysis wrote.
+
+    Returns:
+        The results.
+    """
     return Results(folder)
 
 
@@ -73,29 +82,74 @@ class Results:
         return f"<Results of {len(self.runs)} runs in {self.folder}>"
 
     def params(self, run: Runs = None, step: int | None = None) -> Params:
-        """One run's weights, or several runs' stacked: the latest, or a snapshot's."""
+        """One run's weights, or several runs' stacked: the latest, or a snapshot's.
+
+        Args:
+            run: A run's name or row, a list of them, or None for all.
+            step: One of `snapshot_steps`; by default the last.
+
+        Returns:
+            The weights: one run's for a name or row, else stacked.
+        """
         return self._read(run, functools.partial(self._weights, step=step))
 
     def data(self, run: Runs = None) -> Data:
-        """One run's data, such as its `train_mask`, or several runs' stacked."""
+        """One run's data, such as its `train_mask`, or several runs' stacked.
+
+        Args:
+            run: A run's name or row, a list of them, or None for all.
+
+        Returns:
+            The data: one run's for a name or row, else stacked.
+        """
         return self._read(run, lambda name: read_tree(self._store.data_file(name)))
 
     def snapshot_steps(self, run: str | int = 0) -> list[int]:
+        """The steps at which a run's weights were kept.
+
+        Args:
+            run: A run's name or row.
+
+        Returns:
+            The steps, in order.
+        """
         return self._store.snapshot_steps(self._record(run).run)
 
     def settings(self, run: str | int = 0) -> dict[str, Any]:
-        """The value of every setting for one run."""
+        """The value of every setting for one run.
+
+        Args:
+            run: A run's name or row.
+
+        Returns:
+            The values by name, as the folder records them.
+        """
         return dict(self._record(run).settings)
 
     def task(self, run: str | int = 0) -> Any:
-        """The run's task, which the analyses take as their first argument."""
+        """The run's task, which the analyses take as their first argument.
+
+        Args:
+            run: A run's name or row.
+
+        Returns:
+            The task. For a subclass of a study's task, it is of the study's own class.
+        """
         record = self._record(run)
-        if record.task not in FAMILIES:
+        if record.task == CUSTOM:
             raise InputError(f"{self.folder} was trained on a task from Python. Use that object.")
         return make_task(record.task, from_plain(record.settings, self.folder))
 
     def measure(self, measure: Measure, run: Runs = None) -> xr.Dataset:
-        """Apply a function of one network's `(params, data)` to every saved snapshot."""
+        """Apply a function of one network's `(params, data)` to every saved snapshot.
+
+        Args:
+            measure: A JAX function that returns arrays by name.
+            run: A run's name or row, a list of them, or None for all.
+
+        Returns:
+            What it found, by run and step.
+        """
         import jax
 
         compiled, datasets = jax.jit(measure), []
@@ -103,18 +157,26 @@ class Results:
             steps, data = self.snapshot_steps(name), self.data(name)
             with jax.default_matmul_precision("highest"):
                 curves = stack_trees([compiled(self.params(name, step), data) for step in steps])
-            task = self.task(name) if self._record(name).task in FAMILIES else None
+            task = self.task(name) if study_or_none(self._record(name).task) else None
             axes = {"step": steps, **axes_of(task)}
             datasets.append(labelled(curves, ["step"], axes).expand_dims(run=[name]))
         return join_runs(datasets)
 
     def export(self, run: str | int, path: Path | str) -> None:
-        """Write a group network as an `.npz` that `analyze` reads."""
-        from repuniv_jax.groups._exchange import exported_arrays
+        """Write a network as an `.npz` that `analyze` reads, if its study has such a format.
 
-        if self._record(run).task != "group":
-            raise InputError("Only group networks have an exchange format. Use params(run).")
-        write_tree(Path(path), exported_arrays(self.task(run), self.params(run), self.data(run)))
+        Args:
+            run: A run's name or row.
+            path: The file.
+
+        Returns:
+            Nothing.
+        """
+        study = study_or_none(self._record(run).task)
+        if study is None or study.export_network is None:
+            raise InputError("This run's study has no exchange format. Use params(run).")
+        arrays = imported(study.export_network)(self.task(run), self.params(run), self.data(run))
+        write_tree(Path(path), arrays)
 
     def _record(self, run: str | int) -> Record:
         names = self.runs.run

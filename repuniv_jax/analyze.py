@@ -8,10 +8,10 @@ authors released it (cfg.json and model.pt; needs the torch extra).
 
 from dataclasses import dataclass
 
-from repuniv_jax import _command
 from repuniv_jax._api import run_analysis
-from repuniv_jax._errors import InputError
-from repuniv_jax._settings import Settings, describe, optional, setting, text
+from repuniv_jax._core.command import run_command
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.settings import Settings, optional, setting, text
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,12 @@ class _Options(Settings):
     out: str | None = setting(None, optional(text), "the folder to write")
 
 
-def _main(paths: list[str], settings: dict[str, str]) -> None:
-    out = _command.parse_options(_Options, settings).out
+def _main(paths: list[str], options: _Options) -> None:
+    out = options.out
     if out is None:
         raise InputError("Say where the results go, with out=DIR.")
     run_analysis(*paths, out=out)
 
 
 if __name__ == "__main__":
-    _command.run(_main, f"{__doc__}\n{describe(_Options)}")
+    run_command(_main, _Options, __doc__)

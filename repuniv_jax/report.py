@@ -8,9 +8,9 @@ It never trains, and also works while a sweep is running.
 from dataclasses import dataclass
 from pathlib import Path
 
-from repuniv_jax import _command
-from repuniv_jax._errors import InputError
-from repuniv_jax._settings import Settings, describe, optional, setting, text
+from repuniv_jax._core.command import run_command
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.settings import Settings, optional, setting, text
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class _Options(Settings):
     )
 
 
-def _main(folders: list[str], settings: dict[str, str]) -> None:
-    out = _command.parse_options(_Options, settings).out
+def _main(folders: list[str], options: _Options) -> None:
+    out = options.out
     if not folders:
         raise InputError("Give at least one sweep folder.")
     from repuniv_jax import figures, load
@@ -36,4 +36,4 @@ def _main(folders: list[str], settings: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    _command.run(_main, f"{__doc__}\n{describe(_Options)}")
+    run_command(_main, _Options, __doc__)

@@ -111,9 +111,10 @@ def take(stack, index):
 
 
 if __name__ == "__main__":
-    from repuniv_jax import _command, run_sweep
+    from repuniv_jax import run_sweep
+    from repuniv_jax._core import command
 
     def toy(_, settings):
         run_sweep(task=Regression(), **settings)
 
-    _command.run(toy, "")
+    command.run(toy, "")

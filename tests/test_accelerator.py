@@ -12,18 +12,18 @@ from support import TINY_GROUP, Regression, assert_trees_close, stacks_of
 
 from repuniv_jax import load, map_runs, run_sweep, train
 from repuniv_jax._config.recipes import shipped_recipes
+from repuniv_jax._core.target import tracing_for
 from repuniv_jax._device import compiler, mapping
 from repuniv_jax._device.compiler import Effort
 from repuniv_jax._engine import planner
-from repuniv_jax._engine.program import Program
+from repuniv_jax._engine.program import TrainingProgram
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._target import tracing_for
 
 
 def lowered_for(platforms, recipe, **settings):
     with tracing_for("gpu"):
         program = planner.make_program(*stacks_of(recipe, devices=1, **settings))
-        traced = Program.advance.trace(program, *planner.abstract_arguments(program))
+        traced = TrainingProgram.advance.trace(program, *planner.abstract_arguments(program))
         return traced.lower(lowering_platforms=platforms).as_text()
 
 
@@ -109,7 +109,7 @@ def test_map_runs_is_as_wide_as_fits(runs_that_fit, monkeypatch):
 
 def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypatch):
     settings = TINY_GROUP | {"seeds": 5, "steps": 30, "snapshots": 2, "verbose": False}
-    monkeypatch.setattr("repuniv_jax._pipeline.conclude.write_report", lambda *_: None)
+    monkeypatch.setattr("repuniv_jax._pipeline.finishing.write_report", lambda *_: None)
     widths, build = [], compiler.build
 
     def noting(jitted, first, *rest, effort):

@@ -10,12 +10,12 @@ import pytest
 from support import TINY_GROUP, TINY_SUBLEQ, assert_trees_close, started, words
 
 from repuniv_jax import load, run_sweep
+from repuniv_jax._core.drawing import draw_weights
 from repuniv_jax._device import compiler
-from repuniv_jax._drawing import draw_weights
 from repuniv_jax.groups import GroupTask
-from repuniv_jax.groups._models import plain_model
+from repuniv_jax.groups._model.plain import plain_model
 from repuniv_jax.subleq import SubleqTask
-from repuniv_jax.subleq._model import Transformer
+from repuniv_jax.subleq._model.transformer import Transformer
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def compilations(caplog, monkeypatch):
         return build(jitted, *arguments, effort=effort)
 
     monkeypatch.setattr(compiler, "build", noting)
-    monkeypatch.setattr("repuniv_jax._pipeline.conclude.write_report", lambda *_: None)
+    monkeypatch.setattr("repuniv_jax._pipeline.finishing.write_report", lambda *_: None)
 
     def sweep(*recipe, **settings):
         built.clear(), caplog.clear()

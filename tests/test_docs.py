@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import repuniv_jax
-from repuniv_jax._command import split_arguments
 from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._core.command import split_arguments
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -12,7 +12,7 @@ from support import TINY_GROUP, Regression, assert_trees_close, stacks_of, take
 from repuniv_jax import InputError, initialize, run_sweep, train
 from repuniv_jax._engine import planner
 from repuniv_jax._engine.layout import lay_out
-from repuniv_jax._engine.program import Program
+from repuniv_jax._engine.program import TrainingProgram
 
 SHORT = TINY_GROUP | {"group": "S4", "steps": 10, "lr": 1e-3}
 
@@ -123,7 +123,7 @@ def test_other_optimisers_descend(optimizer):
 def test_soap_hands_lapack_no_batch_since_that_deadlocks_busy_cores():
     settings = {"task": Regression(), "optimizer": "soap", "seeds": 3, "seed_mapping": "vmap"}
     program = planner.make_program(*stacks_of(devices=1, **settings))
-    module = Program.advance.lower(program, *planner.abstract_arguments(program)).as_text()
+    module = TrainingProgram.advance.lower(program, *planner.abstract_arguments(program)).as_text()
     assert set(re.findall(r"lapack_sgeqrf.*: \(tensor<(\w+)xf32>\)", module)) == {"8x8", "4x4"}
 
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support import run
 
 from repuniv_jax import InputError
+from repuniv_jax._config.declared import run_fields
 from repuniv_jax._config.differences import from_source
 from repuniv_jax._config.recipes import shipped_recipes
 from repuniv_jax._config.sweep_config import configure
-from repuniv_jax._config.table import run_fields
 
 
 @pytest.mark.parametrize("recipe", shipped_recipes())
@@ -159,6 +159,10 @@ def test_help_does_not_import_jax(command):
     arguments = [sys.executable, "-X", "importtime", "-m", f"repuniv_jax.{command}", "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "usage:" in done.stdout and "repuniv_jax._command" in imported and "jax" not in imported
+    assert (
+        "usage:" in done.stdout
+        and "repuniv_jax._core.command" in imported
+        and "jax" not in imported
+    )
     if command == "sweep":
         assert all(name in done.stdout for name in [*shipped_recipes(), *run_fields("subleq")])

@@ -19,8 +19,8 @@ from support import TINY_GROUP, assert_trees_close, released_columns, run, words
 
 import repuniv_jax
 from repuniv_jax import InputError, figures, groups, load
-from repuniv_jax._findings import wording
-from repuniv_jax._findings.published import S5_KEY_COUNTS
+from repuniv_jax._report import sentences
+from repuniv_jax.groups._report.published import S5_KEY_COUNTS
 
 GROKKING = {"group": "C31", "d_embed": 32, "train_frac": 0.7, "steps": 800}
 
@@ -81,7 +81,7 @@ def test_the_summary(grid):
 
 def test_many_arms_are_summed_up_by_their_extremes(grid, tmp_path, monkeypatch):
     for limit in ("_MOST_ARMS_IN_OPENING", "_MOST_ARMS_DRAWN"):
-        monkeypatch.setattr(f"repuniv_jax.figures._report.{limit}", 0)
+        monkeypatch.setattr(f"repuniv_jax._report.page.{limit}", 0)
     figures.write_report(grid[0], page := tmp_path / "report.html")
     opening, counts = re.sub("(<[^>]*>)+", " ", page.read_text()), grid[0].runs.n_key_irreps
     assert "8 runs in 2 arms. 4 of 8 group networks" in opening
@@ -97,7 +97,7 @@ def test_many_arms_are_summed_up_by_their_extremes(grid, tmp_path, monkeypatch):
     ],
 )
 def test_a_change_is_rounded_by_its_interval(numbers, text):
-    assert wording.change(dict(zip(("difference", "low", "high"), numbers, strict=True))) == text
+    assert sentences.change(dict(zip(("difference", "low", "high"), numbers, strict=True))) == text
 
 
 def test_weights_come_stacked_single_and_by_snapshot(grid):

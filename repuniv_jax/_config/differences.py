@@ -6,49 +6,62 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
+from repuniv_jax._config.declared import Seeds
+from repuniv_jax._config.registry import find_study, study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig, configure
-from repuniv_jax._config.table import FAMILIES, Seeds
-from repuniv_jax._config.values import label
-from repuniv_jax._errors import InputError
-from repuniv_jax._settings import fields_of
+from repuniv_jax._config.values import is_copy, label
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.settings import fields_of
 from repuniv_jax._store.folder import Folder
 
-_BOOKKEEPING = ("measure_every", "snapshots", "block_rows", "embedding_grad")
+_BOOKKEEPING = ("measure_every", "snapshots")
 
 
 def from_source(config: SweepConfig) -> list[str]:
     by_arm = {run.arm: run.settings for run in config.runs}
-    return differences_of(config.task, by_arm.values()) if config.task in FAMILIES else []
+    return differences_from_source(config.task, by_arm.values())
 
 
-def differences_of(task: str, arms: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Phrases such as `lr 0.03 (paper: 0.001)`, against the source's run on the same problem."""
-    published = _published(task)
+def has_source(study_name: str) -> bool:
+    study = study_or_none(study_name)
+    return bool(study and study.source_recipes)
+
+
+def differences_from_source(study: str, settings: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Say how some runs differ from the published run on the same problem.
+
+    Args:
+        study: The name of a study.
+        settings: The settings of each run or arm.
+
+    Returns:
+        Phrases such as `lr 0.03 (paper: 0.001)`; none if the study has no `source_recipes`.
+    """
+    if not has_source(study):
+        return []
+    record, published = find_study(study), _published(study)
     ours: dict[str, dict] = defaultdict(dict)  # dicts as ordered sets
     theirs: dict[str, dict] = defaultdict(dict)
-    for arm in arms:
-        own = {name: _short(value) for name, value in arm.items() if name not in _BOOKKEEPING}
-        twin = next((x for x in published if _problem(x) == _problem(own)), published[0])
+    for arm in settings:
+        own = {k: _short(x) for k, x in arm.items() if k not in _BOOKKEEPING + record.bookkeeping}
+        twins = [x for x in published if all(x[name] == own[name] for name in record.naming)]
+        twin = (twins or published)[0]
         for name in own:
-            if own[name] != twin[name]:
+            if name in twin and own[name] != twin[name]:
                 ours[name][own[name]] = theirs[name][twin[name]] = None
     return [f"{name} {'/'.join(ours[name])} (paper: {'/'.join(theirs[name])})" for name in ours]
 
 
 @functools.cache
-def _published(task: str) -> list[dict[str, str]]:
-    runs = [run for recipe in FAMILIES[task].source_recipes for run in configure(recipe, {}).runs]
+def _published(study: str) -> list[dict[str, str]]:
+    runs = [run for name in find_study(study).source_recipes for run in configure(name, {}).runs]
     return [{name: _short(value) for name, value in run.settings.items()} for run in runs]
 
 
 def _short(value: Any) -> str:
-    """A setting in words. A group's table goes by its name, not its place in the folder."""
+    """A setting in words. A value from a file goes by its name, not its place in the folder."""
     text = str(label(value))
-    return PurePosixPath(text).stem if text.startswith("tables/") else text.removesuffix(".0")
-
-
-def _problem(settings: Mapping[str, str]) -> tuple[str | None, str | None]:
-    return settings.get("group"), settings.get("model")
+    return PurePosixPath(text).stem if is_copy(text) else text.removesuffix(".0")
 
 
 def check_folder(config: SweepConfig) -> None:

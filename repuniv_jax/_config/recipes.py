@@ -1,84 +1,123 @@
-"""Recipes: YAML files of settings, shipped or the user's own."""
+"""Recipes: YAML files of settings, shipped, a study's or the user's own."""
 
-import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import yaml
-
-from repuniv_jax._errors import InputError, shorten, suggest
-from repuniv_jax._files import MEGABYTE, is_file, read_text
-
-_MAX_BYTES = MEGABYTE
-_MAX_NESTING = 8
+from repuniv_jax._config.declared import Invocation, Seeds
+from repuniv_jax._config.registry import (
+    CUSTOM,
+    DEFAULT_STUDY,
+    find_study,
+    study_name,
+    working_studies,
+)
+from repuniv_jax._config.yaml_files import read_yaml
+from repuniv_jax._core.errors import InputError, shorten, suggest
+from repuniv_jax._core.files import is_file
+from repuniv_jax._core.settings import fields_of
+from repuniv_jax._core.training_settings import Rates, Training
 
 _IN_WHEEL = Path(__file__).parent / "sweeps"
 _SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "sweeps"
 
 
+class Recipe(NamedTuple):
+    """A recipe's settings as written, on top of those of the recipe that it builds on."""
+
+    name: str  # of the nearest recipe that has one; a user's file goes by its base
+    task: str
+    settings: dict[str, Any]
+    arms: Any
+    folder: Path  # where the files that it names are looked for first
+
+    def lent_to(self, task: str) -> "Recipe":
+        """Only how it trains, for a task that has no recipe of its own."""
+        general = fields_of(Seeds, Rates, Training, Invocation)
+        kept = {name: value for name, value in self.settings.items() if name in general}
+        return self._replace(task=task, settings=kept, arms={})
+
+
 def shipped_recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"), key=lambda p: p.stem)}
+    return _recipes_in([_SHIPPED])
+
+
+def named_recipes() -> dict[str, Path]:
+    """Ours, and those of every installed study."""
+    folders = [study.recipes for study in working_studies().values() if study.recipes]
+    return shipped_recipes() | _recipes_in(folders) | shipped_recipes()
 
 
 def describe_recipes() -> str:
-    recipes = shipped_recipes().items()
-    return "\n".join(f"  {name:<18}{read_yaml(path)['description']}" for name, path in recipes)
+    described = {name: read_yaml(x).get("description", "") for name, x in named_recipes().items()}
+    return "\n".join(f"  {name:<18}{description}" for name, description in described.items())
 
 
-def find_recipe(name: str) -> Path:
-    shipped = shipped_recipes()
-    if name in shipped:
-        return shipped[name]
-    if is_file(Path(name)):
-        return Path(name)
-    if is_file(Path(name) / "config.yaml"):
-        raise InputError(f"{name} is a sweep folder. Give {Path(name) / 'config.yaml'}.")
-    raise InputError(f"There is no recipe or file '{shorten(name)}'. {suggest(name, shipped)}")
+def load_recipe(source: str | Path | None, task: str | None) -> Recipe:
+    """The recipe or file `source`, or else the task's default. `task` is a study, or `CUSTOM`."""
+    recipe = _read(_find(str(source or _default_recipe(task))), task)
+    if task is None or task == recipe.task:
+        return recipe
+    if _has_recipes(task):
+        raise InputError(
+            f"Recipe {recipe.name} is for task={recipe.task}. Leave out one of the two."
+        )
+    return recipe.lent_to(task)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    return parse_yaml(read_text(path, _MAX_BYTES), str(path))
+def _read(path: Path, typed_task: str | None, builders: tuple[Path, ...] = ()) -> Recipe:
+    settings = read_yaml(path)
+    if settings.pop("from_python", None):
+        raise InputError(f"{path} records parts given from Python. Call run_sweep with them again.")
+    settings.pop("description", None)
+    task = study_name(settings.pop("task")) if "task" in settings else None
+    arms, base_name = settings.pop("arms", None), settings.pop("recipe", None)
+    is_named = _named_path(path.stem) == path
+    if is_named and task and base_name is None:
+        return Recipe(path.stem, task, settings, arms or {}, path.parent)
+
+    base_name = str(base_name or _default_recipe(task or typed_task))
+    base_path = _named_path(base_name)
+    if base_path is None:
+        hint = suggest(base_name, named_recipes())
+        raise InputError(f"{path}: there is no recipe '{shorten(base_name)}'. {hint}")
+    if base_path in (path, *builders):
+        raise InputError(f"{path} builds on itself. Give it a task, or another recipe.")
+    base, wanted = _read(base_path, None, (path, *builders)), task or typed_task
+    if wanted and wanted != base.task and not _has_recipes(wanted):
+        base = base.lent_to(wanted)
+    if task and task != base.task:
+        raise InputError(f"{path}: recipe {base_name} is for task {base.task}. Change either.")
+    name, arms = path.stem if is_named else base_name, base.arms if arms is None else arms
+    return Recipe(name, base.task, base.settings | settings, arms, path.parent)
 
 
-def parse_yaml(text: str, source: str) -> dict[str, Any]:
-    """A mapping whose values stay text, so that they are parsed as the command line's are."""
-    text = re.sub(r"(?m)(?<=:)\t+|[ \t]+$", lambda blank: " " * ("\t" in blank[0]), text)
-    try:
-        _check_plain(text, source)
-        document = yaml.load(text, _StrictLoader)
-    except yaml.YAMLError as error:
-        where = _place(source, getattr(error, "problem_mark", None))
-        problem = shorten(getattr(error, "problem", error), 100)
-        raise InputError(f"{where}: {problem}. Write one 'key: value' per line.") from None
-    if not isinstance(document, dict):
-        raise InputError(f"{source} holds no settings. Write one 'key: value' per line.")
-    return document
+def _find(source: str) -> Path:
+    if source in shipped_recipes():
+        return shipped_recipes()[source]
+    if is_file(Path(source)):
+        return Path(source)
+    if path := _named_path(source):
+        return path
+    if is_file(Path(source) / "config.yaml"):
+        raise InputError(f"{source} is a sweep folder. Give {Path(source) / 'config.yaml'}.")
+    hint = suggest(source, named_recipes())
+    raise InputError(f"There is no recipe or file '{shorten(source)}'. {hint}")
 
 
-class _StrictLoader(yaml.BaseLoader):
-    """Builds only text, lists and mappings, and does not let a repeated key win silently."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        mapping = super().construct_mapping(node, deep)
-        names = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value if len(mapping) < len(names) else []):
-            if key.value in names[:index]:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
-        return mapping
+def _named_path(name: str) -> Path | None:
+    """Ours are tried first, which spares importing other packages."""
+    return shipped_recipes().get(name) or named_recipes().get(name)
 
 
-def _check_plain(text: str, source: str) -> None:
-    depth = 0
-    for event in yaml.parse(text, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        where = _place(source, event.start_mark)
-        if depth > _MAX_NESTING:
-            raise InputError(f"{where}: nested more than {_MAX_NESTING} deep. Flatten it.")
-        is_indirect = isinstance(event, yaml.AliasEvent) or "${" in getattr(event, "value", "")
-        if is_indirect or getattr(event, "tag", None):
-            raise InputError(f"{where}: tags, aliases and ${{...}} are not read. Write the value.")
+def _has_recipes(task: str) -> bool:
+    return task != CUSTOM and find_study(task).default_recipe is not None
 
 
-def _place(source: str, mark: Any) -> str:
-    return f"{source}, line {mark.line + 1}" if mark else source
+def _default_recipe(task: str | None) -> str:
+    return str(find_study(task if task and _has_recipes(task) else DEFAULT_STUDY).default_recipe)
+
+
+def _recipes_in(folders: Iterable[Path]) -> dict[str, Path]:
+    paths = [path for folder in folders for path in folder.glob("*.yaml")]
+    return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}

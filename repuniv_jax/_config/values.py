@@ -2,35 +2,37 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from repuniv_jax._config.table import Invocation, Seeds, run_fields
-from repuniv_jax._errors import InputError, shorten
-from repuniv_jax._files import is_file
-from repuniv_jax._settings import check_names, fields_of, parse_value, split_list
-from repuniv_jax._task import Task
-from repuniv_jax.groups._group import Group
-from repuniv_jax.groups._spec import make_group
-from repuniv_jax.subleq._machine import Machine
+from repuniv_jax._config.declared import Invocation, Seeds
+from repuniv_jax._core.errors import InputError, shorten
+from repuniv_jax._core.files import is_file
+from repuniv_jax._core.settings import check_names, fields_of, parse_value, split_list
+from repuniv_jax._core.task import Task
 
 Layer = dict[str, list[Any]]
 """Settings with their parsed values. More than one value makes a grid."""
 
+_COPIES = "tables"  # the folder's own copies of values that came from files
 
-def parse_layer(task: str, raw: Mapping[str, Any], folder: Path | None = None) -> Layer:
-    """Parse settings as typed. Table files are looked for in `folder` first."""
-    sweepable, seeds = run_fields(task), fields_of(Seeds)
-    check_names(raw, sweepable | seeds | fields_of(Invocation))
+
+def parse_layer(
+    fields: Mapping[str, Field], raw: Mapping[str, Any], folder: Path | None = None
+) -> Layer:
+    """Parse settings as typed. Files that they name are looked for in `folder` first."""
+    seeds = fields_of(Seeds)
+    check_names(raw, {**fields, **seeds, **fields_of(Invocation)})
     layer = {}
     for name, value in raw.items():
         if name in seeds:
             layer[name] = [parse_value(seeds[name], value)]
-        elif name in sweepable:
-            items = _items(name, value, folder)
-            layer[name] = [parse_value(sweepable[name], item) for item in items]
+        elif name in fields:
+            items = _items(fields[name], value, folder)
+            layer[name] = [parse_value(fields[name], item) for item in items]
             if len({str(label(item)) for item in layer[name]}) < max(len(items), 1):
                 raise InputError(f"{name}={shorten(value)}: list one or more values, each once.")
         else:
@@ -38,64 +40,75 @@ def parse_layer(task: str, raw: Mapping[str, Any], folder: Path | None = None) -
     return layer
 
 
-def _items(name: str, value: Any, folder: Path | None) -> list[Any]:
-    if name == "group" and isinstance(value, str | Path):
+def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
+    """The values of a grid, unparsed."""
+    if field.metadata["takes_files"] and isinstance(value, str | Path):
         for path in ([folder / value] if folder else []) + [Path(value)]:
             if "." in path.name and is_file(path):
                 return [path]
+    if isinstance(field.default, tuple):  # so a tuple is one value
+        return value if isinstance(value, list) else [value]
     if isinstance(value, str):
         if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}", value.strip()):
             fix = value.replace(",", "_")
-            raise InputError(f"{name}={value}: a comma makes a grid. Write {fix}, or use a '.'.")
+            raise InputError(
+                f"{field.name}={value}: a comma makes a grid. Write {fix}, or use a '.'."
+            )
         value = split_list(value)
         if len(value) == 1:
             return value
     if type(value) not in (list, tuple) or any(isinstance(item, list) for item in value):
         return [value]
-    return [one for item in value for one in _items(name, item, folder)]
+    return [one for item in value for one in _items(field, item, folder)]
 
 
 def label(value: Any) -> Any:
     """A value as it appears in runs.csv and in messages."""
-    if isinstance(value, Group | Machine):
-        return str(value)
     if value is None:
         return "none"
-    if isinstance(value, tuple) and all(isinstance(seed, int) for seed in value):
-        return len(value) if value == tuple(range(len(value))) else list(value)
     if isinstance(value, bool | int | float | str):
         return value
-    return describe_object(value)
+    has_a_name = type(value).__str__ is not object.__str__ and not callable(value)
+    return str(value) if has_a_name or type(value) is tuple else describe_object(value)
 
 
 def describe_object(value: Any) -> str:
     """A name for a task, optimiser or measure from Python that is the same in every process."""
     if isinstance(value, tuple) and not isinstance(value, Task):
-        value = value[-1]  # an optax transformation is known by its update function
+        value = getattr(value, "update", value)  # an optax transformation goes by this function
     text = getattr(value, "__qualname__", None) or repr(value)
     return "python:" + re.sub(r" at 0x[0-9a-f]+", "", text)
 
 
 def to_plain(value: Any) -> Any:
-    """A value as config.yaml holds it. A group from a table points at the folder's own copy."""
-    if isinstance(value, Group) and not value.built_in:
-        return table_path(value)
-    return label(value)
+    """A value as config.yaml holds it. One that came from a file points at the folder's copy."""
+    return next(iter(copies_of([value])), None) or label(value)
 
 
-def table_path(group: Group) -> str:
-    safe_name = re.sub(r"[^\w.+() -]", "_", group.name)
-    return f"tables/{group.fingerprint[:12]}/{safe_name}.npy"
+def plain_layer(layer: Layer) -> dict[str, Any]:
+    plain = {}
+    for name, values in layer.items():
+        convert = _plain_seeds if name in fields_of(Seeds) else to_plain
+        plain[name] = convert(values[0]) if len(values) == 1 else [convert(x) for x in values]
+    return plain
 
 
-def tables_in(values: Iterable[Any]) -> dict[str, np.ndarray]:
-    """The tables that `to_plain` refers to, by their place in the folder."""
-    groups = [value for value in values if isinstance(value, Group) and not value.built_in]
-    return {table_path(group): group.table.astype(np.int16) for group in groups}
+def copies_of(values: Iterable[Any]) -> dict[str, np.ndarray]:
+    """The arrays that `to_plain` refers to, by their place in the folder."""
+    copies = [x.copy_to_keep() for x in {x for x in values if hasattr(x, "copy_to_keep")}]
+    return {f"{_COPIES}/{name}": array for name, array in filter(None, copies)}
 
 
 def from_plain(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """One run's recorded settings, with its group read from the folder where it is a table."""
-    if str(values.get("group", "")).startswith("tables/"):
-        return {**values, "group": make_group(folder / values["group"])}
-    return dict(values)
+    """One run's recorded settings, as their parsers take them."""
+    return {name: folder / value if is_copy(value) else value for name, value in values.items()}
+
+
+def is_copy(plain: Any) -> bool:
+    return bool(re.fullmatch(rf"{_COPIES}/.*\.npy", str(plain)))
+
+
+def _plain_seeds(seeds: tuple[int, ...] | None) -> Any:
+    if seeds is None:
+        return label(None)
+    return len(seeds) if seeds == tuple(range(len(seeds))) else list(seeds)

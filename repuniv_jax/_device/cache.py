@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-from repuniv_jax._files import cache_folder
+from repuniv_jax._core.files import cache_folder
 
 _MAX_BYTES = 2**30
 

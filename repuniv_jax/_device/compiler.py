@@ -8,7 +8,7 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
-from repuniv_jax._target import platform
+from repuniv_jax._core.target import platform
 
 
 class Effort(enum.Enum):

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from repuniv_jax._core.errors import is_out_of_memory
+from repuniv_jax._core.numerics import full_precision, take
+from repuniv_jax._core.target import on_cpu, platform
 from repuniv_jax._device import compiler
 from repuniv_jax._device.compiler import Effort
 from repuniv_jax._device.footprint import footprint
 from repuniv_jax._device.memory import usable_bytes
-from repuniv_jax._errors import is_out_of_memory
-from repuniv_jax._numerics import full_precision, take
-from repuniv_jax._target import on_cpu, platform
 
 Result = TypeVar("Result")
 
@@ -43,23 +43,23 @@ def map_runs(function: Callable[..., Result]) -> Callable[..., Result]:
             return jax.lax.map(lambda one: function(*one), stacks)
         need = footprint(function, *_one_run(stacks)).held
         width = _even_width(runs, usable_bytes(jax.local_devices()[0]) / need)
-        blocks = take(stacks, _rows_of_blocks(runs, width))
-        found = jax.lax.map(lambda block: jax.vmap(function)(*block), blocks)
+        waves = take(stacks, _rows_of_waves(runs, width))
+        found = jax.lax.map(lambda wave: jax.vmap(function)(*wave), waves)
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:runs], found)
 
     return jax.jit(mapped)
 
 
-def over_block(function: Callable, width: int, in_axes: Any = 0) -> Callable:
-    """`jax.vmap`, but a block of one stays unbatched: CPUs have faster plain products.
+def over_wave(function: Callable, width: int, in_axes: Any = 0) -> Callable:
+    """`jax.vmap`, but a wave of one stays unbatched: CPUs have faster plain products.
 
-    Only the first argument of `function` is a block.
+    Only the first argument of `function` is a wave.
     """
     if width > 1:
         return jax.vmap(function, in_axes)
 
-    def alone(block: PyTree, *shared: PyTree) -> PyTree:
-        result = function(jax.tree.map(lambda x: x[0], block), *shared)
+    def alone(wave: PyTree, *shared: PyTree) -> PyTree:
+        result = function(jax.tree.map(lambda x: x[0], wave), *shared)
         return jax.tree.map(lambda x: jnp.asarray(x)[None], result)
 
     return alone
@@ -67,14 +67,14 @@ def over_block(function: Callable, width: int, in_axes: Any = 0) -> Callable:
 
 @dataclass(frozen=True)
 class RunMapper:
-    """Runs an analysis from the host, in blocks of runs that all have one width.
+    """Runs an analysis from the host, in waves of runs that all have one width.
 
     So a function compiles once for each task, however many stacks it meets, of whatever sizes.
 
     Attributes:
         max_width: the most runs to vmap at once.
-        budget: the bytes that a block may take.
-        show: is told, before each block, what is being computed and for which runs.
+        budget: the bytes that a wave may take.
+        show: is told, before each wave, what is being computed and for which runs.
     """
 
     max_width: int = 1
@@ -82,21 +82,41 @@ class RunMapper:
     show: Callable[[str], None] = lambda _: None
 
     def __call__(
-        self, what: str, function: Callable, task: Hashable, *stacks: PyTree, shared: tuple = ()
+        self, what: str, function: Callable, task: Any, *stacks: PyTree, shared: tuple = ()
     ) -> Any:
-        """`function(task, *one run's arrays, *shared)` of every run, stacked on the host."""
+        """`function(task, *one run's arrays, *shared)` of every run, stacked on the host.
+
+        Args:
+            what: What to call this work while showing progress.
+            function: A JAX function, defined once.
+            task: Its first argument, which is hashable and not traced.
+            *stacks: Its next arguments, with a leading axis of runs.
+            shared: Its last arguments, the same for all runs.
+
+        Returns:
+            The results, with a leading axis of runs.
+        """
         runs, shapes = _length(stacks), _Shapes.of((_one_run(stacks), shared))
         analysis = _analysis(function, task, shapes, platform())
         width, program = analysis.fitted(self.max_width, self.budget)
         found = []
-        for rows in _rows_of_blocks(runs, width):
+        for rows in _rows_of_waves(runs, width):
             self.show(f"{what}, run {rows[0] + 1} of {runs}")
             found.append(jax.device_get(program(take(stacks, rows), shared)))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:runs], *found)
 
 
-def compute(function: Callable, constant: Hashable, *arrays: PyTree) -> Any:
-    """`function(constant, *arrays)` on the host, compiled as an analysis is: once, and quickly."""
+def compute(function: Callable, constant: Any, *arrays: PyTree) -> Any:
+    """`function(constant, *arrays)` on the host, compiled as an analysis is: once, and quickly.
+
+    Args:
+        function: A JAX function, defined once.
+        constant: Its first argument, which is hashable and not traced.
+        *arrays: Its other arguments.
+
+    Returns:
+        The result, in NumPy arrays.
+    """
     stacks = jax.tree.map(lambda x: np.asarray(x)[None], arrays)
     return jax.tree.map(lambda x: x[0], RunMapper()("", function, constant, *stacks))
 
@@ -129,7 +149,7 @@ class _Analysis:
         self._programs: dict[int, Callable | None] = {}
 
     def fitted(self, max_width: int, budget: float) -> tuple[int, Callable]:
-        """The widest block that fits, and the program for it."""
+        """The widest wave that fits, and the program for it."""
         width = _even_width(max_width, budget / self._bytes_per_run) if max_width > 1 else 1
         while True:
             if width not in self._programs:
@@ -143,11 +163,11 @@ class _Analysis:
         return footprint(self._of_one_run, self._own, self._shared).held
 
     def _compile(self, width: int) -> Callable | None:
-        block = jax.tree.map(lambda x: x.update(shape=(width, *x.shape)), self._own)
-        program = over_block(self._of_one_run, width, (0, None))
+        wave = jax.tree.map(lambda x: x.update(shape=(width, *x.shape)), self._own)
+        program = over_wave(self._of_one_run, width, (0, None))
         program.__name__ = self._name
         try:
-            return compiler.build(jax.jit(program), block, self._shared, effort=Effort.ONCE)
+            return compiler.build(jax.jit(program), wave, self._shared, effort=Effort.ONCE)
         except (RuntimeError, MemoryError) as error:
             if width == 1 or not is_out_of_memory(error):
                 raise
@@ -158,12 +178,12 @@ _analysis = functools.lru_cache(maxsize=256)(_Analysis)
 
 
 def _even_width(runs: int, most: float) -> int:
-    """The width of the fewest equal blocks that hold the runs."""
+    """The width of the fewest equal waves that hold the runs."""
     return math.ceil(runs / math.ceil(runs / int(np.clip(most, 1, runs))))
 
 
-def _rows_of_blocks(runs: int, width: int) -> np.ndarray:
-    """Which run goes where. Copies of the last one fill the last block."""
+def _rows_of_waves(runs: int, width: int) -> np.ndarray:
+    """Which run goes where. Copies of the last one fill the last wave."""
     return np.minimum(np.arange(math.ceil(runs / width) * width), runs - 1).reshape(-1, width)
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import jax
 import jaxlib
 
-from repuniv_jax._atomic import write_atomically
-from repuniv_jax._errors import NoKernel, shorten
-from repuniv_jax._files import cache_folder
+from repuniv_jax._core.atomic import write_atomically
+from repuniv_jax._core.errors import NoKernel, shorten
+from repuniv_jax._core.files import cache_folder
 
 # No fast-math: the kernel must keep NaNs, and its sums their order.
 _FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-strict-aliasing", "-fPIC")
@@ -24,8 +24,16 @@ _IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
 
 
 @functools.cache
-def register(source: Path, symbol: str) -> None:
-    """Make the handler `symbol` in `source` callable by `jax.ffi`, or raise `NoKernel`."""
+def register_kernel(source: Path, symbol: str) -> None:
+    """Make the handler `symbol` in `source` callable by `jax.ffi`, or raise `NoKernel`.
+
+    Args:
+        source: A C++ file.
+        symbol: The name of its handler, and of the `jax.ffi` target.
+
+    Returns:
+        Nothing. If it cannot be built, a sweep catches the error and goes on without it.
+    """
     handler = getattr(_load(source), symbol)
     jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(handler), platform="cpu")
 

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jax._src.distributed import global_state
 
+from repuniv_jax._core.errors import InputError
 from repuniv_jax._engine.hosts import from_every_process
-from repuniv_jax._errors import InputError
 
 _HEARTBEAT_SECONDS = 20  # how long the others outlive a process that has died
 _MILLISECONDS_TO_WAIT = 300_000

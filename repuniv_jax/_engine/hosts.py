@@ -10,8 +10,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PyTree
 
+from repuniv_jax._core.errors import InputError
 from repuniv_jax._engine.program import RUN_AXIS
-from repuniv_jax._errors import InputError
 
 
 def claim_cores(devices: int | str) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from repuniv_jax._core.errors import InputError, NoKernel
+from repuniv_jax._core.target import on_cpu
+from repuniv_jax._core.task import HasKernel
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.learner import Learner
-from repuniv_jax._errors import InputError, NoKernel
-from repuniv_jax._target import on_cpu
-from repuniv_jax._task import HasKernel
 
 
 def choose_kernels(learners: Sequence[Learner], setting: str) -> tuple[list[Learner], str]:
@@ -21,8 +21,7 @@ def choose_kernels(learners: Sequence[Learner], setting: str) -> tuple[list[Lear
     obstacle = _obstacle(covered)
     if setting == "native" and (obstacle or not covered):
         reason = obstacle or (
-            "it serves only the group task's MLP on a CPU, with embedding_grad and block_rows "
-            "left to it"
+            "it serves only a CPU, and not this task, model or way to compute the gradient"
         )
         raise InputError(f"kernel=native: {reason}. Or give kernel=xla.")
     chosen = [dataclasses.replace(x, native=x.task in covered and not obstacle) for x in learners]

@@ -1,4 +1,4 @@
-"""How a stack's runs are spread over devices, and over blocks on each device."""
+"""How a stack's runs are spread over devices, and over waves on each device."""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +11,11 @@ from jaxtyping import Bool, Int, PyTree
 
 @dataclass(frozen=True)
 class Layout:
-    """Slots for runs: `devices` x `blocks` x `width`.
+    """Slots for runs: `devices` x `waves` x `width`.
 
-    Devices work at the same time, each takes its blocks in turn, and a block is vmapped.
+    Devices work at the same time, each takes its waves in turn, and a wave is vmapped.
     Runs are dealt out like cards from `first_device` on, so that several small stacks do not
-    all land on the same device. Spare slots hold copies, and a block of spares is skipped.
+    all land on the same device. Spare slots hold copies, and a wave of spares is skipped.
     """
 
     runs: int
@@ -24,16 +24,16 @@ class Layout:
     first_device: int = 0
 
     @property
-    def blocks(self) -> int:
+    def waves(self) -> int:
         return math.ceil(self.runs / (self.devices * self.max_width))
 
     @property
     def width(self) -> int:
-        return math.ceil(self.runs / (self.devices * self.blocks))
+        return math.ceil(self.runs / (self.devices * self.waves))
 
     @property
     def slots(self) -> int:
-        return self.devices * self.blocks * self.width
+        return self.devices * self.waves * self.width
 
     @property
     def is_live(self) -> Bool[np.ndarray, "slots"]:
@@ -52,7 +52,7 @@ class Layout:
     @property
     def _slot_of_run(self) -> Int[np.ndarray, "runs"]:
         turn, seat = np.divmod(np.arange(self.runs), self.devices)
-        return (seat + self.first_device) % self.devices * self.blocks * self.width + turn
+        return (seat + self.first_device) % self.devices * self.waves * self.width + turn
 
 
 def lay_out(sizes: Sequence[int], devices: int, max_width: int) -> tuple[Layout, ...]:

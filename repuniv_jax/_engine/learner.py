@@ -6,18 +6,28 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.numerics import full_precision
+from repuniv_jax._core.target import on_cpu
+from repuniv_jax._core.task import (
+    Data,
+    HasKernel,
+    Measure,
+    Measures,
+    Params,
+    Task,
+    embeddings_of,
+    goal_of,
+)
+from repuniv_jax._core.training_settings import Training
+from repuniv_jax._core.variants import pick_variant
 from repuniv_jax._engine import soap
 from repuniv_jax._engine.optimizers import make_optimizer
 from repuniv_jax._engine.packing import Packed, Packing
-from repuniv_jax._errors import InputError
-from repuniv_jax._numerics import full_precision
-from repuniv_jax._target import on_cpu
-from repuniv_jax._task import Data, HasKernel, Measure, Measures, Params, Study, Task
-from repuniv_jax._training import Training
-from repuniv_jax._variants import pick_variant
 
 # JAX's own name "bfloat16" means TF32 on a GPU.
 _PRODUCTS = {
@@ -115,6 +125,8 @@ class Learner:
             if taken := measured.keys() & found.keys():
                 raise InputError(f"Two measures are named {min(taken)}. Rename yours.")
             measured |= found
+        if (goal := goal_of(self.task)) and np.shape(measured.get(goal.measure, [])) != ():
+            raise InputError(f"The goal needs a scalar measure named {goal.measure}. Record one.")
         return measured
 
     def unpacked(self, tree: PyTree, axis: int = 0) -> PyTree:
@@ -130,7 +142,7 @@ class Learner:
     def _packing(self) -> Packing:
         seed = jax.ShapeDtypeStruct((), "uint32")
         params, _ = jax.eval_shape(functools.partial(_init, self.task), seed, seed)
-        return Packing.of(params, self.task.embeddings if isinstance(self.task, Study) else ())
+        return Packing.of(params, embeddings_of(self.task))
 
     def _task_of(self, start: Start) -> Task:
         return self.task if start.variant is None else pick_variant(self.variants, start.variant)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from repuniv_jax._core.training_settings import Training
 from repuniv_jax._engine.packing import Packed
 from repuniv_jax._engine.soap import scale_by_soap
-from repuniv_jax._training import Training
 
 Scalar = Float[Array, ""]
 

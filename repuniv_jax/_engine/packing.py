@@ -1,6 +1,6 @@
 """Weights stacked by shape, so that an optimiser takes a few large steps and not many small ones.
 
-A SUBLEQ network has 53 arrays of 10 shapes. On a GPU each array costs its own kernels, and SOAP
+A small transformer has 53 arrays of 10 shapes. On a GPU each array costs its own kernels, and SOAP
 has a dozen for each.
 """
 
@@ -11,8 +11,8 @@ from typing import Any
 import jax
 from jaxtyping import PyTree
 
-from repuniv_jax._numerics import stack
-from repuniv_jax._task import Params
+from repuniv_jax._core.numerics import stack
+from repuniv_jax._core.task import Params
 
 
 @jax.tree_util.register_dataclass

@@ -9,6 +9,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from repuniv_jax._core.errors import HOW_TO_SAVE_MEMORY, InputError, is_out_of_memory
+from repuniv_jax._core.target import on_cpu, platform
+from repuniv_jax._core.training_settings import Placement
 from repuniv_jax._device import compiler
 from repuniv_jax._device.compiler import Effort
 from repuniv_jax._device.footprint import footprint
@@ -17,10 +20,7 @@ from repuniv_jax._engine import hosts
 from repuniv_jax._engine.kernels import choose_kernels
 from repuniv_jax._engine.layout import Layout, lay_out
 from repuniv_jax._engine.learner import Learner, Start, State
-from repuniv_jax._engine.program import Leg, Program
-from repuniv_jax._errors import HOW_TO_SAVE_MEMORY, InputError, is_out_of_memory
-from repuniv_jax._target import on_cpu, platform
-from repuniv_jax._training import Placement
+from repuniv_jax._engine.program import Leg, TrainingProgram
 
 _BYTES_PER_SECOND = 3e12  # an H100's memory, which sets the pace of these small models
 _SECONDS_WORTH_TUNING = 240  # for each stack, since each has its own kernels to tune
@@ -39,7 +39,7 @@ class Stack(NamedTuple):
 
 
 class Plan(NamedTuple):
-    program: Program
+    program: TrainingProgram
     advance: Any  # `program.advance` compiled, or `program.train`
     bytes_per_device: int
     effort: Effort
@@ -74,15 +74,15 @@ def max_width(placement: Placement, runs: int) -> int:
 
 def make_program(
     stacks: Sequence[Stack], placement: Placement, width: int | None = None
-) -> Program:
+) -> TrainingProgram:
     sizes, learners = [stack.size for stack in stacks], tuple(stack.learner for stack in stacks)
     mesh = hosts.make_mesh(placement.devices, sum(sizes))
     layouts = lay_out(sizes, mesh.size, width or max_width(placement, max(sizes)))
     burst = None if on_cpu() else min(map(_burst, learners, layouts))
-    return Program(learners, layouts, mesh, burst)
+    return TrainingProgram(learners, layouts, mesh, burst)
 
 
-def abstract_arguments(program: Program) -> tuple[list[State], list[Leg]]:
+def abstract_arguments(program: TrainingProgram) -> tuple[list[State], list[Leg]]:
     """The shapes that `program.advance` takes, to compile it before anything is allocated."""
     states = [
         _stacked(_packed_shapes(learner), layout.slots, program.sharding)
@@ -91,23 +91,27 @@ def abstract_arguments(program: Program) -> tuple[list[State], list[Leg]]:
     return states, [make_leg(0, 0, measure=False)] * len(states)
 
 
-def abstract_starts(program: Program) -> list[Start]:
+def abstract_starts(program: TrainingProgram) -> list[Start]:
     """The shapes that `program.init` and `program.train` take."""
     return [state.start for state in abstract_arguments(program)[0]]
 
 
 def plan(stacks: Sequence[Stack], placement: Placement) -> Plan:
-    """Compile `Program.advance`, with narrower blocks of seeds if it would not fit in memory."""
-    return _fit(stacks, placement, Program.advance, abstract_arguments)
+    """Compile `TrainingProgram.advance`, in narrower waves if it would not fit in memory."""
+    return _fit(stacks, placement, TrainingProgram.advance, abstract_arguments)
 
 
 def plan_to_the_end(stacks: Sequence[Stack], placement: Placement) -> Plan:
-    """The same for `Program.train`."""
-    return _fit(stacks, placement, Program.train, lambda program: [abstract_starts(program)])
+    """The same for `TrainingProgram.train`."""
+    return _fit(
+        stacks, placement, TrainingProgram.train, lambda program: [abstract_starts(program)]
+    )
 
 
-def compile_init(program: Program) -> Any:
-    return compiler.build(Program.init, program, abstract_starts(program), effort=Effort.ONCE)
+def compile_init(program: TrainingProgram) -> Any:
+    return compiler.build(
+        TrainingProgram.init, program, abstract_starts(program), effort=Effort.ONCE
+    )
 
 
 def memory_budget(placement: Placement, devices: Sequence[Any]) -> float:
@@ -171,14 +175,14 @@ def _shared_budget(placement: Placement, mesh: Mesh) -> float:
     return float(hosts.from_every_process(np.float32(own)).min())
 
 
-def _effort(program: Program, placement: Placement) -> Effort:
+def _effort(program: TrainingProgram, placement: Placement) -> Effort:
     """It goes by a sweep's whole length, so that a resumed sweep keeps its kernels."""
     if not any(learner.training.steps for learner in program.learners):
         return Effort.ONCE
     if platform() != "gpu" or placement.autotune is False:
         return Effort.PLAIN
     seconds = [
-        learner.training.steps * layout.blocks * _seconds_per_step(learner, layout)
+        learner.training.steps * layout.waves * _seconds_per_step(learner, layout)
         for learner, layout in zip(program.learners, program.layouts, strict=True)
     ]
     is_worth_it = placement.autotune is True or np.mean(seconds) > _SECONDS_WORTH_TUNING
@@ -196,7 +200,7 @@ def _burst(learner: Learner, layout: Layout) -> int:
 
 
 def _seconds_per_step(learner: Learner, layout: Layout) -> float:
-    """A guess for one block on an accelerator, good to a small factor."""
+    """A guess for one wave on an accelerator, good to a small factor."""
     written = footprint(learner.step, _packed_shapes(learner), np.int32(0)).written
     return layout.width * written / _BYTES_PER_SECOND
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int, PyTree
 
-from repuniv_jax._device.mapping import over_block
+from repuniv_jax._core.task import Data, Measures, Params
+from repuniv_jax._device.mapping import over_wave
 from repuniv_jax._engine.layout import Layout
 from repuniv_jax._engine.learner import Learner, Start, State
 from repuniv_jax._engine.stepping import take_steps
-from repuniv_jax._task import Data, Measures, Params
 
 RUN_AXIS = "run"
 
@@ -28,7 +28,7 @@ class Leg(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class TrainingProgram:
     """Stacks of any shapes. States are held by slot, as each stack's layout says.
 
     `burst` is how many steps the devices take without the host (see `stepping`), or None on a CPU.
@@ -86,24 +86,24 @@ class Program:
 def _advance_stack(
     learner: Learner, layout: Layout, states: State, leg: Leg, burst: int | None
 ) -> tuple[State, Measures]:
-    """One device's share of one stack. Each block takes all its steps while it is in cache."""
-    live_blocks = layout.is_live.reshape(layout.devices, layout.blocks, layout.width).any(-1)
-    is_live = jnp.asarray(live_blocks)[jax.lax.axis_index(RUN_AXIS)]
-    measure_block = jax.jit(over_block(learner.measure, layout.width))  # traced once
+    """One device's share of one stack. Each wave takes all its steps while it is in cache."""
+    live_waves = layout.is_live.reshape(layout.devices, layout.waves, layout.width).any(-1)
+    is_live = jnp.asarray(live_waves)[jax.lax.axis_index(RUN_AXIS)]
+    measure_wave = jax.jit(over_wave(learner.measure, layout.width))  # traced once
 
-    def measure_if(is_due: Bool[Array, ""], block: State) -> Measures:
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure_block, block))
-        return jax.lax.cond(is_due, measure_block, lambda _: blank, block)
+    def measure_if(is_due: Bool[Array, ""], wave: State) -> Measures:
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure_wave, wave))
+        return jax.lax.cond(is_due, measure_wave, lambda _: blank, wave)
 
-    def advance_block(states: State, index: Int[Array, ""]) -> tuple[State, Measures]:
+    def advance_wave(states: State, index: Int[Array, ""]) -> tuple[State, Measures]:
         at = index * layout.width
-        block = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, at, layout.width), states)
+        wave = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, at, layout.width), states)
         stop = jnp.where(is_live[index], leg.stop, leg.first)
-        block = take_steps(learner, block, leg.first, stop, burst)
-        measured = {} if leg.measure is None else measure_if(leg.measure & is_live[index], block)
+        wave = take_steps(learner, wave, leg.first, stop, burst)
+        measured = {} if leg.measure is None else measure_if(leg.measure & is_live[index], wave)
         # Writing back in place keeps one copy of the stack in memory, not two.
         put_back = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=at, axis=0)
-        return jax.tree.map(put_back, states, block), measured
+        return jax.tree.map(put_back, states, wave), measured
 
-    states, measured = jax.lax.scan(advance_block, states, jnp.arange(layout.blocks))
+    states, measured = jax.lax.scan(advance_wave, states, jnp.arange(layout.waves))
     return states, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), measured)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax._numerics import one_matrix_at_a_time
+from repuniv_jax._core.numerics import one_matrix_at_a_time
 
 REFRESH_EVERY = 20
 

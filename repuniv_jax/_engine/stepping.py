@@ -11,40 +11,40 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from repuniv_jax._device.mapping import over_block
+from repuniv_jax._device.mapping import over_wave
 from repuniv_jax._engine.learner import Learner, State
 
 Step = Int[Array, ""]
 
 
-def take_steps(learner: Learner, block: State, first: Step, stop: Step, burst: int | None) -> State:
-    """Take a block of runs from step `first` up to `stop`. Without `burst`, in plain loops."""
-    width, period = len(block.start.lr), learner.refresh_every
+def take_steps(learner: Learner, wave: State, first: Step, stop: Step, burst: int | None) -> State:
+    """Take a wave of runs from step `first` up to `stop`. Without `burst`, in plain loops."""
+    width, period = len(wave.start.lr), learner.refresh_every
 
-    def plain_loop(block: State, at: Step, end: Step) -> State:
-        step = over_block(learner.step, width, in_axes=(0, None))
-        return jax.lax.fori_loop(at, end, lambda number, block: step(block, number), block)
+    def plain_loop(wave: State, at: Step, end: Step) -> State:
+        step = over_wave(learner.step, width, in_axes=(0, None))
+        return jax.lax.fori_loop(at, end, lambda number, wave: step(wave, number), wave)
 
-    def fixed_loop(block: State, at: Step, end: Step) -> State:
+    def fixed_loop(wave: State, at: Step, end: Step) -> State:
         # Each run carries the step's number, so that all that follows from it is one kernel.
-        step = over_block(functools.partial(_step_before, learner), width, in_axes=(0, None))
-        numbered = block, jnp.full(width, at)
+        step = over_wave(functools.partial(_step_before, learner), width, in_axes=(0, None))
+        numbered = wave, jnp.full(width, at)
         with jax.named_scope("burst"):  # how benchmarks find this loop
             return jax.lax.fori_loop(0, burst, lambda _, runs: step(runs, end), numbered)[0]
 
     def until_pause(progress: tuple[Step, State]) -> tuple[Step, State]:
-        at, block = progress
+        at, wave = progress
         end = jnp.minimum(stop, at + burst) if burst else stop
         if period:
             refresh_at = at + -at % period + 1
             end = jnp.minimum(end, refresh_at)
-        block = (fixed_loop if burst else plain_loop)(block, at, end)
+        wave = (fixed_loop if burst else plain_loop)(wave, at, end)
         if period:
-            refresh = over_block(learner.refresh, width)
-            block = jax.lax.cond(end == refresh_at, refresh, lambda block: block, block)
-        return end, block
+            refresh = over_wave(learner.refresh, width)
+            wave = jax.lax.cond(end == refresh_at, refresh, lambda wave: wave, wave)
+        return end, wave
 
-    return jax.lax.while_loop(lambda progress: progress[0] < stop, until_pause, (first, block))[1]
+    return jax.lax.while_loop(lambda progress: progress[0] < stop, until_pause, (first, wave))[1]
 
 
 def _step_before(learner: Learner, run: tuple[State, Step], end: Step) -> tuple[State, Step]:

@@ -8,12 +8,12 @@ from typing import Any
 import jax
 from threadpoolctl import ThreadpoolController
 
+from repuniv_jax._core.task import Data, Measures, Params
+from repuniv_jax._core.training_settings import Placement
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.learner import Start, State
 from repuniv_jax._engine.planner import Plan, Stack, compile_init, plan_to_the_end
-from repuniv_jax._engine.program import Leg, Program
-from repuniv_jax._task import Data, Measures, Params
-from repuniv_jax._training import Placement
+from repuniv_jax._engine.program import Leg, TrainingProgram
 
 
 class Trainer:
@@ -53,7 +53,7 @@ def train_to_the_end(stacks: Sequence[Stack], placement: Placement) -> list[tupl
     return _complete(plan.advance, _placed_starts(plan.program, stacks))
 
 
-def _placed_starts(program: Program, stacks: Sequence[Stack]) -> list[Start]:
+def _placed_starts(program: TrainingProgram, stacks: Sequence[Stack]) -> list[Start]:
     pairs = zip(program.layouts, stacks, strict=True)
     by_slot = [layout.spread(stack.starts) for layout, stack in pairs]
     return hosts.to_devices(by_slot, program.sharding)

@@ -10,17 +10,17 @@ import jax
 import numpy as np
 import xarray as xr
 
+from repuniv_jax._config.declared import pick
 from repuniv_jax._config.sweep_config import Run, SweepConfig
-from repuniv_jax._config.table import pick
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.labelled import labelled
+from repuniv_jax._core.task import Measures, Task, axes_of
+from repuniv_jax._core.training_settings import Training
+from repuniv_jax._core.variants import family_of
 from repuniv_jax._engine.learner import Learner, State
 from repuniv_jax._engine.planner import Stack, make_starts, state_shapes
-from repuniv_jax._errors import InputError
-from repuniv_jax._labelled import labelled
 from repuniv_jax._pipeline.schedule import Schedule, schedule_of
 from repuniv_jax._store.checkpoints import EMPTY, Checkpoint
-from repuniv_jax._task import Measures, Task, axes_of
-from repuniv_jax._training import Training
-from repuniv_jax._variants import family_of
 
 
 @dataclass

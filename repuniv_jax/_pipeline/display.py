@@ -13,16 +13,15 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from repuniv_jax._config.differences import from_source
+from repuniv_jax._config.differences import from_source, has_source
 from repuniv_jax._config.sweep_config import SweepConfig
-from repuniv_jax._config.table import FAMILIES
+from repuniv_jax._core.task import goal_of
 from repuniv_jax._device.compiler import Effort
 from repuniv_jax._device.memory import size_of
 from repuniv_jax._engine.hosts import describe_devices
 from repuniv_jax._engine.kernels import kernel_names
 from repuniv_jax._engine.planner import Plan, state_shapes
 from repuniv_jax._pipeline.cohorts import Cohort
-from repuniv_jax._task import Study
 
 Say = Callable[[str], None]
 
@@ -35,8 +34,10 @@ def printer(verbose: bool) -> Say:
 
 
 def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
-    if config.task not in FAMILIES:
+    if config.custom_task:
         comparison = "its training settings, on your own task"
+    elif not has_source(config.task):
+        comparison = f"on the task {config.task}"
     elif differences := from_source(config):
         comparison = f"differs from the paper's in {', '.join(differences)}"
     else:
@@ -140,10 +141,11 @@ def _status(cohorts: Sequence[Cohort], time_left: str) -> str:
             losses = np.concatenate([cohort.measured[-1][name].ravel() for cohort in cohorts])
             median = np.median(np.nan_to_num(losses, nan=np.inf, posinf=np.inf))
             parts.append(f"{name.removesuffix('_loss')} {median:.1e}")
-    if isinstance(task := cohorts[0].learner.task, Study):
-        verb, measure, level = task.goal
-        best = np.concatenate([np.fmax.reduce([x[measure] for x in c.measured]) for c in cohorts])
-        parts.append(f"{verb} {np.sum(best >= level)}/{len(best)}")
+    if goal := goal_of(cohorts[0].learner.task):
+        met = np.concatenate(
+            [goal.is_met(np.array([x[goal.measure] for x in c.measured])).any(0) for c in cohorts]
+        )
+        parts.append(f"{goal.verb} {met.sum()}/{len(met)}")
     return "  ".join(parts)
 
 

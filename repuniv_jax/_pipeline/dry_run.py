@@ -14,13 +14,13 @@ _SECONDS_TO_TIME = 0.5
 
 
 def describe_dry_run(config: SweepConfig) -> str:
-    """Memory comes from the compiler. Time comes from running one block of each stack."""
+    """Memory comes from the compiler. Time comes from running one wave of each stack."""
     cohorts = make_cohorts(config)
     stacks = [cohort.stack for cohort in cohorts]
     whole = plan(stacks, config.invocation)
     layouts = whole.program.layouts
     samples = [_first(stack, x.devices * x.width) for stack, x in zip(stacks, layouts, strict=True)]
-    is_small = all(layout.blocks == 1 for layout in layouts)
+    is_small = all(layout.waves == 1 for layout in layouts)
     trainer = Trainer(whole if is_small else plan(samples, config.invocation), samples)
 
     def seconds_for(index: int, steps: int) -> float:

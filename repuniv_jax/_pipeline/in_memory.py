@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.task import Data, Params
 from repuniv_jax._device.cache import caching_compilations
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.planner import state_shapes
 from repuniv_jax._engine.trainer import train_to_the_end
-from repuniv_jax._errors import InputError
 from repuniv_jax._pipeline.cohorts import make_cohorts
-from repuniv_jax._task import Data, Params
 
 
 def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:

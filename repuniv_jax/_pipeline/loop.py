@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from repuniv_jax._core.numerics import unstack
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.planner import make_leg
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._numerics import unstack
 from repuniv_jax._pipeline.cohorts import Cohort
 from repuniv_jax._store.folder import Folder
 from repuniv_jax._store.trees import write_tree

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repuniv_jax._training import Training
+from repuniv_jax._core.training_settings import Training
 
 _EARLY_PER_DECADE = 5
 _FIRST_SNAPSHOT = 10

@@ -8,18 +8,19 @@ import numpy as np
 
 from repuniv_jax._config.differences import check_folder, from_source
 from repuniv_jax._config.sweep_config import Run, SweepConfig
-from repuniv_jax._config.values import tables_in, to_plain
+from repuniv_jax._config.values import copies_of, to_plain
+from repuniv_jax._core.errors import InputError, Stopped
 from repuniv_jax._device.cache import caching_compilations
 from repuniv_jax._engine import cluster, hosts, planner
 from repuniv_jax._engine.kernels import kernel_names
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._errors import InputError, Stopped
-from repuniv_jax._findings.terminal import closing_tables
-from repuniv_jax._pipeline import conclude, display
+from repuniv_jax._pipeline import display, finishing
 from repuniv_jax._pipeline.cohorts import make_cohorts, to_checkpoint
-from repuniv_jax._pipeline.conclude import Analysing
 from repuniv_jax._pipeline.dry_run import describe_dry_run
+from repuniv_jax._pipeline.finishing import Analysing
 from repuniv_jax._pipeline.loop import train_cohorts
+from repuniv_jax._report.findings import Findings
+from repuniv_jax._report.terminal import closing_text
 from repuniv_jax._results import Record, Results, index_of
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import Folder
@@ -121,8 +122,10 @@ class _Sweep:
             with display.activity(self._verbose) as show:
                 self._write_results(Analysing(self._config.invocation, show))
                 show("statistics and the report")
-                results = conclude.finish(self._folder)
-        self._say(f"\n{closing_tables(results)}\n\nReport: {self._folder.report}")
+                results, findings = finishing.finish(self._folder)
+        else:
+            findings = Findings.of(results)
+        self._say(f"\n{closing_text(findings)}\n\nReport: {self._folder.report}")
         return results
 
     def _earlier_results(self) -> Results | None:
@@ -135,7 +138,9 @@ class _Sweep:
     def _describe_folder(self, *, alone: bool = False) -> None:
         runs = self._config.runs
         if alone or hosts.is_leader():
-            tables = tables_in(value for run in runs for value in run.settings.values())
+            tables = copies_of(
+                x for run in runs for x in self._config.recorded_settings(run).values()
+            )
             index = index_of([self._record(run) for run in runs])
             self._folder.describe(self._config.to_plain(), index, tables)
         if not alone:
@@ -163,11 +168,13 @@ class _Sweep:
             history = cohort.history()
             for row, (run, task) in enumerate(zip(cohort.runs, cohort.tasks, strict=True)):
                 own = history.isel(run=[row])
-                entries[run.name] = conclude.Entry(self._record(run), task, own)
+                entries[run.name] = finishing.Entry(self._record(run), task, own)
         ordered = [entries[run.name] for run in self._config.runs]
-        conclude.write_results(self._folder, ordered, self._about, how)
+        finishing.write_results(self._folder, ordered, self._about, how)
 
     def _record(self, run: Run) -> Record:
-        settings = {name: to_plain(value) for name, value in run.settings.items()}
+        settings = {
+            name: to_plain(value) for name, value in self._config.recorded_settings(run).items()
+        }
         seeds = run.init_seed, run.split_seed
-        return Record(run.name, run.arm, self._config.task, *seeds, settings, dict(run.swept))
+        return Record(run.name, run.arm, self._config.study, *seeds, settings, dict(run.swept))

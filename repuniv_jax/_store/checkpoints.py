@@ -21,8 +21,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from repuniv_jax._atomic import save_failed, write_atomically
-from repuniv_jax._errors import shorten
+from repuniv_jax._core.atomic import save_failed, write_atomically
+from repuniv_jax._core.errors import shorten
 
 _MANIFEST = "manifest.json"
 _SECONDS_FOR_WRITES_TO_END = 1

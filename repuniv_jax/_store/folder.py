@@ -12,8 +12,8 @@ import filelock
 import numpy as np
 import yaml
 
-from repuniv_jax._atomic import PARTIAL, write_atomically
-from repuniv_jax._errors import InputError
+from repuniv_jax._core.atomic import PARTIAL, write_atomically
+from repuniv_jax._core.errors import InputError
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"

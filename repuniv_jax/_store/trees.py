@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from repuniv_jax._atomic import write_atomically
-from repuniv_jax._files import read_arrays
+from repuniv_jax._core.atomic import write_atomically
+from repuniv_jax._core.files import read_arrays
 
 Tree = dict[str, Any]
 

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from repuniv_jax import _command
-from repuniv_jax._errors import InputError
-from repuniv_jax._settings import Settings, choice, describe, setting
-from repuniv_jax.groups._group import Group
-from repuniv_jax.groups._spec import make_group
+from repuniv_jax.groups._algebra.group import Group
+from repuniv_jax.groups._algebra.spec import make_group
+from repuniv_jax.study import InputError, Settings, choice, run_command, setting
 
 _TYPES = {1: "real", 0: "complex", -1: "quaternionic"}
 
@@ -23,10 +21,9 @@ class _Options(Settings):
     format: str = setting("text", choice("text", "json"), "text or json")
 
 
-def _main(positional: list[str], settings: dict[str, str]) -> None:
+def _main(positional: list[str], options: _Options) -> None:
     if positional:
         raise InputError(f"Settings are written key=value, as in group={positional[0]}.")
-    options = _command.parse_options(_Options, settings)
     print(_as_json(options.group) if options.format == "json" else _as_text(options.group))
 
 
@@ -63,4 +60,4 @@ def _as_text(group: Group) -> str:
 
 
 if __name__ == "__main__":
-    _command.run(_main, f"{__doc__}\n{describe(_Options)}")
+    run_command(_main, _Options, __doc__)

@@ -8,13 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from sympy.combinatorics import AlternatingGroup, Permutation, PermutationGroup, SymmetricGroup
 
-from repuniv_jax._errors import InputError, shorten
-from repuniv_jax._files import MEGABYTE, read_arrays, read_text
-from repuniv_jax._task import Data, Params
-from repuniv_jax.groups._characters import Table
-from repuniv_jax.groups._families import permutation_table
-from repuniv_jax.groups._spec import make_group
+from repuniv_jax.groups._algebra.characters import Table
+from repuniv_jax.groups._algebra.families import permutation_table
+from repuniv_jax.groups._algebra.spec import make_group
 from repuniv_jax.groups._task import GroupTask
+from repuniv_jax.study import Data, InputError, Params, read_arrays, read_text, shorten
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,19 +37,40 @@ _RELEASED_NAMES = {"W_x": "W_a", "W_y": "W_b", "W": "W_in"}
 
 
 class Network(NamedTuple):
+    """A network that was trained elsewhere.
+
+    Attributes:
+        task: The settings that its shapes imply.
+        params: Its weights.
+        data: Its split.
+    """
+
     task: GroupTask
     params: Params
     data: Data
 
 
 def read_network(path: Path | str) -> Network:
-    """Read an `.npz`, or a folder with the authors' `cfg.json` and `model.pt`."""
+    """Read an `.npz`, or a folder with the authors' `cfg.json` and `model.pt`.
+
+    Args:
+        path: The file or the folder.
+
+    Returns:
+        The network.
+    """
     path = Path(path)
     arrays = _released_arrays(path) if path.is_dir() else read_arrays(path)
     try:
         return _network(arrays)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def read_if_network(path: Path) -> Network | None:
+    """`read_network`, but None for a folder that holds no network."""
+    holds_one = path.is_file() or any((path / name).exists() for name in ("cfg.json", "model.pt"))
+    return read_network(path) if holds_one else None
 
 
 def exported_arrays(task: GroupTask, params: Params, data: Data) -> Arrays:
@@ -106,7 +125,7 @@ def _widths(arrays: Arrays, shapes: dict[str, Any], order: int) -> dict[str, Any
 
 def _released_arrays(folder: Path) -> Arrays:
     try:
-        config = json.loads(read_text(folder / "cfg.json", MEGABYTE))
+        config = json.loads(read_text(folder / "cfg.json", max_megabytes=1))
         table = _released_table(config["group"], int(config["group_parameter"]))
         seed, train_frac = int(config["seed"]), float(config["frac_train"])
         n_train = int(train_frac * table.size)

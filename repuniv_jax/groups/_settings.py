@@ -3,18 +3,37 @@
 import math
 from dataclasses import dataclass
 
-from repuniv_jax._errors import InputError
-from repuniv_jax._settings import Settings, choice, integer, number, setting, word_or
-from repuniv_jax.groups._group import Group
-from repuniv_jax.groups._spec import make_group
+from repuniv_jax.groups._algebra.group import Group
+from repuniv_jax.groups._algebra.spec import make_group
+from repuniv_jax.study import InputError, Settings, choice, integer, number, setting, word_or
 
 _width = integer(1, 16_384)
 
 
 @dataclass(frozen=True)
 class GroupSettings(Settings):
+    """The settings of `GroupTask`, which is what the analyses take.
+
+    Attributes:
+        group: Cn, Dn, Sn, An, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file.
+        model: mlp or transformer.
+        train_frac: share of the pairs to train on.
+        activation: relu, gelu or square.
+        d_embed: mlp: width of each embedding.
+        d_hidden: mlp: neurons.
+        d_model: transformer: residual width.
+        n_heads: transformer: attention heads.
+        d_head: transformer: width of a head.
+        d_mlp: transformer: neurons.
+        block_rows: training pairs held in memory at once.
+        embedding_grad: auto, scatter (CPU) or matmul (GPU, TPU).
+    """
+
     group: Group = setting(
-        "S5", make_group, "Cn, Dn, Sn, An, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file"
+        "S5",
+        make_group,
+        "Cn, Dn, Sn, An, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file",
+        takes_files=True,
     )
     model: str = setting("mlp", choice("mlp", "transformer"), "mlp or transformer")
     train_frac: float = setting(

@@ -1,3 +1,5 @@
+from ._causes import Prediction as Prediction
+from ._causes import VarianceShares as VarianceShares
 from ._causes import cross_validated_auc as cross_validated_auc
 from ._causes import variance_shares as variance_shares
 from ._comparisons import Comparison as Comparison
@@ -18,5 +20,6 @@ from ._intervals import wilson as wilson
 from ._similarity import barrier as barrier
 from ._similarity import match_neurons as match_neurons
 from ._similarity import pairwise_cka as pairwise_cka
+from ._survival import Survival as Survival
 from ._survival import compare_times as compare_times
 from ._survival import survival as survival

@@ -15,7 +15,15 @@ _TAILS = ((1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2)
 
 
 class VarianceShares(NamedTuple):
-    """The share of variance due to rows, to columns, and to their interaction."""
+    """The share of variance due to rows, to columns, and to their interaction.
+
+    Attributes:
+        rows: The rows' share.
+        columns: The columns' share.
+        rest: The interaction's share.
+        p_rows: The p-value of the rows' effect.
+        p_columns: That of the columns' effect.
+    """
 
     rows: Estimate
     columns: Estimate
@@ -25,7 +33,14 @@ class VarianceShares(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """A cross-validated AUC, the range of 95% of shuffled labels' AUCs, and a one-sided p."""
+    """A cross-validated AUC, the range of 95% of shuffled labels' AUCs, and a one-sided p.
+
+    Attributes:
+        auc: The chance of ranking a run with the outcome above one without.
+        chance_low: The lower end of that range.
+        chance_high: Its upper end.
+        p: The share of shuffles that do as well.
+    """
 
     auc: float
     chance_low: float
@@ -39,6 +54,12 @@ def variance_shares(outcomes: Float[np.ndarray, "rows columns *features"]) -> Va
     The p-values come from shuffling within columns and within rows, so they also hold for
     yes-or-no outcomes. The intervals (generalised pivotal) assume normal effects. Returns None
     if the outcome does not vary, has gaps, or has fewer than two rows or columns.
+
+    Args:
+        outcomes: One run's outcome in each cell.
+
+    Returns:
+        The shares, or None.
     """
     x = np.asarray(outcomes, dtype=float).reshape(*np.shape(outcomes)[:2], -1)
     rows, columns = x.shape[:2]
@@ -73,6 +94,14 @@ def cross_validated_auc(
     Runs that share their features' cause, such as an initialisation, belong in one group, and
     groups must be equally large. Returns None with fewer than three runs of either label, or
     fewer than four groups.
+
+    Args:
+        features: What is known of each run.
+        labels: The outcome to be foreseen.
+        groups: Each run's group.
+
+    Returns:
+        The AUC beside what chance gives, or None.
     """
     x, y = np.asarray(features, dtype=float), np.asarray(labels, dtype=bool)
     group = np.unique(np.arange(len(y)) if groups is None else groups, return_inverse=True)[1]

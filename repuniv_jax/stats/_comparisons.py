@@ -11,7 +11,15 @@ from repuniv_jax.stats._intervals import finite, student, wilson
 
 
 class Comparison(NamedTuple):
-    """The second group minus the first, with a 95% interval and a two-sided p-value."""
+    """The second group minus the first, with a 95% interval and a two-sided p-value.
+
+    Attributes:
+        difference: The effect.
+        low: Its lower bound.
+        high: Its upper bound.
+        p: The p-value; NaN if there is nothing to test.
+        test: The test's name.
+    """
 
     difference: float
     low: float
@@ -21,7 +29,16 @@ class Comparison(NamedTuple):
 
 
 def compare_proportions(first: ArrayLike, second: ArrayLike, *, paired: bool = False) -> Comparison:
-    """Compare yes-or-no outcomes, with Newcombe's score interval for the difference."""
+    """Compare yes-or-no outcomes, with Newcombe's score interval for the difference.
+
+    Args:
+        first: The first group's values.
+        second: The second group's values.
+        paired: Whether the two groups' runs correspond one to one.
+
+    Returns:
+        The second share minus the first.
+    """
     x, y = np.asarray(first, dtype=bool), np.asarray(second, dtype=bool)
     before, after = wilson(x.sum(), len(x)), wilson(y.sum(), len(y))
     if paired:
@@ -42,7 +59,20 @@ def compare_proportions(first: ArrayLike, second: ArrayLike, *, paired: bool = F
 
 
 def compare_means(first: ArrayLike, second: ArrayLike, *, paired: bool = False) -> Comparison:
-    """A paired or Welch t-test on the finite values. A lone run borrows the other's variance."""
+    """A paired or Welch t-test on the finite values. A lone run borrows the other's variance.
+
+    Args:
+        first: The first group's values.
+        second: The second group's values.
+        paired: Whether the two groups' runs correspond one to one.
+
+    Returns:
+        The second mean minus the first.
+
+    Example:
+        >>> compare_means([1, 2, 3], [2, 4, 6], paired=True).difference
+        2.0
+    """
     if paired:
         changes = finite(np.asarray(second, dtype=float) - np.asarray(first, dtype=float))
         if len(changes) < 2:
@@ -63,7 +93,18 @@ def compare_means(first: ArrayLike, second: ArrayLike, *, paired: bool = False) 
 
 
 def holm(p_values: ArrayLike) -> Float[np.ndarray, "tests"]:
-    """Holm's adjusted p-values, which bound the chance of any false positive. NaNs stay."""
+    """Holm's adjusted p-values, which bound the chance of any false positive. NaNs stay.
+
+    Args:
+        p_values: Those of a family of tests.
+
+    Returns:
+        The adjusted values, in the same order.
+
+    Example:
+        >>> holm([0.01, 0.04]).tolist()
+        [0.02, 0.04]
+    """
     p = np.array(p_values, dtype=float)
     order = np.argsort(p)[: np.isfinite(p).sum()]
     p[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))

@@ -1,6 +1,6 @@
 """Which features runs have, and in which order they gain them.
 
-Tables have one row per run and one column per feature, such as an irrep.
+Tables have one row per run and one column per feature.
 """
 
 import itertools
@@ -17,22 +17,50 @@ from repuniv_jax.stats._intervals import Estimate, agreement, mean_interval, wil
 
 
 def frequencies(present: pd.DataFrame) -> pd.DataFrame:
-    """How many runs have each feature, with Wilson intervals."""
+    """How many runs have each feature, with Wilson intervals.
+
+    Args:
+        present: A row for each run, and a column of booleans for each feature.
+
+    Returns:
+        A row for each `feature`, with `count`, `runs`, `share`, `low` and `high`.
+    """
     return _counted("feature", present.sum().to_dict(), len(present))
 
 
 def set_frequencies(present: pd.DataFrame) -> pd.DataFrame:
-    """How many runs have exactly each set of features, commonest first."""
+    """How many runs have exactly each set of features, commonest first.
+
+    Args:
+        present: A row for each run, and a column of booleans for each feature.
+
+    Returns:
+        A row for each set of `features`, with the other columns of `frequencies`.
+    """
     return _counted("features", dict(Counter(feature_sets(present)).most_common()), len(present))
 
 
 def size_frequencies(present: pd.DataFrame) -> pd.DataFrame:
-    """How many runs have each number of features."""
+    """How many runs have each number of features.
+
+    Args:
+        present: A row for each run, and a column of booleans for each feature.
+
+    Returns:
+        A row for each `size`, with the other columns of `frequencies`.
+    """
     return _counted("size", dict(sorted(Counter(present.sum(axis=1)).items())), len(present))
 
 
 def co_occurrence(present: pd.DataFrame) -> pd.DataFrame:
-    """For every two features that vary: runs with both, against independence, by Fisher's test."""
+    """For every two features that vary: runs with both, against independence, by Fisher's test.
+
+    Args:
+        present: A row for each run, and a column of booleans for each feature.
+
+    Returns:
+        A row for each pair, with `both`, `expected`, `p` and `p_holm`.
+    """
     varying = {name: x.to_numpy(bool) for name, x in present.items() if x.nunique() > 1}
     rows = []
     for (first, x), (second, y) in itertools.combinations(varying.items(), 2):
@@ -43,7 +71,15 @@ def co_occurrence(present: pd.DataFrame) -> pd.DataFrame:
 
 
 def threshold_sensitivity(scores: pd.DataFrame, thresholds: Sequence[float]) -> pd.DataFrame:
-    """The counts and the sets if a feature is present when its score exceeds each threshold."""
+    """The counts and the sets if a feature is present when its score exceeds each threshold.
+
+    Args:
+        scores: A row for each run, and a column for each feature.
+        thresholds: Those to try.
+
+    Returns:
+        A row for each threshold.
+    """
     rows = []
     for threshold in thresholds:
         present = scores > threshold
@@ -64,6 +100,12 @@ def precedence(times: pd.DataFrame) -> pd.DataFrame:
     """For every two features, which came first. NaN means never.
 
     The sign test uses the runs that gained both, at different times.
+
+    Args:
+        times: When each run gained each feature.
+
+    Returns:
+        A row for each pair, with a count of each order, `p` and `p_holm`.
     """
     reached = {name: x.to_numpy(float) for name, x in times.items() if x.notna().any()}
     rows = []
@@ -77,7 +119,15 @@ def precedence(times: pd.DataFrame) -> pd.DataFrame:
 
 
 def order_correlation(times: pd.DataFrame, covariate: Mapping[Any, float]) -> Estimate:
-    """The mean over runs of Kendall's tau between a feature's time and, say, its dimension."""
+    """The mean over runs of Kendall's tau between a feature's time and, say, its dimension.
+
+    Args:
+        times: When each run gained each feature, NaN for never.
+        covariate: A number for each feature.
+
+    Returns:
+        The mean, with its interval.
+    """
     values = np.array([covariate[name] for name in times.columns], dtype=float)
     taus = []
     for row in times.to_numpy(float):

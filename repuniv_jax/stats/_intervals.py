@@ -12,7 +12,13 @@ CONFIDENCE = 0.95
 
 
 class Estimate(NamedTuple):
-    """A value with its 95% interval. What the data cannot give is NaN."""
+    """A value with its 95% interval. What the data cannot give is NaN.
+
+    Attributes:
+        value: The estimate.
+        low: Its lower bound.
+        high: Its upper bound.
+    """
 
     value: float
     low: float
@@ -20,7 +26,19 @@ class Estimate(NamedTuple):
 
 
 def wilson(successes: int, trials: int) -> Estimate:
-    """A proportion with Wilson's score interval."""
+    """A proportion with Wilson's score interval.
+
+    Args:
+        successes: How many runs had the outcome.
+        trials: How many runs there were.
+
+    Returns:
+        The share and its bounds, all between 0 and 1.
+
+    Example:
+        >>> round(wilson(18, 50).low, 2)
+        0.24
+    """
     if trials == 0:
         return Estimate(np.nan, np.nan, np.nan)
     low, high = stats.binomtest(int(successes), int(trials)).proportion_ci(CONFIDENCE, "wilson")
@@ -28,7 +46,14 @@ def wilson(successes: int, trials: int) -> Estimate:
 
 
 def mean_interval(values: ArrayLike) -> Estimate:
-    """The mean of the finite values, with Student's interval."""
+    """The mean of the finite values, with Student's interval.
+
+    Args:
+        values: One for each run.
+
+    Returns:
+        The mean, with its interval.
+    """
     x = finite(values)
     if len(x) < 2:
         return Estimate(float(x[0]) if len(x) else np.nan, np.nan, np.nan)
@@ -40,6 +65,16 @@ def agreement(outcomes: Iterable[Hashable]) -> Estimate:
 
     The estimate is the share of agreeing pairs. Pairs share runs, so the interval comes from
     the jackknife over runs, on the logit scale.
+
+    Args:
+        outcomes: Each run's outcome.
+
+    Returns:
+        The chance, with its interval.
+
+    Example:
+        >>> round(agreement("aab").value, 2)
+        0.33
     """
     listed = list(outcomes)
     counts, n = Counter(listed), len(listed)

@@ -14,6 +14,12 @@ def pairwise_cka(activations: Sequence[Activations]) -> Float[np.ndarray, "runs 
 
     It is 1 for activations that differ by a rotation, a permutation or a scale, and NaN for a
     network whose activations are constant.
+
+    Args:
+        activations: Each network's, on the same inputs.
+
+    Returns:
+        A symmetric matrix.
     """
     centred = [_unit(x - x.mean(axis=0), axis=None) for x in activations]
     overlap = np.zeros((len(centred), len(centred)))
@@ -24,13 +30,28 @@ def pairwise_cka(activations: Sequence[Activations]) -> Float[np.ndarray, "runs 
 
 
 def match_neurons(first: Activations, second: Activations) -> Int[np.ndarray, "neurons"]:
-    """The order of `second`'s neurons that has the highest total correlation with `first`'s."""
+    """The order of `second`'s neurons that has the highest total correlation with `first`'s.
+
+    Args:
+        first: One network's activations.
+        second: Another's, on the same inputs.
+
+    Returns:
+        For each neuron of `first`, the index of its match.
+    """
     left, right = (_unit(x - x.mean(axis=0), axis=0) for x in (first, second))
     return linear_sum_assignment(left.T @ right, maximize=True)[1]
 
 
 def barrier(losses: Float[np.ndarray, "points"]) -> float:
-    """How far losses at even points of a path rise above the line between its two ends."""
+    """How far losses at even points of a path rise above the line between its two ends.
+
+    Args:
+        losses: The losses along the path.
+
+    Returns:
+        The height, which is at least 0.
+    """
     return float(np.max(losses - np.linspace(losses[0], losses[-1], len(losses))))
 
 

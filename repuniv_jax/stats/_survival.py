@@ -19,6 +19,12 @@ class Survival(NamedTuple):
     """The Kaplan-Meier curve (`time`, `waiting`, `low`, `high`), and its median.
 
     A median or a bound that the observation does not reach is infinite.
+
+    Attributes:
+        curve: A row for each time at which a run reached the event or ended.
+        median: The median time.
+        events: How many runs reached the event.
+        censored: How many did not.
     """
 
     curve: pd.DataFrame
@@ -28,7 +34,19 @@ class Survival(NamedTuple):
 
 
 def survival(times: ArrayLike, ends: ArrayLike) -> Survival:
-    """Intervals are log-log Greenwood; the median's is Brookmeyer and Crowley's."""
+    """Intervals are log-log Greenwood; the median's is Brookmeyer and Crowley's.
+
+    Args:
+        times: When each run reached the event, NaN for never.
+        ends: When each run ended.
+
+    Returns:
+        The curve and its median.
+
+    Example:
+        >>> survival([100, 300, np.nan], [500] * 3).median.value
+        300.0
+    """
     sample = _censored(times, ends)
     waiting = stats.ecdf(sample).sf
     with warnings.catch_warnings():  # the interval is undefined where the curve is 0 or 1
@@ -58,6 +76,15 @@ def compare_times(
     """The difference in mean time up to `horizon`, until which every run was observed.
 
     Unpaired groups are tested by log-rank, and paired ones by a paired t-test on those times.
+
+    Args:
+        first: The first group's times, NaN for never.
+        second: The second group's.
+        horizon: The time at which observation ends.
+        paired: Whether the two groups' runs correspond one to one.
+
+    Returns:
+        The second mean minus the first.
     """
     both = [np.asarray(times, dtype=float) for times in (first, second)]
     effect = compare_means(*(np.fmin(times, horizon) for times in both), paired=paired)

@@ -13,25 +13,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from repuniv_jax import _command
-from repuniv_jax._errors import InputError, shorten, suggest
-from repuniv_jax._files import MEGABYTE, is_file, read_text
-from repuniv_jax._settings import (
+from repuniv_jax.study import (
+    InputError,
     Settings,
     choice,
-    describe,
     integer,
+    is_file,
     optional,
+    read_text,
+    run_command,
     setting,
+    shorten,
     split_list,
+    suggest,
     text,
 )
-from repuniv_jax.subleq._assembler import Program, assemble
-from repuniv_jax.subleq._machine import Machine, make_machine
-from repuniv_jax.subleq._programs import PROGRAMS, built_in_program
+from repuniv_jax.subleq._computer.assembler import Program, assemble
+from repuniv_jax.subleq._computer.machine import Machine, make_machine
+from repuniv_jax.subleq._computer.programs import PROGRAMS, built_in_program
 
 if TYPE_CHECKING:
-    from repuniv_jax.subleq._interpreter import Step
+    from repuniv_jax.subleq._computer.interpreter import Step
 
 _BUILT_IN_NETWORKS = ("interpreter", "constructed")
 
@@ -54,8 +56,7 @@ class _Options(Settings):
     format: str = setting("text", choice("text", "json"), "text or json")
 
 
-def _main(programs: list[str], settings: dict[str, str]) -> None:
-    options = _command.parse_options(_Options, settings)
+def _main(programs: list[str], options: _Options) -> None:
     if len(programs) != 1:
         raise InputError(f"Give one program: a file, or one of {', '.join(PROGRAMS)}.")
     if options.network in _BUILT_IN_NETWORKS:
@@ -65,7 +66,7 @@ def _main(programs: list[str], settings: dict[str, str]) -> None:
     else:
         machine, advance = _trained_network(options)
         program = _read_program(programs[0], machine, options.inputs)
-    from repuniv_jax.subleq._execution import execute
+    from repuniv_jax.subleq._computer.execution import execute
 
     execution = execute(machine, advance, program.state, options.max_steps)
     outcome = execution.as_json()
@@ -93,7 +94,7 @@ def _read_program(name: str, machine: Machine, inputs: list[int] | None) -> Prog
         )
     if is_own and inputs is not None:
         raise InputError("inputs is for built-in programs. Write the values into your file.")
-    source = read_text(Path(name), MEGABYTE) if is_own else ""
+    source = read_text(Path(name), max_megabytes=1) if is_own else ""
     try:
         return assemble(source, machine) if is_own else built_in_program(name, machine, inputs)
     except InputError as error:
@@ -124,4 +125,4 @@ def _trained_network(options: _Options) -> tuple[Machine, Step]:
 
 
 if __name__ == "__main__":
-    _command.run(_main, f"{__doc__}Built in: {', '.join(PROGRAMS)}.\n\n{describe(_Options)}")
+    run_command(_main, _Options, f"{__doc__}Built in: {', '.join(PROGRAMS)}.\n")

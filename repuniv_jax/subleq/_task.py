@@ -7,40 +7,69 @@ import jax.numpy as jnp
 import xarray as xr
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from repuniv_jax._drawing import draw_weights
-from repuniv_jax._task import Data, Goal, Measures, Params, Trained
-from repuniv_jax._variants import unchecked_replace
-from repuniv_jax.subleq import _study
-from repuniv_jax.subleq._behaviour import MEASURED_CHUNKS, held_out_states
-from repuniv_jax.subleq._construction import construct, native_shape
-from repuniv_jax.subleq._geometry import k_off
-from repuniv_jax.subleq._loss import training_loss
-from repuniv_jax.subleq._machine import Machine, make_machine
-from repuniv_jax.subleq._model import Transformer
-from repuniv_jax.subleq._network import evaluate
+from repuniv_jax.study import Data, Goal, Measures, Params, Trained, draw_weights, unchecked_replace
+from repuniv_jax.subleq._analysis import runs
+from repuniv_jax.subleq._analysis.behaviour import MEASURED_CHUNKS, held_out_states
+from repuniv_jax.subleq._analysis.geometry import k_off
+from repuniv_jax.subleq._computer.machine import Machine, make_machine
+from repuniv_jax.subleq._model.construction import construct, native_shape
+from repuniv_jax.subleq._model.loss import training_loss
+from repuniv_jax.subleq._model.network import evaluate
+from repuniv_jax.subleq._model.transformer import Transformer
 from repuniv_jax.subleq._settings import SubleqSettings
+
+_GOOD_ACCURACY = 0.99
 
 
 @dataclass(frozen=True)
 class SubleqTask(SubleqSettings):
     """Learn one step of a machine from fresh random states.
 
-    Its fields are the settings of the same names: `SubleqTask(norm="layer", n_layers=6)`.
+    Its fields are those of `SubleqSettings`: `SubleqTask(norm="layer", n_layers=6)`.
     """
 
-    goal = Goal("99% exact", "step_acc", 0.99)
+    goal = Goal(f"reached {_GOOD_ACCURACY:.0%}", "step_acc", _GOOD_ACCURACY)
     embeddings = ("W_E", "W_pos", "W_type", "W_U")
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
+        """Start one run.
+
+        Args:
+            init_key: The randomness for its weights.
+            data_key: The randomness for its data.
+
+        Returns:
+            The untrained weights, and no data: states are drawn at every step.
+        """
         one_state = jnp.zeros((1, self.machine.positions), dtype=int)
         return draw_weights(Transformer(self), init_key, one_state), {}
 
     def loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> Float[Array, ""]:
+        """The training loss on a fresh batch of states.
+
+        Args:
+            params: One network's weights.
+            data: Its data.
+            key: A random key.
+            step: The step's number, from 0.
+
+        Returns:
+            The weighted cross-entropy of the next state's tokens.
+        """
         return training_loss(self, params, key, step)
 
     def measure(self, params: Params, data: Data) -> Measures:
+        """What is recorded during training.
+
+        Args:
+            params: One network's weights.
+            data: Its data.
+
+        Returns:
+            Loss and accuracy on held-out states, and k_off.
+        """
         states = held_out_states(self.machine, MEASURED_CHUNKS)
         return evaluate(self, params, states) | {"k_off": k_off(self, params)}
 
@@ -52,23 +81,49 @@ class SubleqTask(SubleqSettings):
         return {"activation": self.activation, "instruction": self.instruction}
 
     def with_traced(self, **settings: Any) -> Self:
-        """This task with some of `traceable` changed, without checking the values."""
+        """This task with some of `traceable` changed, without checking the values.
+
+        Args:
+            **settings: New values, which may be `OneOf`s.
+
+        Returns:
+            The changed copy.
+        """
         instruction = settings.get("instruction", self.instruction)
         machine = unchecked_replace(self.machine, instruction=instruction)
         return unchecked_replace(self, machine=machine, **settings)
 
-    @property
-    def axes(self) -> dict[str, Any]:
-        return {}
-
     def summarise(self, history: xr.Dataset) -> xr.Dataset:
+        """What the recorded measures say.
+
+        Args:
+            history: The recorded measures, by run and step.
+
+        Returns:
+            Each run's k_off before training.
+        """
         return xr.Dataset({"k_off_init": history.k_off.isel(step=0, drop=True)})
 
     def analyse(self, trained: Trained) -> xr.Dataset:
-        return _study.analyse(self, trained)
+        """What the final weights say.
+
+        Args:
+            trained: The runs of one arm.
+
+        Returns:
+            The variables of analysis.nc.
+        """
+        return runs.analyse(self, trained)
 
 
 def constructed_network(machine: Machine | str = "8bit") -> tuple[SubleqTask, Params]:
-    """The hand-built network in its own shape: four blocks of width 32, with 8 heads."""
+    """The hand-built network in its own shape: four blocks of width 32, with 8 heads.
+
+    Args:
+        machine: The machine, or its name.
+
+    Returns:
+        Its task and its weights.
+    """
     task = SubleqTask(**native_shape(make_machine(machine)))
     return task, construct(task)

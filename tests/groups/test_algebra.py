@@ -5,7 +5,7 @@ from sympy.combinatorics.named_groups import DihedralGroup
 
 from repuniv_jax import InputError
 from repuniv_jax.groups import gcr_logits, irrep_matrices, make_group, subgroups
-from repuniv_jax.groups._automorphisms import canonical_set, known_relabellings
+from repuniv_jax.groups._algebra.automorphisms import canonical_set, known_relabellings
 
 ORDERS = {"C2": 2, "C7": 7, "C12": 12, "D2": 4, "D5": 10, "D6": 12, "S3": 6, "S4": 24, "S5": 120}
 ORDERS |= {"A4": 12, "A5": 60, "Q8": 8, "Dic3": 12, "SL(2,3)": 24, "PSL(2,7)": 168, "C3xS4": 72}

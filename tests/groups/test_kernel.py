@@ -14,8 +14,9 @@ from scipy.special import ndtr
 from support import TINY_GROUP, assert_trees_close, finish, python, run, words
 
 from repuniv_jax import InputError, load, run_sweep, train
-from repuniv_jax.groups import GroupTask, _kernel
-from repuniv_jax.groups._folded import FoldedMLP
+from repuniv_jax.groups import GroupTask
+from repuniv_jax.groups._model import kernel
+from repuniv_jax.groups._model.folded import FoldedMLP
 
 pytestmark = [
     pytest.mark.usefixtures("cpu_backend"),
@@ -23,14 +24,12 @@ pytestmark = [
 ]
 SIZES = [(order, width) for order in (2, 17, 129) for width in (1, 7, 100)]
 QUICK = TINY_GROUP | {"seeds": 2, "analysis": False}
-LOAD = "from repuniv_jax.groups import _kernel; _kernel.load()"
+LOAD = "from repuniv_jax.groups import _kernel; kernel.load()"
 
 
 def native_gradient(activation, network, examples):
-    _kernel.load()
-    return jax.device_get(
-        jax.jit(_kernel.gradient, static_argnums=0)(activation, network, examples)
-    )
+    kernel.load()
+    return jax.device_get(jax.jit(kernel.gradient, static_argnums=0)(activation, network, examples))
 
 
 def exact_gradient(activation, network, examples):
@@ -109,8 +108,8 @@ def test_a_bad_weight_spreads_in_its_own_run_alone(poison, table):
     network, examples = random_case(17, 7)
     stack = jax.tree.map(lambda x: np.stack([x, x]), network)
     stack[table][0, ..., 3, 3] = poison
-    _kernel.load()
-    found = jax.vmap(lambda x: _kernel.gradient("relu", x, examples))(stack)
+    kernel.load()
+    found = jax.vmap(lambda x: kernel.gradient("relu", x, examples))(stack)
     assert not np.isfinite(found.unembed[0]).all()
     assert_trees_close(
         FoldedMLP(*(x[1] for x in found)), native_gradient("relu", network, examples)
@@ -147,11 +146,11 @@ def test_training_agrees_with_xla(mapping):
 def test_a_sweep_says_its_kernel_and_resumes_on_either(tmp_path, capsys):
     whole = run_sweep(steps=20, out=tmp_path / "whole", **QUICK)
     assert whole.summary["kernel"] == "native" and "Kernel: native." in capsys.readouterr().out
-    for kernel, tolerance in (("native", 0), ("xla", 1e-4)):
-        run_sweep(steps=10, out=tmp_path / kernel, **QUICK)
-        resumed = run_sweep(steps=20, out=tmp_path / kernel, kernel=kernel, **QUICK)
+    for name, tolerance in (("native", 0), ("xla", 1e-4)):
+        run_sweep(steps=10, out=tmp_path / name, **QUICK)
+        resumed = run_sweep(steps=20, out=tmp_path / name, kernel=name, **QUICK)
         assert "Resuming from step 10" in capsys.readouterr().out
-        assert resumed.summary["kernel"] == kernel
+        assert resumed.summary["kernel"] == name
         assert_trees_close(resumed.params(), whole.params(), tolerance)
 
 

@@ -9,7 +9,7 @@ from support import run
 
 from repuniv_jax import InputError
 from repuniv_jax.groups import make_group, subgroups
-from repuniv_jax.groups._tables import parse_table
+from repuniv_jax.groups._algebra.table_files import parse_table
 
 TABLE = np.array([2, 0, 1, 5, 3, 4])[make_group("S3").table][np.ix_(*[[1, 2, 0, 4, 5, 3]] * 2)]
 NAMES = ["(1,2)", "r", "e", "-1", "a b", "x|y"]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from repuniv_jax import subleq
-from repuniv_jax.subleq._construction import SLOTS
-from repuniv_jax.subleq._geometry import random_key_level, welch_bound
+from repuniv_jax.subleq._analysis.geometry import random_key_level, welch_bound
+from repuniv_jax.subleq._model.construction import SLOTS
 
 TASK, BUILT = subleq.constructed_network()
 ROLES, SOURCES = subleq.role_names(TASK.machine), subleq.source_names(TASK.machine)

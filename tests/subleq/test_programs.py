@@ -12,7 +12,7 @@ from support import run
 
 from repuniv_jax import InputError, subleq
 from repuniv_jax.subleq import Machine, assemble, built_in_program, make_machine
-from repuniv_jax.subleq._programs import PROGRAMS
+from repuniv_jax.subleq._computer.programs import PROGRAMS
 
 ANSWERS = {
     "negate": lambda x: -x,

@@ -11,7 +11,7 @@ from repuniv_jax._engine.planner import make_leg, plan
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.cohorts import make_cohorts
 from repuniv_jax.subleq import SubleqTask, random_states
-from repuniv_jax.subleq._loss import scored_rows
+from repuniv_jax.subleq._model.loss import scored_rows
 
 ALL_ARMS = list(configure("subleq-study", {}).arms)
 SOME_ARMS = ["baseline", "addleq", "gelu", "reverse"]

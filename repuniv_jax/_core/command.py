@@ -1,0 +1,116 @@
+"""What every command shares: its arguments, its help, and how it fails."""
+
+import atexit
+import gc
+import os
+import re
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+from repuniv_jax._core.errors import InputError, Stopped, explaining_memory_errors
+from repuniv_jax._core.settings import Settings, check_names, describe_fields, fields_of
+
+Options = TypeVar("Options", bound=Settings)
+
+_ASSIGNMENT = re.compile(r"(?:--)?([A-Za-z_][\w-]*)=(.*)", re.DOTALL)
+_HOW_TO_RESUME = "Run the same command to resume."
+_SECONDS_TO_HEAR = 2
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The positional arguments, and the `key=value` ones."""
+    positional, settings = [], {}
+    for argument in arguments:
+        if match := _ASSIGNMENT.fullmatch(argument):
+            name = match[1].replace("-", "_")
+            if name in settings:
+                raise InputError(f"{name} is given twice. Give it once, as in {name}=a,b.")
+            settings[name] = match[2]
+        elif argument.startswith("--"):
+            raise InputError(f"Settings are written key=value, as in {argument[2:]}=VALUE.")
+        else:
+            positional.append(argument)
+    return positional, settings
+
+
+def run_command(
+    main: Callable[[list[str], Options], int | None], options: type[Options], usage: str
+) -> NoReturn:
+    """Be a command that takes `key=value` settings, and fails as all of ours do.
+
+    Args:
+        main: Does the work, given the positional arguments and the parsed settings.
+        options: The `Settings` class that declares them.
+        usage: The start of `--help`, to which the settings are added.
+
+    Returns:
+        Never. It exits with what `main` returns, with 2 on bad input, or with 1 if a file fails.
+    """
+
+    def parsing_main(positional: list[str], settings: dict[str, str]) -> int | None:
+        check_names(settings, fields_of(options))
+        return main(positional, options(**settings))
+
+    run(parsing_main, lambda: f"{usage}\n{describe_fields(fields_of(options))}")
+
+
+def run(
+    main: Callable[[list[str], dict[str, str]], int | None], usage: Callable[[], str]
+) -> NoReturn:
+    """`run_command`, for a command that parses its own settings."""
+    arguments = sys.argv[1:]
+    _stop_on_signals()
+    _collect_garbage_seldom()
+    try:
+        if {"-h", "--help"} & set(arguments):
+            print(usage())
+            sys.exit(0)
+        with explaining_memory_errors():
+            sys.exit(main(*split_arguments(arguments)))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # Python flushes standard output once more on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
+    except Stopped as stopped:
+        print(f"Stopped. {stopped}", file=sys.stderr)
+        sys.exit(128 + stopped.signal_number)
+
+
+def _collect_garbage_seldom() -> None:
+    """JAX and its neighbours make a million lasting objects, and each search goes through them."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
+def _stop_on_signals() -> None:
+    """Python runs no handler until a compilation returns, which can take minutes. So a thread
+    watches too, and ends the process. Every write is atomic, so that loses nothing."""
+    has_heard, (reader, writer) = threading.Event(), socket.socketpair()
+
+    def stop(signal_number: int, _: object) -> NoReturn:
+        has_heard.set()
+        raise Stopped(signal_number, _HOW_TO_RESUME)
+
+    def watch() -> None:
+        # While a sweep trains it has a handler of its own, which saves first.
+        while signal.getsignal(signal_number := reader.recv(1)[0]) is not stop:
+            pass
+        if not has_heard.wait(_SECONDS_TO_HEAR):
+            print(f"Stopped. {_HOW_TO_RESUME}", file=sys.stderr, flush=True)
+            os._exit(128 + signal_number)
+
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, stop)
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+    threading.Thread(target=watch, daemon=True).start()

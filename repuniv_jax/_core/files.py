@@ -1,0 +1,87 @@
+"""The user's files: reading those that they bring, of which none is run, and their cache."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+import platformdirs
+from bs4 import UnicodeDammit
+
+from repuniv_jax._core.errors import InputError
+
+_MEGABYTE = 2**20
+_MAX_ARRAY_BYTES = 4096 * _MEGABYTE
+
+
+def read_text(path: Path, max_megabytes: int) -> str:
+    """A file's text with plain newlines, whether saved as UTF-8, UTF-16 or by Windows.
+
+    Args:
+        path: The file.
+        max_megabytes: The size above which it is refused.
+
+    Returns:
+        The text.
+    """
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_megabytes * _MEGABYTE + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(raw) > max_megabytes * _MEGABYTE:
+        raise InputError(f"{path} is over the limit of {max_megabytes} MB for such files.")
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Save it as plain UTF-8 text.")
+    plain = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return plain.replace("\N{NO-BREAK SPACE}", " ").replace("\N{MINUS SIGN}", "-")
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` by name, or the one array of an `.npy` under the name ''.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The arrays. Nothing is ever unpickled.
+    """
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return {"": loaded}
+            if sum(entry.file_size for entry in loaded.zip.infolist()) > _MAX_ARRAY_BYTES:
+                raise MemoryError
+            return {name: np.asarray(array) for name, array in loaded.items()}
+    except MemoryError:
+        raise InputError(f"{path} unpacks to more than the limit of 4 GB.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error):
+        raise InputError(
+            f"{path} is damaged, or holds more than plain arrays. Write it with numpy.save or "
+            "numpy.savez, without Python objects."
+        ) from None
+
+
+def cache_folder() -> Path:
+    """Where this user's compiled code is kept. It may not exist, or be read-only."""
+    return platformdirs.user_cache_path("repuniv_jax")
+
+
+def is_file(path: Path) -> bool:
+    """Like `Path.is_file`, also for text that could never be a path.
+
+    Args:
+        path: What may be a path.
+
+    Returns:
+        Whether there is such a file.
+    """
+    try:
+        return path.is_file()
+    except OSError:
+        return False

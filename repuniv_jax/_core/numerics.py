@@ -1,0 +1,246 @@
+"""Array building blocks that both studies share."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from repuniv_jax._core.target import on_cpu
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Indices = tuple[Int[Array, "*batch"], ...]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "square": jnp.square,
+}
+
+
+def cross_entropy(
+    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
+) -> Float[Array, "*batch"]:
+    """Softmax cross-entropy that stays exact in float32 as the loss nears zero.
+
+    It is `softplus(logsumexp over wrong classes of (z_j - z_correct))`. The usual form
+    subtracts a probability from 1, and loses the correct class's whole gradient at margin 20.
+
+    Args:
+        logits: A score for each class.
+        labels: The correct classes.
+
+    Returns:
+        The loss of each example.
+
+    Example:
+        >>> f"{cross_entropy(jnp.array([25.0, 0.0]), jnp.array(0)):.3g}"
+        '1.39e-11'
+    """
+    classes = jax.lax.broadcasted_iota(labels.dtype, logits.shape, labels.ndim)
+    return _cross_entropy(logits, classes == labels[..., None])
+
+
+@jax.custom_jvp
+def _cross_entropy(logits: Array, is_correct: Bool[Array, "*batch classes"]) -> Array:
+    correct = jnp.where(is_correct, logits, 0).sum(-1)
+    wrong = jnp.where(is_correct, -jnp.inf, logits)
+    top = wrong.max(-1)
+    return jax.nn.softplus(top - correct + jnp.log(jnp.exp(wrong - top[..., None]).sum(-1)))
+
+
+@_cross_entropy.defjvp
+def _cross_entropy_slope(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
+    """One pass, and as exact: the correct class gets minus the sum of the wrong ones."""
+    logits, is_correct = arguments
+    odds = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    wrong = jnp.where(is_correct, 0, odds).sum(-1, keepdims=True)
+    gradient = jnp.where(is_correct, -wrong, odds) / odds.sum(-1, keepdims=True)
+    return _cross_entropy(logits, is_correct), jnp.sum(gradient * changes[0], axis=-1)
+
+
+def lookup(
+    table: Float[Array, "rows width"], index: Int[Array, "*batch"], gradient: str = "auto"
+) -> Float[Array, "*batch width"]:
+    """`table[index]`, with its gradient by `scatter` or by a one-hot `matmul`.
+
+    Scatter-add is fastest on a CPU. On a GPU it is not deterministic, and slow where indices
+    repeat, so `auto` avoids it there.
+
+    Args:
+        table: The embeddings.
+        index: Which rows. They must be in range.
+        gradient: `scatter`, `matmul` or `auto`.
+
+    Returns:
+        The rows.
+    """
+    return sum_of_rows(table[None], (index,), gradient)
+
+
+def sum_of_rows(
+    tables: Float[Array, "tables rows width"], indices: Indices, gradient: str = "auto"
+) -> Float[Array, "*batch width"]:
+    """The sum of each table's `lookup`. By `matmul`, one product gives all their gradients.
+
+    Args:
+        tables: Embeddings of one shape, stacked.
+        indices: Which rows of each.
+        gradient: `scatter`, `matmul` or `auto`.
+
+    Returns:
+        The sums.
+    """
+    if gradient == "scatter" or (gradient == "auto" and on_cpu()):
+        options: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+        pairs = zip(jnp.unstack(jnp.asarray(tables)), indices, strict=True)
+        return functools.reduce(jnp.add, [x.at[index].get(**options) for x, index in pairs])
+    return _sum_without_scatter(tables.shape[1], tables, indices)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _sum_without_scatter(rows: int, tables: Array, indices: Indices) -> Array:
+    return sum_of_rows(tables, indices, "scatter")
+
+
+def _one_hot_product(rows: int, indices: Indices, cotangent: Array) -> tuple[Array, None]:
+    index = stack([each.ravel() for each in indices])
+    one_hot = jax.nn.one_hot(index, rows, dtype=cotangent.dtype, axis=1)
+    gradient = one_hot.reshape(-1, index.shape[1]) @ cotangent.reshape(index.shape[1], -1)
+    return gradient.reshape(len(indices), rows, -1), None
+
+
+_sum_without_scatter.defvjp(
+    lambda rows, tables, indices: (sum_of_rows(tables, indices, "scatter"), indices),
+    _one_hot_product,
+)
+
+
+def one_matrix_at_a_time(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """On a CPU, keep `vmap` from handing LAPACK a batch.
+
+    It would share the batch among the CPU's threads and wait for them. When each is busy with a
+    run of its own, that deadlocks.
+
+    Args:
+        function: A function of one matrix, such as a decomposition.
+
+    Returns:
+        The wrapped function.
+    """
+
+    @functools.wraps(function)
+    def safe(matrix: Array) -> Array:
+        return jax.lax.platform_dependent(matrix, cpu=sequential_vmap(function), default=function)
+
+    return safe
+
+
+def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
+    """`np.stack` or `jnp.stack`, except that under `vmap` the runs stay the leading axis.
+
+    With `jnp.stack` they do not, and a GPU spends kernels on moving them back.
+
+    Args:
+        arrays: Arrays of one shape.
+        axis: Where the new axis goes.
+
+    Returns:
+        The stacked array.
+    """
+    library = arrays[0].__array_namespace__()
+    return library.concatenate([library.expand_dims(x, axis) for x in arrays], axis)
+
+
+def sum_over_blocks(function: Callable[[Any], PyTree], blocks: PyTree) -> PyTree:
+    """The sum of `function` along the leading axis of `blocks`, one block in memory at a time.
+
+    Args:
+        function: A JAX function of one block.
+        blocks: Arrays with a leading axis of blocks.
+
+    Returns:
+        The sum.
+    """
+    function = jax.jit(function)  # traced once, for its shapes and for the loop
+    shapes = jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], blocks))
+
+    def add(total: PyTree, block: PyTree) -> tuple[PyTree, None]:
+        return jax.tree.map(jnp.add, total, function(block)), None
+
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), blocks)[0]
+
+
+def full_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Use true float32 products in `function`. Accelerators round them by default.
+
+    Args:
+        function: The function.
+
+    Returns:
+        The wrapped function.
+    """
+
+    @functools.wraps(function)
+    def exact(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return exact
+
+
+def interpolate(start: PyTree, end: PyTree, fraction: Float[Array, ""] | float) -> PyTree:
+    """The weights that lie `fraction` of the way from `start` to `end`.
+
+    Args:
+        start: One network's weights.
+        end: The other's.
+        fraction: From 0 to 1.
+
+    Returns:
+        The weights.
+    """
+    return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
+
+
+def ratio(part: Array, whole: Array) -> Array:
+    """`part / whole`, and 0 where the whole is 0.
+
+    Args:
+        part: The numerator.
+        whole: The denominator.
+
+    Returns:
+        The quotient, in NumPy or JAX as the arguments are.
+    """
+    return part / (whole + (whole == 0))
+
+
+def take(stack: PyTree, runs: Any) -> PyTree:
+    """One run of a stack, or several.
+
+    Args:
+        stack: Arrays with a leading axis of runs.
+        runs: An index, or an array of them.
+
+    Returns:
+        Their arrays.
+    """
+    return jax.tree.map(operator.itemgetter(runs), stack)
+
+
+def unstack(stack: PyTree) -> list[PyTree]:
+    """Split a stack into its runs.
+
+    Args:
+        stack: Arrays with a leading axis of runs.
+
+    Returns:
+        Each run's arrays.
+    """
+    return [take(stack, run) for run in range(len(jax.tree.leaves(stack)[0]))]

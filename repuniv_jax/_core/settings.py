@@ -1,0 +1,245 @@
+"""Settings as dataclass fields that carry their own parser and help line.
+
+One parser serves the command line, YAML and Python, so all three accept the same spellings.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from repuniv_jax._core.errors import InputError, shorten, suggest
+
+Parser = Callable[[Any], Any]
+"""From a value as typed to the checked value, or else to an `InputError`."""
+
+
+def setting(default: Any, parse: Parser, help: str, *, takes_files: bool = False) -> Any:
+    """Declare a field of a `Settings` class.
+
+    Args:
+        default: Its value if none is given, as it could be typed.
+        parse: A function from text, or a value from Python, to the checked value. It raises
+            `InputError` with the fix. The folder records `str(value)` unless it is a number.
+        help: One line for `--help`.
+        takes_files: Whether a value may name a file, which is then looked for beside the recipe
+            first. If the parsed value has a method `copy_to_keep()` that returns a path ending in
+            `.npy` and an array, the folder keeps that copy and later gives `parse` its path.
+
+    Returns:
+        The dataclass field.
+
+    Example:
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class Sizes(Settings):
+        ...     width: int = setting(64, integer(1, 1024), "neurons")
+        >>> Sizes(width="1e2").width
+        100
+    """
+    metadata = {"parse": parse, "help": help, "takes_files": takes_files}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A frozen set of settings, each parsed and checked on construction.
+
+    Subclass it as a frozen dataclass whose fields are declared by `setting`.
+    """
+
+    def __post_init__(self) -> None:
+        for name, field in fields_of(type(self)).items():
+            object.__setattr__(self, name, parse_value(field, getattr(self, name)))
+
+
+def fields_of(*classes: type) -> dict[str, dataclasses.Field]:
+    """The settings that the classes declare, by name."""
+    return {
+        field.name: field
+        for declared in classes
+        for field in dataclasses.fields(declared)
+        if "parse" in field.metadata
+    }
+
+
+def parse_value(field: dataclasses.Field, value: Any) -> Any:
+    try:
+        return field.metadata["parse"](value)
+    except InputError as error:
+        raise InputError(f"{field.name}={shorten(value)}: {error}") from None
+
+
+def check_names(names: Iterable[str], known: Mapping[str, Any]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"There is no setting '{shorten(name)}'. {suggest(name, known)}")
+
+
+def describe_fields(
+    fields: Mapping[str, dataclasses.Field], defaults: Mapping[str, Any] = {}
+) -> str:
+    """A help line for each setting. `defaults` replace the fields' own."""
+    lines = []
+    for name, field in fields.items():
+        default = defaults.get(name, field.default)
+        shown = str(default).lower() if default is None or isinstance(default, bool) else default
+        lines.append(f"  {name:<18}{field.metadata['help']} [default: {shown}]")
+    return "\n".join(lines)
+
+
+def integer(low: int, high: int) -> Parser:
+    """Whole numbers, also written as `1e5` or `250_000`.
+
+    Args:
+        low: The least allowed.
+        high: The most.
+
+    Returns:
+        The parser.
+    """
+
+    def parse(value: Any) -> int:
+        try:
+            exact = Decimal(str(value).strip())
+            if low <= exact <= high and exact == exact.to_integral_value():
+                return int(exact)
+        except InvalidOperation:
+            pass
+        raise InputError(f"give a whole number from {low:,} to {high:,}.")
+
+    return parse
+
+
+def number(low: float, high: float, *, above: bool = False, below: bool = False) -> Parser:
+    """Numbers from `low` to `high`; `above` and `below` leave that end out.
+
+    Args:
+        low: The lower end.
+        high: The upper end.
+        above: Whether `low` itself is refused.
+        below: Whether `high` itself is refused.
+
+    Returns:
+        The parser.
+    """
+
+    def parse(value: Any) -> float:
+        try:
+            parsed = float(str(value))
+        except ValueError:
+            parsed = math.nan
+        if low <= parsed <= high and not ((above and parsed == low) or (below and parsed == high)):
+            return parsed
+        lower, upper = "above" if above else "of at least", "below" if below else "at most"
+        raise InputError(f"give a number {lower} {low:g} and {upper} {high:g}.")
+
+    return parse
+
+
+def choice(*options: str) -> Parser:
+    """One of some words, in any case.
+
+    Args:
+        *options: The words, in lower case.
+
+    Returns:
+        The parser.
+    """
+
+    def parse(value: Any) -> str:
+        word = str(value).strip().lower()
+        if word not in options:
+            raise InputError(f"unknown value. {suggest(word, options)}")
+        return word
+
+    return parse
+
+
+def word_or(words: tuple[str, ...], other: Parser) -> Parser:
+    """One of a few words, such as `auto`, or else what `other` accepts.
+
+    Args:
+        words: The words, in lower case.
+        other: The parser of anything else.
+
+    Returns:
+        The parser.
+    """
+
+    def parse(value: Any) -> Any:
+        word = str(value).strip().lower()
+        try:
+            return word if word in words else other(value)
+        except InputError as error:
+            raise InputError(f"{error} Or give: {', '.join(words)}.") from None
+
+    return parse
+
+
+def optional(parse: Parser) -> Parser:
+    """`none`, or else what another parser accepts.
+
+    Args:
+        parse: The parser of anything else.
+
+    Returns:
+        The parser.
+    """
+
+    def parse_optional(value: Any) -> Any:
+        is_unset = str(value).strip().lower() in ("none", "null", "~")
+        return None if is_unset else parse(value)
+
+    return parse_optional
+
+
+def flag(value: Any) -> bool:
+    """The parser of yes or no.
+
+    Args:
+        value: Such as `true`, `no` or `1`.
+
+    Returns:
+        The bool.
+    """
+    word = choice("true", "false", "yes", "no", "on", "off", "1", "0")(value)
+    return word in ("true", "yes", "on", "1")
+
+
+def text(value: Any) -> str:
+    """The parser of one name or path.
+
+    Args:
+        value: As given.
+
+    Returns:
+        The text.
+    """
+    if isinstance(value, list | dict) or not str(value).strip() or "\0" in str(value):
+        raise InputError("give one name or path.")
+    return str(value)
+
+
+def split_list(typed: str) -> list[str]:
+    """The items of `a,b` or `[a, b]`. Commas in parentheses, as in `PSL(2,7)`, do not split.
+
+    Args:
+        typed: The list.
+
+    Returns:
+        The items, as text.
+    """
+    inner = typed.strip()
+    if inner.startswith("[") and inner.endswith("]"):
+        inner = inner[1:-1].strip()
+    if inner.startswith("("):  # the generators of one permutation group
+        return [inner]
+    items, depth = [""], 0
+    for character in inner:
+        depth += (character in "(<") - (character in ")>")
+        if character == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items]

@@ -1,0 +1,89 @@
+"""Settings that may differ between the runs of one stack, since they change no array's shape."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from repuniv_jax._core.task import Task
+
+Frozen = TypeVar("Frozen")
+Result = TypeVar("Result")
+
+
+@runtime_checkable
+class HasVariants(Protocol):
+    """A task that reads some of its settings through `choose`."""
+
+    @property
+    def traceable(self) -> Mapping[str, str]:
+        """Those settings, with their values."""
+
+    def with_traced(self, **settings: Any) -> Task:
+        """This task with other values for them, which may be `OneOf`s."""
+
+
+@dataclass(frozen=True, eq=False)
+class OneOf:
+    """A setting whose value is known only when the program runs.
+
+    Attributes:
+        options: The values that it may have.
+        index: Which of them this run has.
+    """
+
+    options: tuple[str, ...]
+    index: Int[Array, ""]
+
+
+def choose(setting: str | OneOf, compute: Callable[[str], Result]) -> Result:
+    """`compute(setting)`. The results for all options must have the same shapes.
+
+    Args:
+        setting: A word, or a traced choice among words.
+        compute: A function of one word.
+
+    Returns:
+        The result for the run's own option.
+    """
+    if not isinstance(setting, OneOf):
+        return compute(setting)
+    results = [compute(option) for option in setting.options]
+    return jax.tree.map(lambda *each: jax.lax.select_n(setting.index, *each), *results)
+
+
+def family_of(task: Task) -> Task:
+    """What is equal for tasks that can share a stack."""
+    if isinstance(task, HasVariants):
+        return task.with_traced(**dict.fromkeys(task.traceable))
+    return task
+
+
+def pick_variant(tasks: Sequence[Any], index: Int[Array, ""]) -> Task:
+    """`tasks[index]` for a traced index. The tasks are of one family."""
+    traced = {}
+    for name in tasks[0].traceable:
+        values = [task.traceable[name] for task in tasks]
+        options = tuple(dict.fromkeys(values))
+        if len(options) > 1:
+            traced[name] = OneOf(options, jnp.array([options.index(x) for x in values])[index])
+    return tasks[0].with_traced(**traced)
+
+
+def unchecked_replace(frozen: Frozen, **changes: Any) -> Frozen:
+    """`dataclasses.replace` without the checks, which a `OneOf` would fail.
+
+    Args:
+        frozen: A frozen dataclass instance.
+        **changes: New values for its fields.
+
+    Returns:
+        The changed copy.
+    """
+    changed = copy.copy(frozen)
+    vars(changed).update(changes)
+    return changed

@@ -1,1 +1,0 @@
-"""Statistics and sentences about saved results. Nothing here trains or draws."""

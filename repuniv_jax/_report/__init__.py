@@ -1,0 +1,1 @@
+"""Statistics, sentences, tables and figures that serve any study."""

@@ -1,0 +1,214 @@
+"""An arm: the runs of a sweep that differ only in their seeds."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from repuniv_jax._config.registry import study_or_none
+from repuniv_jax._config.task_fields import study_fields
+from repuniv_jax._config.values import from_plain
+from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.settings import parse_value
+from repuniv_jax._core.study import imported
+from repuniv_jax._core.task import GOAL_STEP
+from repuniv_jax._report.reporter import Reporter
+from repuniv_jax._results import Record, Results
+
+Sweeps = Results | Sequence[Results]
+"""One sweep's results, or those of several."""
+
+_BOOKKEEPING = ("seed", "final_step", "diverged", GOAL_STEP)
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """The saved results of runs that differ only in their seeds. `len` counts them.
+
+    Attributes:
+        name: Its name in the report; `all` in a sweep without arms.
+        results: The sweep that it is part of.
+        runs: Its rows of runs.csv.
+    """
+
+    name: str
+    results: Results
+    runs: pd.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    @property
+    def study(self) -> str:
+        """The name of its study."""
+        return self._records[0].task
+
+    @property
+    def reporter(self) -> Reporter:
+        """Its study's reporter."""
+        return reporter_of(self.study)
+
+    @property
+    def naming(self) -> tuple[str, ...]:
+        """The settings that say which problem it is on."""
+        study = study_or_none(self.study)
+        return study.naming if study else ()
+
+    @property
+    def label(self) -> str:
+        """Its name, or in a sweep without arms, what problem it is on."""
+        if self.name != "all":
+            return self.name
+        return "-".join(str(self.setting(name)) for name in self.naming) or "all runs"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its settings, as the folder records them."""
+        return self._records[0].settings
+
+    def setting(self, name: str) -> Any:
+        """One of its task's settings, parsed.
+
+        Args:
+            name: Which.
+
+        Returns:
+            The value that the task's field had.
+        """
+        return self._parsed_settings[name]
+
+    @property
+    def seeds(self) -> list[tuple[int | None, int | None]]:
+        """Each run's seeds for its weights and for its data. Imported networks have none."""
+        return [(record.init_seed, record.split_seed) for record in self._records]
+
+    @property
+    def short_names(self) -> dict[str, str]:
+        """Each run's name without the arm's."""
+        return {x.run: x.run.removeprefix(f"{x.arm}_") for x in self._records}
+
+    @property
+    def is_crossed(self) -> bool:
+        """Whether its runs cross some initial weights with some data."""
+        return "init_seed" in self._records[0].swept
+
+    @property
+    def diverged(self) -> int:
+        """How many of its runs diverged."""
+        return int(self.runs.diverged.sum())
+
+    @cached_property
+    def analysis(self) -> xr.Dataset:
+        """Its part of analysis.nc, without the variables that are all NaN there."""
+        return _own_part(self.results.analysis, self.runs.run)
+
+    @cached_property
+    def metrics(self) -> xr.Dataset:
+        """Its part of metrics.nc."""
+        return _own_part(self.results.metrics, self.runs.run).dropna("step", how="all")
+
+    @property
+    def has_history(self) -> bool:
+        """Whether it was measured during training, as networks trained elsewhere were not."""
+        return self.metrics.sizes["step"] > 1
+
+    @property
+    def goal_verb(self) -> str | None:
+        """What a run has done at its `goal_step`, if there is that column."""
+        return self.results.analysis.attrs.get("goal")
+
+    @property
+    def measured_columns(self) -> list[str]:
+        """The numeric columns that are neither settings nor bookkeeping."""
+        numeric = self.runs.select_dtypes(["number", "bool"])
+        return [x for x in numeric if x not in (*_BOOKKEEPING, *self._records[0].swept)]
+
+    def column(self, name: str) -> np.ndarray:
+        """A numeric column of runs.csv.
+
+        Args:
+            name: Which.
+
+        Returns:
+            A float for each run, NaN where the cell is empty.
+        """
+        return self.runs[name].to_numpy(dtype=float, na_value=np.nan)
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        return [self.results._record(run) for run in self.runs.run]
+
+    @cached_property
+    def _parsed_settings(self) -> dict[str, Any]:
+        values = from_plain(self.settings, self.results.folder)
+        fields = study_fields(self.study) if study_or_none(self.study) else {}
+        return values | {k: parse_value(x, values.get(k, x.default)) for k, x in fields.items()}
+
+
+@functools.cache
+def reporter_of(study_name: str) -> Reporter:
+    study = study_or_none(study_name)
+    return imported(study.reporter)() if study and study.reporter else Reporter()
+
+
+def arms_of(sweeps: Sweeps) -> list[Arm]:
+    """Every arm. With several sweeps, an arm's name begins with its folder's."""
+    listed = [sweeps] if isinstance(sweeps, Results) else sweeps
+    arms, seen = [], Counter[str]()
+    for results in listed:
+        folder = results.folder.resolve().name
+        seen[folder] += 1
+        prefix = folder if seen[folder] == 1 else f"{folder} ({seen[folder]})"
+        for name, runs in results.runs.groupby("arm", sort=False):
+            full = prefix if name == "all" else f"{prefix}: {name}"
+            arms.append(Arm(str(name) if len(listed) == 1 else full, results, runs))
+    return arms
+
+
+def pick_arm(source: Results | Arm, name: str | None = None, needs: str = "final_step") -> Arm:
+    """The arm that a figure function was asked to draw.
+
+    Args:
+        source: A sweep's results, or the arm itself.
+        name: Which arm of the results; by default the first.
+        needs: A variable of the analysis that the figure needs.
+
+    Returns:
+        The arm. If it lacks that variable, an `InputError` says so.
+    """
+    if isinstance(source, Results):
+        arms = {arm.name: arm for arm in arms_of(source)}
+        if name is not None and name not in arms:
+            raise InputError(f"{source.folder} has no arm '{name}'. {suggest(name, arms)}")
+        source = arms[next(iter(arms)) if name is None else name]
+    if needs not in source.analysis:
+        raise InputError(
+            f"This figure needs {needs}, which arm {source.name} lacks: it is of another task, "
+            "unfinished, or without history."
+        )
+    return source
+
+
+def arms_with(variable: str, sweeps: Sweeps) -> list[Arm]:
+    """The arms that a figure across arms can draw.
+
+    Args:
+        variable: A variable of the analysis that the figure needs.
+        sweeps: One sweep's results, or those of several.
+
+    Returns:
+        The arms that have it. If none does, an `InputError` says so.
+    """
+    arms = arms_of(sweeps)
+    return [arm for arm in arms if variable in arm.analysis] or [pick_arm(arms[0], needs=variable)]
+
+
+def _own_part(dataset: xr.Dataset, runs: pd.Series) -> xr.Dataset:
+    own = dataset.sel(run=list(runs))
+    return own.drop_vars([name for name, values in own.items() if values.isnull().all()])

@@ -1,0 +1,138 @@
+"""What all figures share: size, colours and the treatment of text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from repuniv_jax._core.errors import shorten
+
+# Okabe and Ito's palette, then three of Paul Tol's: all safe for colour-blind readers.
+PALETTE = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#332288"),
+)
+"""Blue, orange, green, pink, red, and five more."""
+_WIDTH = 9.0
+
+
+def canvas(
+    rows: int = 1, columns: int = 1, height: float = 3.4, **options: Any
+) -> tuple[Figure, Any]:
+    """A figure that pyplot does not track, and its axes.
+
+    Args:
+        rows: Of panels.
+        columns: Of panels.
+        height: In inches.
+        **options: For `Figure.subplots`.
+
+    Returns:
+        The figure, and one axes or an array of them.
+    """
+    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    axes = figure.subplots(rows, columns, **options)
+    for one in np.ravel(axes):
+        one.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def colours(names: Sequence[str]) -> dict[str, Any]:
+    """One colour per name, by its place in the list.
+
+    Args:
+        names: What is to be told apart.
+
+    Returns:
+        The colours by name.
+    """
+    if len(names) <= len(PALETTE):
+        return dict(zip(names, PALETTE, strict=False))
+    return dict(zip(names, mpl.colormaps["viridis"](np.linspace(0, 0.9, len(names))), strict=True))
+
+
+def literal(text: object, width: int = 40) -> str:
+    """User text that matplotlib will not read as a formula, or hide from a legend.
+
+    Args:
+        text: A name from the user.
+        width: The most characters.
+
+    Returns:
+        The text to draw.
+    """
+    safe = shorten(text, width).replace("$", r"\$")
+    return f" {safe}" if safe.startswith("_") else safe
+
+
+def step_axis(axes: Axes, last: float) -> None:
+    """Steps on a log scale that still has room for step 0.
+
+    Args:
+        axes: Where to draw.
+        last: The last step.
+
+    Returns:
+        Nothing.
+    """
+    axes.set_xscale("symlog", linthresh=10, linscale=0.3)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
+    axes.set(xlim=(0, max(last, 1)), xlabel="step")
+
+
+def label_ticks(axis: Any, names: Sequence[object], *, upright_up_to: int = 8) -> None:
+    """Name the positions 0, 1, ..., turning or thinning the names so that they do not collide.
+
+    Args:
+        axis: Such as `axes.xaxis`.
+        names: A name for each position.
+        upright_up_to: How many fit without turning.
+
+    Returns:
+        Nothing.
+    """
+    stride = -(-len(names) // 64)
+    is_turned = axis.axis_name == "x" and len(names) > upright_up_to
+    axis.set_ticks(
+        range(0, len(names), stride),
+        [literal(name) for name in names[::stride]],
+        rotation=90 if is_turned else 0,
+        fontsize=7 if len(names) > 24 else 9,
+    )
+
+
+def annotate(axes: Axes, values: np.ndarray, texts: Sequence[Sequence[str]]) -> None:
+    """Write on a heat map's cells, in white where they are dark.
+
+    Args:
+        axes: Where to draw.
+        values: How dark each cell is, from 0 to 1.
+        texts: What to write on each.
+
+    Returns:
+        Nothing.
+    """
+    for (row, column), value in np.ndenumerate(values):
+        colour = "white" if value > 0.6 else "black"
+        axes.text(column, row, texts[row][column], ha="center", va="center", size=8, c=colour)
+
+
+def legend(figure: Figure, axes: Axes) -> None:
+    """Put a legend to the right of a figure.
+
+    Args:
+        figure: The figure.
+        axes: Whose labels to show.
+
+    Returns:
+        Nothing.
+    """
+    handles, labels = axes.get_legend_handles_labels()
+    if handles:
+        columns = -(-len(handles) // int(4.2 * figure.get_figheight()))
+        options = {"frameon": False, "fontsize": 9, "ncols": columns}
+        figure.legend(handles, labels, loc="outside right upper", **options)

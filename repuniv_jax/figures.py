@@ -1,0 +1,47 @@
+"""Every figure of the report, as a function of saved results that returns a matplotlib Figure."""
+
+from repuniv_jax._report.figures import loss_curves
+from repuniv_jax._report.page import write_report
+from repuniv_jax.groups._report.circuit_figures import (
+    ablations,
+    neuron_clusters,
+    paper_table,
+    progress_measures,
+    survival_curves,
+)
+from repuniv_jax.groups._report.irrep_figures import (
+    irrep_frequencies,
+    irrep_heatmap,
+    run_similarity,
+    similarity_over_time,
+)
+from repuniv_jax.subleq._report.figures import (
+    fit_against_k_off,
+    head_roles,
+    interpolation_curves,
+    k_off_by_network,
+    key_overlaps,
+    program_table,
+    score_offsets,
+)
+
+__all__ = [
+    "ablations",
+    "fit_against_k_off",
+    "head_roles",
+    "interpolation_curves",
+    "irrep_frequencies",
+    "irrep_heatmap",
+    "k_off_by_network",
+    "key_overlaps",
+    "loss_curves",
+    "neuron_clusters",
+    "paper_table",
+    "program_table",
+    "progress_measures",
+    "run_similarity",
+    "score_offsets",
+    "similarity_over_time",
+    "survival_curves",
+    "write_report",
+]

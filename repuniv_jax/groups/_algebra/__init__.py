@@ -1,0 +1,1 @@
+"""Finite groups and their representations, in NumPy. Nothing here knows of networks."""

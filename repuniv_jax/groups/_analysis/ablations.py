@@ -1,0 +1,112 @@
+"""The loss with parts of the circuit removed or kept alone."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from repuniv_jax.groups._analysis import fourier
+from repuniv_jax.groups._analysis.circuit import clusters_given
+from repuniv_jax.groups._analysis.fourier import IrrepMask
+from repuniv_jax.groups._analysis.pairs import (
+    NeuronMeans,
+    Row,
+    loss_by_product,
+    neuron_means,
+    sum_over_rows,
+)
+from repuniv_jax.groups._model.folded import fold
+from repuniv_jax.groups._model.loss import Block, in_blocks
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import Data, Measures, Params, cross_entropy, full_precision, sum_over_blocks
+
+
+@full_precision
+def ablations(
+    task: GroupSettings, params: Params, irreps: IrrepMask
+) -> dict[str, Float[Array, ""]]:
+    """The loss on all pairs under each of the paper's ablations of the chosen irreps.
+
+    Hidden and unembedding ablations read the transformer's logits from its neurons alone,
+    without the skip connection.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+        irreps: Which of the group's irreps to take, as a mask.
+
+    Returns:
+        Each ablation's loss, by name.
+    """
+    return ablations_given(task, params, neuron_means(task, params), irreps)
+
+
+def ablations_given(
+    task: GroupSettings, params: Params, means: NeuronMeans, irreps: IrrepMask
+) -> dict[str, Array]:
+    group, n, readout = task.group, task.group.order, fold(params).unembed.T
+    from_a, from_b, from_ab = (fourier.project(group, x, irreps) @ readout for x in means[:3])
+    projector = fourier.combine_projectors(group, jnp.asarray(irreps, jnp.float32))
+    key_readout = readout @ projector
+    mean_logits = sum_over_rows(task, params, lambda row: row.logits) / n
+    weights = irreps * fourier.traces(group, mean_logits) / fourier.ranks(group)
+    characters = fourier.combine_projectors(group, weights)
+    own_irrep = jax.nn.one_hot(clusters_given(task, params, means).irrep, len(irreps), axis=0)
+    exact = fourier.project(group, means.by_ab, own_irrep * irreps[:, None]) @ readout
+
+    def losses(row: Row) -> dict[str, Array]:
+        hidden, key_part = row.neurons @ readout, row.neurons @ key_readout
+        edited = {
+            "baseline": row.logits,
+            "logits_removed": row.logits - characters,
+            "hidden_ab_removed": hidden - from_ab,
+            "hidden_a_removed": hidden - from_a[row.a][None],
+            "hidden_b_removed": hidden - from_b[row.b],
+            "unembed_only": key_part,
+            "unembed_residual": hidden - key_part,
+        }
+        return {name: loss_by_product(logits).mean() / n for name, logits in edited.items()}
+
+    # These depend on the product alone, so one row stands for all pairs.
+    kept = {"logits_only": characters, "hidden_ab_only": from_ab, "exact_matrices": exact}
+    alone = {name: loss_by_product(logits).mean() for name, logits in kept.items()}
+    return alone | sum_over_rows(task, params, losses)
+
+
+@full_precision
+def progress_measures(
+    task: GroupSettings, params: Params, data: Data, irreps: IrrepMask
+) -> Measures:
+    """Restricted loss, excluded loss and squared weight norm, for the chosen irreps together
+    and for each irrep alone.
+
+    Restricted loss keeps only the neurons' `rho(ab)` directions, on all pairs. Excluded loss
+    removes them, on the training pairs. The norm is that of the embeddings and the
+    unembedding inside the irreps.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+        data: Its data.
+        irreps: Which of the group's irreps to take, as a mask.
+
+    Returns:
+        The three measures of the irreps together, and as `irrep_...[irrep]` of each alone.
+    """
+    group, network = task.group, fold(params)
+    by_product = neuron_means(task, params).by_ab @ network.unembed.T
+    masks = jnp.vstack([irreps, jnp.eye(len(irreps), dtype=bool)])
+    circuits = jax.lax.map(lambda mask: fourier.project(group, by_product, mask), masks)
+
+    def excluded_losses(block: Block) -> Array:
+        (a, b, ab), weights = block
+        logits = network(task, a, b)[0] @ network.unembed.T
+        return jax.lax.map(lambda x: jnp.sum(weights * cross_entropy(logits - x[ab], ab)), circuits)
+
+    inputs = [params["W_a"], params["W_b"]] if "W_a" in params else [params["W_E"][:-1]]
+    measures = {
+        "restricted_loss": loss_by_product(circuits).mean(-1),
+        "excluded_loss": sum_over_blocks(excluded_losses, in_blocks(task, data["train_examples"])),
+        "key_norm_sq": masks @ fourier.energy(group, jnp.hstack([*inputs, params["W_U"].T])).sum(1),
+    }
+    each = {f"irrep_{name.removeprefix('key_')}[irrep]": x[1:] for name, x in measures.items()}
+    return {name: x[0] for name, x in measures.items()} | each

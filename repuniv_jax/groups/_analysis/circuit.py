@@ -1,0 +1,226 @@
+"""Where a network keeps each irrep: in its logits, its weights and its neurons."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from repuniv_jax.groups._algebra.gcr import irrep_matrices
+from repuniv_jax.groups._analysis import fourier
+from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD
+from repuniv_jax.groups._analysis.pairs import NeuronMeans, evaluate, neuron_means, sum_over_rows
+from repuniv_jax.groups._model.folded import embeddings, fold
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import Params, full_precision, one_matrix_at_a_time, ratio
+
+DEAD = -1
+_DEAD_VARIANCE = 1e-8  # of the liveliest neuron's
+
+
+class Clusters(NamedTuple):
+    """Neurons grouped by the irrep that explains most of their variance.
+
+    Attributes:
+        irrep: each neuron's irrep, as an index into `group.irreps`; -1 for a dead neuron.
+        variance_share: the share of a cluster's variance in its own irrep.
+        readout_share: the same for the cluster's rows of the neuron-to-logit map.
+        size: How many neurons each irrep has.
+        dead: How many neurons do not vary.
+    """
+
+    irrep: Int[Array, "neurons"]
+    size: Int[Array, "irrep"]
+    dead: Int[Array, ""]
+    variance_share: Float[Array, "irrep"]
+    readout_share: Float[Array, "irrep"]
+
+
+class Recovery(NamedTuple):
+    """`rho(ab)` as read from an irrep's cluster of neurons.
+
+    Attributes:
+        matrices: for each product, the neurons' `rho(ab)` part mapped back through the
+            transpose of its coefficients. This is exact if the neurons weigh all entries alike.
+        mse: their mean squared error over all pairs, with both arrays scaled to norm 1, as in
+            the paper.
+        relative_error: a stricter test: the share of `rho(ab)` that the best linear read-out
+            of the raw activations misses.
+    """
+
+    matrices: Float[Array, "n d d"]
+    mse: Float[Array, ""]
+    relative_error: Float[Array, ""]
+
+
+def logit_similarity(task: GroupSettings, params: Params) -> Float[Array, "irrep"]:
+    """The cosine between the centred logits and each irrep's `chi(a b c^-1)`.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        A cosine for each of `task.group.irreps`.
+    """
+    return evaluate(task, params, jnp.eye(task.group.order, dtype=bool))["similarity[irrep]"]
+
+
+def key_irreps(task: GroupSettings, params: Params) -> Bool[Array, "irrep"]:
+    """Which irreps have a logit similarity above 0.005. Centring rules out the trivial one.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        A mask over `task.group.irreps`.
+    """
+    return logit_similarity(task, params) > KEY_THRESHOLD
+
+
+@full_precision
+def irrep_shares(task: GroupSettings, params: Params) -> dict[str, Float[Array, "irrep"]]:
+    """Each irrep's share of `embed_a`, `embed_b` and `unembed`, and of the neurons' variance
+    in its directions `hidden_a`, `hidden_b` and `hidden_ab`.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        For each of those parts, a share for each irrep.
+    """
+    return shares_given(task, params, neuron_means(task, params))
+
+
+@full_precision
+def neuron_clusters(task: GroupSettings, params: Params) -> Clusters:
+    """Group the neurons by the irrep that explains most of their variance.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        The clusters.
+    """
+    return clusters_given(task, params, neuron_means(task, params))
+
+
+@full_precision
+def recover_matrices(task: GroupSettings, params: Params, irrep: str) -> Recovery:
+    """Read `rho(ab)` from an irrep's cluster of neurons.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+        irrep: An irrep's name.
+
+    Returns:
+        The matrices, and how far they are off.
+    """
+    rho = jnp.asarray(irrep_matrices(task.group, irrep), jnp.float32)
+    means = neuron_means(task, params)
+    members = clusters_given(task, params, means).irrep == task.group.irrep_names.index(irrep)
+    exact = rho.reshape(len(rho), -1)
+    coefficients = exact.T @ (means.by_ab * members[None])
+    recovered = exact @ coefficients @ coefficients.T
+    recovered *= ratio(jnp.linalg.norm(exact), jnp.linalg.norm(recovered))
+    mse = jnp.mean((recovered - exact) ** 2) / (len(rho) * jnp.sum(exact**2))
+    missed = _missed(means, _covariance(task, params, means), members, exact)
+    return Recovery(recovered.reshape(rho.shape), mse, missed)
+
+
+@full_precision
+def readout_in_irrep_basis(
+    task: GroupSettings, params: Params, irrep: str
+) -> Float[Array, "d*d d*d"]:
+    """The neuron-to-logit map, from the entries of `rho(ab)` to those of `rho(c)`.
+
+    For an irrep of real type, GCR predicts a multiple of the identity: the character's weight.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+        irrep: An irrep's name.
+
+    Returns:
+        A square matrix over the entries of the irrep's matrices.
+    """
+    rho = jnp.asarray(irrep_matrices(task.group, irrep), jnp.float32).reshape(task.group.order, -1)
+    coordinates = jnp.linalg.pinv(rho, rtol=1e-4)
+    return coordinates @ neuron_means(task, params).by_ab @ fold(params).unembed.T @ coordinates.T
+
+
+def shares_given(task: GroupSettings, params: Params, means: NeuronMeans) -> dict[str, Array]:
+    group, (from_a, from_b) = task.group, embeddings(params)
+    weights = {"embed_a": from_a, "embed_b": from_b, "unembed": fold(params).unembed}
+    hidden = {"hidden_a": means.by_a, "hidden_b": means.by_b, "hidden_ab": means.by_ab}
+    totals = {name: jnp.sum(w**2) for name, w in weights.items()}
+    totals |= dict.fromkeys(hidden, group.order * means.variance.sum())
+    parts = (weights | hidden).items()
+    return {name: ratio(fourier.energy(group, x).sum(1), totals[name]) for name, x in parts}
+
+
+def clusters_given(task: GroupSettings, params: Params, means: NeuronMeans) -> Clusters:
+    group = task.group
+    explained = jnp.stack([fourier.energy(group, x) for x in means[:3]]).sum(0) / group.order
+    is_dead = means.variance <= _DEAD_VARIANCE * means.variance.max()
+    irrep = jnp.where(is_dead, DEAD, explained.argmax(0))
+    members = jax.nn.one_hot(irrep, len(group.irreps), axis=0)
+    readout = fourier.energy(group, fold(params).unembed)
+    return Clusters(
+        irrep=irrep,
+        size=members.sum(1).astype(int),
+        dead=is_dead.sum(),
+        variance_share=ratio((members * explained).sum(1), members @ means.variance),
+        readout_share=ratio((members * readout).sum(1), members @ readout.sum(0)),
+    )
+
+
+def recovery_errors(
+    task: GroupSettings, params: Params, means: NeuronMeans, irreps: fourier.IrrepMask
+) -> Float[Array, "irrep"]:
+    """`Recovery.relative_error` of the chosen irreps, and NaN for the rest."""
+    covariance, cluster = (
+        _covariance(task, params, means),
+        clusters_given(task, params, means).irrep,
+    )
+
+    def error(index: Int[Array, ""]) -> Float[Array, ""]:
+        # The error is the same in any orthonormal basis of the matrix entries.
+        exact = fourier.basis(task.group) * fourier.membership(task.group)[index][None]
+        return _missed(means, covariance, cluster == index, exact)
+
+    return jax.lax.map(
+        lambda index: jax.lax.cond(irreps[index], error, lambda _: jnp.float32(jnp.nan), index),
+        jnp.arange(len(irreps)),
+    )
+
+
+def _covariance(
+    task: GroupSettings, params: Params, means: NeuronMeans
+) -> Float[Array, "neurons neurons"]:
+    def gram(neurons: Array) -> Array:
+        centred = neurons - means.mean[None]
+        return centred.T @ centred
+
+    return sum_over_rows(task, params, lambda row: gram(row.neurons)) / task.group.order**2
+
+
+def _missed(
+    means: NeuronMeans, covariance: Array, members: Bool[Array, "neurons"], exact: Array
+) -> Float[Array, ""]:
+    """The relative error of least squares from the member neurons to a function of `ab`."""
+    scale = members * ratio(jnp.ones_like(means.variance), jnp.sqrt(means.variance))
+    by_ab, correlation = means.by_ab * scale[None], covariance * jnp.outer(scale, scale)
+    cross = by_ab.T @ exact / len(exact)
+    decoder = _pseudo_inverse(correlation) @ cross
+    explained = jnp.sum(cross * decoder) / jnp.mean(jnp.sum(exact**2, axis=1))
+    return jnp.maximum(0, 1 - explained)
+
+
+@one_matrix_at_a_time
+def _pseudo_inverse(symmetric: Float[Array, "k k"]) -> Float[Array, "k k"]:
+    return jnp.linalg.pinv(symmetric, rtol=1e-6, hermitian=True)

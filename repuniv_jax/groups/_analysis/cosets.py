@@ -1,0 +1,67 @@
+"""The rival explanation: neurons that detect cosets (Stander et al. 2024, arXiv 2312.06581)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from repuniv_jax.groups._algebra.subgroups import MAX_ORDER, MAX_SUBGROUPS, subgroups
+from repuniv_jax.groups._analysis.pairs import NeuronMeans, PerElement, neuron_means
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import InputError, Params, full_precision, ratio
+
+
+class Cosets(NamedTuple):
+    """For each neuron's mean activation as a function of `a`, and of `b`, the best subgroup.
+
+    Attributes:
+        subgroup: an index into `subgroups(group).members`.
+        explained: the share of the function's variance between that subgroup's cosets.
+        excess: that share minus what as many random classes would explain. The best subgroup
+            has the largest excess, since a smaller subgroup always explains more.
+    """
+
+    subgroup: Int[Array, "2 neurons"]
+    explained: Float[Array, "2 neurons"]
+    excess: Float[Array, "2 neurons"]
+
+
+@full_precision
+def coset_fit(task: GroupSettings, params: Params) -> Cosets:
+    """Try the left and the right cosets of every subgroup on every neuron.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        Each neuron's best subgroup.
+    """
+    return cosets_given(task, neuron_means(task, params))
+
+
+def cosets_given(task: GroupSettings, means: NeuronMeans) -> Cosets:
+    group, found = task.group, subgroups(task.group)
+    if found is None:
+        raise InputError(
+            f"Cosets are offered up to order {MAX_ORDER} and {MAX_SUBGROUPS:,} subgroups, and "
+            f"{group} is past that. Use a smaller group."
+        )
+    members = jnp.asarray(found.members, jnp.float32)
+    sizes = members.sum(1, keepdims=True)
+    by_chance = (group.order / sizes - 1) / (group.order - 1)
+
+    def best(function: PerElement) -> tuple[Array, Array, Array]:
+        def between_cosets(translations: Array) -> Float[Array, "subgroup neurons"]:
+            # Averaging over cosets is averaging the translates by the subgroup's elements.
+            overlap = jax.lax.map(lambda moved: (function * function[moved]).sum(0), translations)
+            return ratio(members @ overlap / sizes, overlap[group.identity][None])
+
+        table = jnp.asarray(group.table)
+        explained = jnp.maximum(between_cosets(table), between_cosets(table.T))
+        excess = explained - by_chance
+        chosen = excess.argmax(0)
+        return chosen, jnp.take_along_axis(explained, chosen[None], axis=0)[0], excess.max(0)
+
+    return Cosets(*jax.lax.map(best, jnp.stack([means.by_a, means.by_b])))

@@ -1,0 +1,98 @@
+"""One streamed pass over all n^2 pairs, and what it yields. No n^3 array is ever built."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from repuniv_jax.groups._analysis import fourier
+from repuniv_jax.groups._model.folded import fold
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import (
+    Measures,
+    Params,
+    cross_entropy,
+    full_precision,
+    ratio,
+    sum_over_blocks,
+)
+
+PerElement = Float[Array, "n neurons"]
+
+
+class Row(NamedTuple):
+    """The network on the n pairs that share `a`, in the order of their product `ab`."""
+
+    a: Int[Array, ""]
+    b: Int[Array, "n"]
+    neurons: Float[Array, "n neurons"]
+    logits: Float[Array, "n n"]
+
+
+class NeuronMeans(NamedTuple):
+    """Each neuron, centred, averaged over the pairs that share `a`, `b` or `ab`."""
+
+    by_a: PerElement
+    by_b: PerElement
+    by_ab: PerElement
+    variance: Float[Array, "neurons"]
+    mean: Float[Array, "neurons"]
+
+
+def sum_over_rows(task: GroupSettings, params: Params, read: Callable[[Row], PyTree]) -> PyTree:
+    network, group = fold(params), task.group
+
+    def visit(block: tuple[Array, Array]) -> PyTree:
+        a, b = block
+        return read(Row(a, b, *network(task, jnp.full_like(b, a), b)))
+
+    return sum_over_blocks(
+        visit, (jnp.arange(group.order), jnp.asarray(group.table[group.inverse]))
+    )
+
+
+def loss_by_product(logits: Float[Array, "*batch n n"]) -> Float[Array, "*batch n"]:
+    """The loss of logits whose row g belongs to a pair with product g."""
+    return cross_entropy(logits, jnp.broadcast_to(jnp.arange(logits.shape[-1]), logits.shape[:-1]))
+
+
+def neuron_means(task: GroupSettings, params: Params) -> NeuronMeans:
+    n, table = task.group.order, jnp.asarray(task.group.table)
+
+    def read(row: Row) -> tuple[Array, ...]:
+        by_a = jax.nn.one_hot(row.a, n)[:, None] * row.neurons.sum(0, keepdims=True)
+        return by_a, row.neurons[table[row.a]], row.neurons, row.neurons.var(0)
+
+    *sums, within_rows = sum_over_rows(task, params, read)
+    mean = sums[0].mean(0) / n
+    by_a, by_b, by_ab = (total / n - mean[None] for total in sums)
+    return NeuronMeans(by_a, by_b, by_ab, within_rows / n + jnp.mean(by_a**2, axis=0), mean)
+
+
+@full_precision
+def evaluate(task: GroupSettings, params: Params, train_mask: Bool[Array, "n n"]) -> Measures:
+    """Loss and accuracy on both sets, and each irrep's logit similarity."""
+    n, train_mask = task.group.order, jnp.asarray(train_mask)
+
+    def read(row: Row) -> tuple[Array, ...]:
+        in_train = train_mask[row.a, row.b]
+        sets = jnp.stack([in_train, ~in_train])
+        best_wrong = jnp.where(jnp.eye(n, dtype=bool), -jnp.inf, row.logits).max(-1)
+        scores = jnp.stack([loss_by_product(row.logits), jnp.diagonal(row.logits) > best_wrong])
+        centred = row.logits - row.logits.mean(-1, keepdims=True)
+        return (sets[:, None] * scores[None]).sum(-1), centred, jnp.sum(centred**2)
+
+    totals, by_product, squared_norm = sum_over_rows(task, params, read)
+    train, test = totals[0] / train_mask.sum(), totals[1] / (~train_mask).sum()
+    return {
+        "train_loss": train[0],
+        "test_loss": test[0],
+        "train_acc": train[1],
+        "test_acc": test[1],
+        "similarity[irrep]": ratio(
+            fourier.traces(task.group, by_product),
+            jnp.sqrt(squared_norm * n * fourier.ranks(task.group)),
+        ),
+    }

@@ -1,0 +1,1 @@
+"""What the runs of a sweep have in common, in numbers, words and figures."""

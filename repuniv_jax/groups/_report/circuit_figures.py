@@ -1,0 +1,169 @@
+"""Figures of the GCR circuit inside the runs."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from repuniv_jax.groups._analysis.definitions import ABLATIONS
+from repuniv_jax.groups._report.statistics import by_irrep, irreps_of, table_means
+from repuniv_jax.study import (
+    PALETTE,
+    Arm,
+    Results,
+    Sweeps,
+    annotate,
+    arms_with,
+    canvas,
+    colours,
+    label_ticks,
+    legend,
+    literal,
+    pick_arm,
+    step_axis,
+    waiting_curves,
+)
+
+BLUE, ORANGE, GREEN, PINK = PALETTE[:4]
+GREY = "#777777"
+_PHASES = {"memorisation": "#EEEEEE", "circuit_formation": "#FFF3D6", "cleanup": "#DFF0FA"}
+_TINY = 1e-12
+
+
+def progress_measures(
+    results: Results | Arm, arm: str | None = None, run: str | None = None
+) -> Figure:
+    """Draw one run's progress measures and phases.
+
+    Args:
+        results: A sweep's results.
+        arm: Which arm; by default the first.
+        run: Which of its runs.
+
+    Returns:
+        The figure.
+    """
+    chosen = pick_arm(results, arm, needs="progress_restricted_loss")
+    run = run or _typical_run(chosen)
+    found, metrics = chosen.analysis.sel(run=run), chosen.metrics.sel(run=run)
+    figure, (top, bottom) = canvas(2, 1, height=5, sharex=True, height_ratios=(5, 2))
+    for name, colour in (("train", BLUE), ("test", ORANGE)):
+        top.plot(metrics.step, metrics[f"{name}_loss"], color=colour, label=f"{name} loss")
+    for name, colour in (("restricted", GREEN), ("excluded", PINK)):
+        curve = found[f"progress_{name}_loss"].dropna("snapshot")
+        top.plot(curve.snapshot, curve, "o--", ms=3.5, color=colour, label=f"{name} loss")
+    bottom.plot(metrics.step, metrics.weight_norm_sq, color="black")
+    start = 0.0
+    for phase, shade in _PHASES.items():
+        if np.isfinite(end := float(found.get(f"{phase}_end", np.nan))):
+            top.axvspan(start, end, color=shade, zorder=0, label=phase.replace("_", " "))
+            bottom.axvspan(start, end, color=shade, zorder=0)
+            start = end
+    top.set(yscale="log", ylabel="loss", title=literal(run))
+    bottom.set_ylabel("squared norm")
+    step_axis(bottom, float(metrics.step[-1]))
+    legend(figure, top)
+    return figure
+
+
+def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
+    """Draw the loss under each ablation of a run's key irreps.
+
+    Args:
+        results: A sweep's results.
+        arm: Which arm; by default the first.
+
+    Returns:
+        The figure.
+    """
+    chosen = pick_arm(results, arm, needs="ablated_loss")
+    losses = chosen.analysis.ablated_loss.to_pandas().clip(lower=_TINY)
+    figure, axes = canvas(height=3.8)
+    spread = np.linspace(-0.2, 0.2, len(losses) + 2)[1:-1]
+    for row, name in enumerate(ABLATIONS):
+        axes.plot(losses[name], row + spread, "o", ms=4, color=BLUE, alpha=0.5, mew=0)
+        axes.vlines(losses[name].median(), row - 0.35, row + 0.35, color="black")
+    axes.axvline(np.log(chosen.setting("group").order), color=GREY, ls=":")
+    axes.set_yticks(range(len(ABLATIONS)), list(ABLATIONS.values()), fontsize=9)
+    axes.set(xscale="log", xlabel="loss on all pairs")
+    low, high = axes.get_xlim()
+    axes.set_xlim(min(low, 0.1), max(high, 10))  # a narrow log axis crowds its labels
+    axes.invert_yaxis()
+    return figure
+
+
+def neuron_clusters(results: Results | Arm, arm: str | None = None) -> Figure:
+    """Draw each run's neurons by irrep.
+
+    Args:
+        results: A sweep's results.
+        arm: Which arm; by default the first.
+
+    Returns:
+        The figure.
+    """
+    chosen = pick_arm(results, arm, needs="cluster_size")
+    sizes = by_irrep(chosen, "cluster_size").assign(dead=chosen.column("dead_neurons"))
+    sizes = sizes.sort_values(list(sizes.sum().nlargest(2).index), ascending=False)
+    palette = colours(irreps_of(chosen)) | {"dead": "#CCCCCC"}
+    named = sizes.sum().nlargest(14).index
+    figure, axes = canvas(height=3.8)
+    below = np.zeros(len(sizes))
+    for name, counts in sizes.loc[:, sizes.any()].items():
+        style = {"color": palette[str(name)], "edgecolor": "white", "lw": 0.3}
+        axes.bar(
+            range(len(sizes)), counts, bottom=below, label=name if name in named else None, **style
+        )
+        below += counts.to_numpy()
+    names = [chosen.short_names[run] for run in sizes.index]
+    label_ticks(axes.xaxis, names, upright_up_to=5)
+    axes.set(ylabel="neurons", xlim=(-1, len(sizes)))
+    legend(figure, axes)
+    return figure
+
+
+def paper_table(results: Sweeps) -> Figure:
+    """Draw the paper's table, with a row for each arm.
+
+    Args:
+        results: One sweep's results, or a list of several.
+
+    Returns:
+        The figure.
+    """
+    arms = arms_with("fve_hidden", results)
+    means = table_means(arms)
+    is_share = means.columns.str.startswith("fve")
+    shades = np.where(is_share, means, 0)
+    texts = [
+        [f"{x:.1%}" if share else f"{x:.3g}" for x, share in zip(row, is_share, strict=True)]
+        for row in means.to_numpy()
+    ]
+    figure, axes = canvas(height=0.8 + 0.3 * len(arms))
+    axes.imshow(shades, cmap="Blues", vmin=0, vmax=1.1, aspect="auto")
+    annotate(axes, shades, texts)
+    headers = [name.removeprefix("fve_").replace("_", "\n") for name in means.columns]
+    axes.set_xticks(range(len(headers)), headers, fontsize=9)
+    label_ticks(axes.yaxis, [arm.label for arm in arms])
+    axes.xaxis.tick_top()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+def survival_curves(results: Sweeps) -> Figure:
+    """Draw the share of runs that have not yet grokked.
+
+    Args:
+        results: One sweep's results, or a list of several.
+
+    Returns:
+        The figure.
+    """
+    return waiting_curves(arms_with("n_key_irreps", results), "grok_step", "not yet grokked")
+
+
+def _typical_run(arm: Arm) -> str:
+    """The run with the median grok step, or the first sound one."""
+    grokked = arm.runs.dropna(subset="grok_step").sort_values("grok_step").run
+    if len(grokked):
+        return grokked.iloc[len(grokked) // 2]
+    return arm.runs.sort_values("diverged", kind="stable").run.iloc[0]

@@ -1,0 +1,48 @@
+"""What a study's record and settings need. None of it imports jax."""
+
+from repuniv_jax._core.command import run_command
+from repuniv_jax._core.errors import InputError, shorten, suggest
+from repuniv_jax._core.files import is_file, read_arrays, read_text
+from repuniv_jax._core.settings import (
+    Parser,
+    Settings,
+    choice,
+    flag,
+    integer,
+    number,
+    optional,
+    setting,
+    split_list,
+    text,
+    word_or,
+)
+from repuniv_jax._core.study import Study
+from repuniv_jax._core.task import Data, Goal, Measures, Params, Task, Trained
+
+__all__ = [
+    "Data",
+    "Goal",
+    "InputError",
+    "Measures",
+    "Params",
+    "Parser",
+    "Settings",
+    "Study",
+    "Task",
+    "Trained",
+    "choice",
+    "flag",
+    "integer",
+    "is_file",
+    "number",
+    "optional",
+    "read_arrays",
+    "read_text",
+    "run_command",
+    "setting",
+    "shorten",
+    "split_list",
+    "suggest",
+    "text",
+    "word_or",
+]

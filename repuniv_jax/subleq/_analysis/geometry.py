@@ -1,0 +1,86 @@
+"""How attention keys overlap."""
+
+import math
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from repuniv_jax.study import Params, full_precision, ratio
+from repuniv_jax.subleq._settings import SubleqSettings
+
+Keys = Float[Array, "*heads positions d_head"]
+
+
+@full_precision
+def position_keys(task: SubleqSettings, params: Params) -> Float[Array, "layer head positions d"]:
+    """Each head's keys for the position embedding alone, uncentred.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        A key for each layer, head and position.
+    """
+    W_K = jnp.stack([params[f"block{layer}"]["W_K"] for layer in range(task.n_layers)])
+    by_head = W_K.reshape(task.n_layers, task.d_model, task.n_heads, task.d_head)
+    return jnp.einsum("pd,ldhe->lhpe", params["W_pos"], by_head)
+
+
+@full_precision
+def key_overlap(keys: Keys) -> Float[Array, "*heads positions positions"]:
+    """The cosine between the keys of every two positions. A zero key has cosine 0.
+
+    Args:
+        keys: Keys by position, such as `position_keys` gives.
+
+    Returns:
+        A symmetric matrix for each head.
+    """
+    unit = ratio(keys, jnp.linalg.norm(keys, axis=-1, keepdims=True))
+    return unit @ unit.mT
+
+
+def head_k_off(keys: Keys) -> Float[Array, "*heads"]:
+    """The mean absolute overlap of two different positions.
+
+    It is NaN for a head without positional keys: one with fewer than two that are not zero.
+
+    Args:
+        keys: Keys by position, such as `position_keys` gives.
+
+    Returns:
+        A mean for each head.
+    """
+    is_positional = jnp.any(keys != 0, axis=-1).sum(-1) > 1
+    everywhere = jnp.ones(keys.shape[-2], dtype=bool)
+    return jnp.where(is_positional, mean_off_diagonal(key_overlap(keys), everywhere), jnp.nan)
+
+
+def k_off(task: SubleqSettings, params: Params) -> Float[Array, ""]:
+    """The post's measure: `head_k_off` of the position keys, averaged over heads.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        A number from 0 to 1.
+    """
+    return jnp.nanmean(head_k_off(position_keys(task, params)))
+
+
+def mean_off_diagonal(overlap: Array, among: Bool[Array, "positions"]) -> Array:
+    pairs = jnp.outer(among, among) & ~jnp.eye(len(among), dtype=bool)
+    return jnp.mean(jnp.abs(overlap), axis=(-2, -1), where=jnp.broadcast_to(pairs, overlap.shape))
+
+
+def welch_bound(keys: int, dimensions: int) -> float:
+    """The least that the largest overlap among so many keys can be."""
+    return math.sqrt(max(0, keys - dimensions) / (dimensions * (keys - 1)))
+
+
+def random_key_level(dimensions: int) -> float:
+    """The expected absolute cosine between two random directions."""
+    halves = math.lgamma(dimensions / 2) - math.lgamma((dimensions + 1) / 2)
+    return math.exp(halves) / math.sqrt(math.pi)

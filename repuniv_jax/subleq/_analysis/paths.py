@@ -1,0 +1,53 @@
+"""Straight lines between two networks' weights."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from repuniv_jax.study import Params, interpolate, ratio
+from repuniv_jax.subleq._model.network import Batch, step_accuracy
+from repuniv_jax.subleq._settings import SubleqSettings
+
+FRACTIONS = (0, 0.01, 0.05, *(k / 10 for k in range(1, 10)), 0.95, 0.99, 1)
+
+
+def interpolation_curve(
+    task: SubleqSettings,
+    start: Params,
+    end: Params,
+    states: Batch,
+    fractions: tuple[float, ...] = FRACTIONS,
+) -> Float[Array, "fraction"]:
+    """The step accuracy at fractions of the way from `start` to `end`.
+
+    Args:
+        task: The network's task, which holds its settings.
+        start: One network's weights.
+        end: The other's.
+        states: Machine states: the pc, then the cells.
+        fractions: From 0 to 1.
+
+    Returns:
+        An accuracy for each fraction.
+    """
+    return jax.lax.map(
+        lambda fraction: step_accuracy(task, interpolate(start, end, fraction), states),
+        jnp.array(fractions, dtype=jnp.float32),
+    )
+
+
+def match_norms(params: Params, like: Params) -> Params:
+    """Rescale each array to the norm of its counterpart. Arrays of zeros stay so.
+
+    Args:
+        params: One network's weights.
+        like: Weights of the same shapes, whose norms are wanted.
+
+    Returns:
+        The rescaled weights.
+    """
+    return jax.tree.map(lambda x, y: ratio(x * _norm(y), _norm(x)), params, like)
+
+
+def _norm(array: Array) -> Float[Array, ""]:
+    return (array**2).sum() ** 0.5

@@ -1,0 +1,1 @@
+"""The machines and their programs. Nothing here knows of networks."""

@@ -1,0 +1,88 @@
+"""Running one program on the interpreter or a network, and telling what happened."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from repuniv_jax.subleq._computer.interpreter import Step, is_halted, step, trace
+from repuniv_jax.subleq._computer.machine import Machine
+
+_STEPS_PER_CALL = 50
+
+
+class Execution(NamedTuple):
+    machine: Machine
+    states: Int[np.ndarray, "steps+1 positions"]
+    expected: Int[np.ndarray, "steps positions"]  # the interpreter's step from each state
+
+    @property
+    def steps(self) -> int:
+        return len(self.expected)
+
+    @property
+    def first_wrong_step(self) -> int | None:
+        wrong = np.flatnonzero((self.states[1:] != self.expected).any(axis=1))
+        return int(wrong[0]) + 1 if len(wrong) else None
+
+    @property
+    def stop(self) -> str:
+        """`pc` or `operand` if that left the memory, else `limit`."""
+        if not 0 <= self.states[-1, 0] <= self.machine.cells - 3:
+            return "pc"
+        return "operand" if is_halted(self.machine, jax.numpy.array(self.states[-1])) else "limit"
+
+    def as_json(self) -> dict[str, Any]:
+        pc, *memory = self.states[-1].tolist()
+        outcome = {"stop": self.stop, "first_wrong_step": self.first_wrong_step}
+        return {"memory": memory, "pc": pc, "steps": self.steps, **outcome}
+
+    def as_text(self) -> str:
+        lines = [f"{'step':>6} {'pc':>6} {'a':>6} {'b':>6} {'c':>6}  effect"]
+        first_wrong = self.first_wrong_step
+        for number, (before, after) in enumerate(
+            zip(self.states, self.states[1:], strict=False), 1
+        ):
+            pc = before[0]
+            columns = " ".join(f"{x:>6}" for x in (number, pc, *before[pc + 1 : pc + 4]))
+            lines.append(f"{columns}  {_changes(before, after)}")
+            if number == first_wrong:
+                right = _changes(before, self.expected[number - 1])
+                lines.append(f"       ^ first leaves the interpreter, which gives: {right}")
+        return "\n".join(
+            [*lines, self._ending(), f"memory: {' '.join(map(str, self.states[-1, 1:]))}"]
+        )
+
+    def _ending(self) -> str:
+        pc, *memory = self.states[-1].tolist()
+        if self.stop == "limit":
+            return f"Still running after max_steps={self.steps}, at pc {pc}."
+        halted = f"Halted after {self.steps} step{'s' * (self.steps != 1)}"
+        if self.stop == "pc":
+            return f"{halted}: pc is {pc}."
+        operands = memory[pc : pc + 2]
+        note = " Other machines use -1 for input and output; these have none." * (-1 in operands)
+        return f"{halted}: at pc {pc}, the operands {operands} are not both addresses.{note}"
+
+
+def execute(
+    machine: Machine, advance: Step, state: Int[np.ndarray, "positions"], max_steps: int
+) -> Execution:
+    run = jax.jit(lambda start: trace(advance, start[None], _STEPS_PER_CALL)[1:, 0])
+    halted = jax.jit(functools.partial(is_halted, machine))
+    chunks = [state[None]]
+    while (len(chunks) - 1) * _STEPS_PER_CALL < max_steps and not halted(chunks[-1][-1]):
+        chunks.append(np.asarray(run(chunks[-1][-1])))
+    states = np.concatenate(chunks)
+    steps = min(max_steps, int(np.sum(~np.asarray(halted(states)))))
+    expected = jax.jit(functools.partial(step, machine))(states[:steps])
+    return Execution(machine, states[: steps + 1], np.asarray(expected))
+
+
+def _changes(before: np.ndarray, after: np.ndarray) -> str:
+    changed = np.flatnonzero(before[1:] != after[1:])
+    writes = [f"mem[{k}] {before[k + 1]} -> {after[k + 1]}" for k in changed[:3]]
+    more = [f"and {len(changed) - 3} more"] * (len(changed) > 3)
+    return ", ".join([*writes, *more, f"pc -> {after[0]}"])

@@ -1,0 +1,1 @@
+"""The transformer: its training loss, its hand-built weights, and its use as a computer."""

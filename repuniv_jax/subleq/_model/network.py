@@ -1,0 +1,77 @@
+"""Using a network as a computer."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from repuniv_jax.study import Measures, Params, cross_entropy, full_precision
+from repuniv_jax.subleq._computer.interpreter import step, unless_halted
+from repuniv_jax.subleq._computer.machine import Machine
+from repuniv_jax.subleq._model.transformer import Transformer
+from repuniv_jax.subleq._settings import SubleqSettings
+
+Batch = Int[Array, "batch positions"]
+
+
+def chunk_size(machine: Machine) -> int:
+    """How many states to put through a network at once."""
+    return max(4, 128 * 33**2 // machine.positions**2)
+
+
+def module_for(task: SubleqSettings, params: Params) -> Transformer:
+    return Transformer(task, outputs=params["W_U"].shape[-1])
+
+
+@full_precision
+def network_step(task: SubleqSettings, params: Params, states: Batch) -> Batch:
+    """The next states according to the network. Only the halting test is outside it.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+        states: Machine states: the pc, then the cells.
+
+    Returns:
+        The next states.
+    """
+    outputs = jnp.asarray(module_for(task, params).apply({"params": params}, states))
+    if outputs.shape[-1] == 1:
+        following = jnp.round(outputs[..., 0]).astype(int)
+    else:
+        following = outputs.argmax(-1) + task.machine.lowest
+    return unless_halted(task.machine, states, following)
+
+
+def is_exact(task: SubleqSettings, params: Params, states: Batch) -> Bool[Array, "batch"]:
+    """Whether the network gets the whole next state right."""
+
+    def check(chunk: Batch) -> Bool[Array, "chunk"]:
+        return (network_step(task, params, chunk) == step(task.machine, chunk)).all(-1)
+
+    size = min(chunk_size(task.machine), len(states))
+    padded = jnp.pad(states, ((0, -len(states) % size), (0, 0)))
+    return jax.lax.map(check, padded.reshape(-1, size, states.shape[-1])).ravel()[: len(states)]
+
+
+def step_accuracy(task: SubleqSettings, params: Params, states: Batch) -> Float[Array, ""]:
+    """The share of states whose whole next state is exact.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+        states: Machine states: the pc, then the cells.
+
+    Returns:
+        A number from 0 to 1.
+    """
+    return is_exact(task, params, states).sum() / len(states)
+
+
+@full_precision
+def evaluate(task: SubleqSettings, params: Params, states: Batch) -> Measures:
+    logits = jnp.asarray(module_for(task, params).apply({"params": params}, states))
+    labels = step(task.machine, states) - task.machine.lowest
+    return {
+        "test_loss": cross_entropy(logits, labels).mean(),
+        "step_acc": (logits.argmax(-1) == labels).all(-1).sum() / len(states),
+    }

@@ -1,0 +1,60 @@
+"""The report's figures, in order, with their captions."""
+
+from repuniv_jax.study import TRAINING_CURVES, Drawing
+from repuniv_jax.subleq._report import figures
+
+DRAWINGS = (
+    TRAINING_CURVES,
+    Drawing(
+        "Key overlaps",
+        figures.key_overlaps,
+        "Cosines between the position keys of the two heads that point best, in the first run.",
+        needs="overlap",
+    ),
+    Drawing(
+        "Score against offset",
+        figures.score_offsets,
+        "Attention score against the distance from the target, relative to the score at the "
+        "target, for each run's two pointing heads. A parabola is a Gaussian pointer; a spike is "
+        "not.",
+        needs="offset_score",
+    ),
+    Drawing(
+        "Interpolation",
+        figures.interpolation_curves,
+        "Exact-step accuracy along straight lines in weight space that end at a trained network.",
+        needs="path_acc",
+    ),
+    Drawing(
+        "Head roles",
+        figures.head_roles,
+        "The attention that each head of one run pays to each role, from the query position that "
+        "pays most; and the exact-step accuracy when that head is removed.",
+        needs="head_attention",
+    ),
+    Drawing(
+        "k_off by network",
+        figures.k_off_by_network,
+        "k_off and s_off of every network, trained and untrained, with 95% intervals for arms of "
+        "several seeds. Read k_off beside that of random keys, which is above the Welch bound. "
+        "Also, k_off can change while attention does not; s_off cannot.",
+        needs="k_off_of",
+        across_arms=True,
+    ),
+    Drawing(
+        "Quadratic fit against k_off",
+        figures.fit_against_k_off,
+        "Two measures of how Gaussian a pointer is: the fit of a parabola to score against "
+        "offset, and k_off.",
+        needs="k_off_of",
+        across_arms=True,
+    ),
+    Drawing(
+        "Programs",
+        figures.program_table,
+        "How many programs of each kind a network runs with every step exact. No written program "
+        "appears in training.",
+        needs="kind_passed",
+        across_arms=True,
+    ),
+)

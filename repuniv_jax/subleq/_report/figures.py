@@ -1,0 +1,235 @@
+"""Figures of the SUBLEQ study."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from repuniv_jax import stats
+from repuniv_jax.study import (
+    PALETTE,
+    Arm,
+    Results,
+    Sweeps,
+    annotate,
+    arms_with,
+    canvas,
+    label_ticks,
+    legend,
+    literal,
+    pick_arm,
+)
+
+BLUE, ORANGE, GREEN, _, RED = PALETTE[:5]
+GREY = "#777777"
+_NETWORKS = {
+    "constructed": ("hand-built", RED),
+    "trained": ("trained", BLUE),
+    "untrained": ("untrained", GREY),
+}
+_PATHS = {
+    "constructed": ("from hand-built", RED),
+    "norm_matched": ("from hand-built, norms matched", ORANGE),
+    "trained": ("from another seed", GREEN),
+}
+
+
+def key_overlaps(results: Results | Arm, arm: str | None = None) -> Figure:
+    """Draw the cosines between the position keys of the best pointing heads.
+
+    Args:
+        results: A sweep's results.
+        arm: Which arm; by default the first.
+
+    Returns:
+        The figure.
+    """
+    chosen = pick_arm(results, arm, needs="overlap")
+    overlap = chosen.analysis.overlap.isel(run=0)
+    figure, panels = canvas(2, 3, height=5.4, sharex=True, sharey=True)
+    for column, (network, (title, _)) in enumerate(_NETWORKS.items()):
+        for pointer, axes in enumerate(panels[:, column]):
+            matrix = overlap.sel(network=network, pointer=pointer).to_pandas()
+            matrix = matrix.dropna(how="all").dropna(axis=1, how="all")
+            image = axes.imshow(matrix if matrix.size else [[0]], vmin=-1, vmax=1, cmap="RdBu_r")
+            axes.set_title(f"{title}: {_pointer_names(chosen)[pointer]}", size=10)
+    figure.supxlabel("position", size=10)
+    figure.supylabel("position", size=10)
+    figure.colorbar(image, ax=panels, label="cosine", shrink=0.8)
+    return figure
+
+
+def score_offsets(results: Results | Arm, arm: str | None = None) -> Figure:
+    """Draw attention score against the distance from the target.
+
+    Args:
+        results: A sweep's results.
+        arm: Which arm; by default the first.
+
+    Returns:
+        The figure.
+    """
+    chosen = pick_arm(results, arm, needs="offset_score")
+    figure, panels = canvas(1, 3, height=3)
+    for axes, (network, (title, colour)) in zip(panels, _NETWORKS.items(), strict=True):
+        curves = chosen.analysis.offset_score.sel(network=network)
+        axes.plot(
+            curves.offset,
+            curves.values.reshape(-1, len(curves.offset)).T,
+            c=colour,
+            lw=1,
+            alpha=0.7,
+        )
+        axes.set(title=title, xlabel="position minus target")
+    panels[0].set_ylabel("score minus the target's")
+    return figure
+
+
+def k_off_by_network(results: Sweeps) -> Figure:
+    """Draw k_off and s_off of every network.
+
+    Args:
+        results: One sweep's results, or a list of several.
+
+    Returns:
+        The figure.
+    """
+    arms = arms_with("k_off_of", results)
+    figure, panels = canvas(2, 1, height=6, sharex=True)
+    for axes, name in zip(panels, ("k_off", "s_off"), strict=True):
+        for place, arm in enumerate(arms):
+            for shift, network in ((-0.15, "untrained"), (0.15, "trained")):
+                values = arm.analysis[f"{name}_of"].sel(network=network).values
+                label, colour = _NETWORKS[network]
+                axes.plot(
+                    [place + shift] * len(values),
+                    values,
+                    "o",
+                    c=colour,
+                    ms=5,
+                    alpha=0.7,
+                    label=None if place else label,
+                )
+                axes.vlines(place + shift, *stats.mean_interval(values)[1:], color=colour)
+        built = arms[0].analysis[f"{name}_of"].sel(network="constructed")[0]
+        axes.axhline(built, color=RED, label="hand-built")
+        axes.set(ylabel=name, ylim=(0, 1.05), xlim=(-0.6, len(arms) - 0.4))
+    edges = np.arange(len(arms) + 1) - 0.5
+    for column, label, style in (
+        ("k_off_random", "random keys", "--"),
+        ("welch_bound", "Welch bound", ":"),
+    ):
+        levels = [arm.column(column)[0] for arm in arms]
+        panels[0].stairs(levels, edges, baseline=None, color="black", ls=style, label=label)
+    label_ticks(panels[1].xaxis, [arm.label for arm in arms], upright_up_to=4)
+    legend(figure, panels[0])
+    return figure
+
+
+def fit_against_k_off(results: Sweeps) -> Figure:
+    """Draw the fit of a parabola to the scores, against k_off.
+
+    Args:
+        results: One sweep's results, or a list of several.
+
+    Returns:
+        The figure.
+    """
+    arms = arms_with("k_off_of", results)
+    figure, axes = canvas(height=3.8)
+    for (network, (label, colour)), marker in zip(_NETWORKS.items(), "*ox", strict=True):
+        x, y = (
+            np.concatenate([arm.analysis[name].sel(network=network) for arm in arms])
+            for name in ("k_off_of", "quadratic_fit_of")
+        )
+        axes.plot(x, y, marker, color=colour, ms=14 if marker == "*" else 6, label=label)
+    axes.set(
+        xlabel="k_off", ylabel="R\N{SUPERSCRIPT TWO} of a parabola", xlim=(0, 1), ylim=(-0.03, 1.06)
+    )
+    legend(figure, axes)
+    return figure
+
+
+def interpolation_curves(results: Results | Arm, arm: str | None = None) -> Figure:
+    """Draw the accuracy along straight lines in weight space.
+
+    Args:
+        results: A sweep's results.
+        arm: Which arm; by default the first.
+
+    Returns:
+        The figure.
+    """
+    chosen = pick_arm(results, arm, needs="path_acc")
+    figure, axes = canvas()
+    for path, (label, colour) in _PATHS.items():
+        curves = chosen.analysis.path_acc.sel(path=path).dropna("run")
+        if curves.size:
+            axes.plot(curves.fraction, curves.T, ".-", color=colour, lw=1)[0].set_label(label)
+    axes.set(xlabel="fraction of the way to the trained network", ylabel="exact next states")
+    axes.set_ylim(-0.03, 1.03)
+    legend(figure, axes)
+    return figure
+
+
+def head_roles(results: Results | Arm, arm: str | None = None, run: str | None = None) -> Figure:
+    """Draw what each head of one run attends to.
+
+    Args:
+        results: A sweep's results.
+        arm: Which arm; by default the first.
+        run: Which of its runs.
+
+    Returns:
+        The figure.
+    """
+    chosen = pick_arm(results, arm, needs="head_attention")
+    own = chosen.analysis.sel(run=run or chosen.runs.run.iloc[0])
+    attention = own.head_attention.stack(at=("layer", "head")).to_pandas()
+    attention = attention.dropna(how="all").dropna(axis=1, how="all")
+    without = own.ablated_acc.to_series().reindex(attention.columns).to_numpy()[None]
+    figure, panels = canvas(2, 1, height=3.6, sharex=True, height_ratios=(len(attention) or 1, 1))
+    for axes, values, names in zip(
+        panels,
+        (attention.to_numpy(), without),
+        (attention.index, ["accuracy without"]),
+        strict=True,
+    ):
+        axes.imshow(values, vmin=0, vmax=1, cmap="Blues", aspect="auto")
+        label_ticks(axes.yaxis, list(names))
+        if values.shape[1] <= 24:
+            annotate(axes, values, [[f"{x:.2f}".removeprefix("0") for x in row] for row in values])
+    label_ticks(
+        panels[1].xaxis, [f"{layer}.{head}" for layer, head in attention.columns], upright_up_to=24
+    )
+    panels[0].set_title(literal(own.run.item()), size=11)
+    panels[1].set_xlabel("layer.head")
+    return figure
+
+
+def program_table(results: Sweeps) -> Figure:
+    """Draw how many programs of each kind each network runs exactly.
+
+    Args:
+        results: One sweep's results, or a list of several.
+
+    Returns:
+        The figure.
+    """
+    arms = arms_with("kind_passed", results)
+    passed = pd.concat([arm.analysis.kind_passed.to_pandas() for arm in arms])
+    totals = arms[0].analysis.kind_total[0].to_pandas()
+    passed["all"], totals["all"] = passed.sum(axis=1), totals.sum()
+    failed = (1 - passed / totals).to_numpy() ** 0.5
+    figure, axes = canvas(height=0.8 + 0.26 * len(passed))
+    axes.imshow(failed, cmap="Oranges", vmin=0, vmax=1, aspect="auto")
+    annotate(axes, failed, [[f"{x:.0f}" for x in row] for row in passed.to_numpy()])
+    axes.set_xticks(range(len(totals)), [f"{k}\nof {x:.0f}" for k, x in totals.items()], fontsize=9)
+    label_ticks(axes.yaxis, list(passed.index))
+    axes.xaxis.tick_top()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+def _pointer_names(arm: Arm) -> tuple[str, str]:
+    return ("first", "second") if arm.settings["instruction"] == "reverse" else ("mem[a]", "mem[b]")

@@ -1,0 +1,76 @@
+"""Statistics of one arm of the SUBLEQ study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from repuniv_jax import stats
+from repuniv_jax.study import Arm
+
+_SHARES = ("step_acc", "k_off", "k_off_init", "k_off_inputs", "s_off", "s_off_init")
+_LEAST_ATTENTION = 0.3
+
+
+@dataclass(frozen=True)
+class SubleqStatistics:
+    """The keys of an arm in summary.json. The last three need the analysis."""
+
+    means: dict[str, stats.Estimate]
+    trained_against_untrained: dict[str, stats.Comparison]
+    constructed: dict[str, float] | None = None
+    levels: dict[str, float] | None = None
+    lowest_accuracy_on_path: dict[str, stats.Estimate] | None = None
+
+
+def statistics(arm: Arm) -> SubleqStatistics:
+    means = {name: _mean(arm.column(name), 1) for name in _SHARES if name in arm.runs}
+    if "programs_passed" in arm.runs:
+        means["programs_passed"] = _mean(arm.column("programs_passed"), programs_tried(arm))
+    if "k_off_of" not in arm.analysis:
+        return SubleqStatistics(means, against_untrained([arm]))
+    built, lowest = arm.analysis.sel(network="constructed").isel(run=0), None
+    if "path_acc" in arm.analysis:
+        by_path = arm.analysis.path_acc.min("fraction").to_pandas()
+        lowest = {str(path): _mean(accuracies, 1) for path, accuracies in by_path.items()}
+    return SubleqStatistics(
+        means,
+        against_untrained([arm]),
+        constructed={name: built[f"{name}_of"].item() for name in ("k_off", "s_off")},
+        levels={name: arm.column(name)[0] for name in ("welch_bound", "k_off_random")},
+        lowest_accuracy_on_path=lowest,
+    )
+
+
+def programs_tried(arm: Arm) -> int:
+    return arm.results.analysis.sizes["program"]
+
+
+def against_untrained(arms: Sequence[Arm]) -> dict[str, stats.Comparison]:
+    """Each network's change from its own initial weights."""
+
+    def pooled(name: str) -> np.ndarray:
+        return np.concatenate([arm.column(name) for arm in arms])
+
+    return {
+        name: stats.compare_means(pooled(f"{name}_init"), pooled(name), paired=True)
+        for name in ("k_off", "s_off")
+        if all(name in arm.runs for arm in arms)
+    }
+
+
+def role_table(arm: Arm, run: str) -> pd.DataFrame:
+    """Who reads what from where in one network, and the accuracy without that head."""
+    own, rows = arm.analysis.sel(run=run), []
+    attention = own.head_attention.to_series()
+    for (layer, head, role), paid in attention[attention >= _LEAST_ATTENTION].items():
+        at = own.sel(layer=layer, head=head, role=role)
+        rows.append((layer, head, role, at.head_source.item(), paid, at.ablated_acc.item()))
+    return pd.DataFrame(
+        rows, columns=["layer", "head", "reads", "from", "attention", "acc_without"]
+    )
+
+
+def _mean(values: np.ndarray, most: float) -> stats.Estimate:
+    return stats.Estimate(*np.clip(stats.mean_interval(values), 0, most).tolist())
