@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from repuniv_jax._config.conflicts import check_folder
 from repuniv_jax._config.declared import Invocation
-from repuniv_jax._config.differences import check_folder
 from repuniv_jax._config.sweep_config import SweepConfig, configure
 from repuniv_jax._core.errors import InputError, explaining_memory_errors
 from repuniv_jax._core.task import Data, Measure, Params

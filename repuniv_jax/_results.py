@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.labelled import join_runs, labelled
 from repuniv_jax._core.study import imported
 from repuniv_jax._core.task import Data, Measure, Params, axes_of
+from repuniv_jax._store import succession
 from repuniv_jax._store.datasets import read_dataset, runs_table
 from repuniv_jax._store.folder import Folder
 from repuniv_jax._store.trees import read_tree, stack_trees, write_tree
@@ -65,16 +65,16 @@ class Results:
     """
 
     def __init__(self, folder: Path | str) -> None:
-        self._store = Folder(Path(folder).expanduser())
-        self.folder = self._store.path
+        self.folder = Path(folder).expanduser()
+        self._store = succession.current(Folder(self.folder))
         self.summary = self._store.read_summary()
         self.config = self._store.read_config()
         self.analysis = read_dataset(self._store.analysis)
         self.metrics = read_dataset(self._store.metrics)
         self.runs: pd.DataFrame = runs_table(self.analysis)
         try:
-            index = [Record(**record) for record in json.loads(self._store.index.read_bytes())]
-        except (OSError, ValueError, TypeError):
+            index = [Record(**record) for record in self._store.read_index()]
+        except TypeError:
             raise InputError(f"{self._store.index} is damaged. Run the sweep again.") from None
         self._records = {record.run: record for record in index}
 
@@ -102,7 +102,7 @@ class Results:
         Returns:
             The data: one run's for a name or row, else stacked.
         """
-        return self._read(run, lambda name: read_tree(self._store.data_file(name)))
+        return self._read(run, lambda name: self._tree(self._store.data_file(name)))
 
     def snapshot_steps(self, run: str | int = 0) -> list[int]:
         """The steps at which a run's weights were kept.
@@ -113,7 +113,9 @@ class Results:
         Returns:
             The steps, in order.
         """
-        return self._store.snapshot_steps(self._record(run).run)
+        name = self._record(run).run
+        saved, last = self._store.snapshot_steps(name), self._last_step(name)
+        return [step for step in saved if last is None or step <= last]
 
     def settings(self, run: str | int = 0) -> dict[str, Any]:
         """The value of every setting for one run.
@@ -138,7 +140,7 @@ class Results:
         record = self._record(run)
         if record.task == CUSTOM:
             raise InputError(f"{self.folder} was trained on a task from Python. Use that object.")
-        return make_task(record.task, from_plain(record.settings, self.folder))
+        return make_task(record.task, from_plain(record.settings, self._store.path))
 
     def measure(self, measure: Measure, run: Runs = None) -> xr.Dataset:
         """Apply a function of one network's `(params, data)` to every saved snapshot.
@@ -202,11 +204,28 @@ class Results:
                 "of one arm's runs."
             ) from None
 
+    def _last_step(self, name: str) -> int | None:
+        """The step at which a run ended, or None while it trains."""
+        reached = int(self.analysis.final_step.sel(run=name))
+        has_ended = self.summary["finished"] or reached == self._records[name].settings.get("steps")
+        return reached if has_ended else None
+
     def _weights(self, name: str, step: int | None) -> Params:
-        saved = self._store.snapshot_steps(name)
-        if not saved or (step is not None and step not in saved):
+        saved, last = self.snapshot_steps(name), self._last_step(name)
+        if step is None:
+            step = max(saved, default=0) if last is None else last
+        if step not in saved and step != last:
             raise InputError(f"Run {name} has no such snapshot. Its steps are {saved}.")
-        return read_tree(self._store.weights_file(name, saved[-1] if step is None else step))
+        return self._tree(self._store.weights_file(name, step))
+
+    def _tree(self, path: Path) -> Params:
+        try:
+            return read_tree(path)
+        except InputError:
+            raise InputError(
+                f"{path} is missing or damaged. Run the command that wrote the folder again, which "
+                "rebuilds what it can."
+            ) from None
 
 
 def index_of(records: Sequence[Record]) -> list[dict[str, Any]]:

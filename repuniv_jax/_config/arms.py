@@ -6,7 +6,7 @@ from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
-from repuniv_jax._config.values import Layer, parse_layer
+from repuniv_jax._config.values import Layer, bare, parse_layer
 from repuniv_jax._core.errors import InputError, shorten, suggest
 from repuniv_jax._core.settings import split_list
 
@@ -40,7 +40,7 @@ def apply_typed(arms: Arms, typed: Layer, naming: Sequence[str]) -> tuple[Arms, 
         offered = sorted({str(own[name][0]) for own in arms.values()})
         if unknown := [str(value) for value in typed[name] if str(value) not in offered]:
             raise InputError(f"No arm has {name}={unknown[0]}. {suggest(unknown[0], offered)}")
-        arms = {arm: own for arm, own in arms.items() if own[name][0] in typed[name]}
+        arms = {arm: own for arm, own in arms.items() if bare(own[name][0]) in typed[name]}
     overriding = {name: values for name, values in typed.items() if name not in picking}
     kept = {arm: {k: x for k, x in own.items() if k not in overriding} for arm, own in arms.items()}
     return kept, overriding

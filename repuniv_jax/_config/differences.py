@@ -1,4 +1,4 @@
-"""How a sweep's settings differ from the published ones, and from those of a saved sweep."""
+"""How a sweep's settings differ from the published ones."""
 
 import functools
 from collections import defaultdict
@@ -6,13 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from repuniv_jax._config.declared import Seeds
 from repuniv_jax._config.registry import find_study, study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig, configure
-from repuniv_jax._config.values import is_copy, label
-from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.settings import fields_of
-from repuniv_jax._store.folder import Folder
+from repuniv_jax._config.values import is_copy, to_plain
 
 _BOOKKEEPING = ("measure_every", "snapshots")
 
@@ -59,43 +55,6 @@ def _published(study: str) -> list[dict[str, str]]:
 
 
 def _short(value: Any) -> str:
-    """A setting in words. A value from a file goes by its name, not its place in the folder."""
-    text = str(label(value))
-    return PurePosixPath(text).stem if is_copy(text) else text.removesuffix(".0")
-
-
-def check_folder(config: SweepConfig) -> None:
-    """Refuse an `out` that holds anything but this sweep, or a smaller one that it extends."""
-    saved = Folder(config.folder).saved_config()
-    if saved is not None and (conflict := _conflict(saved, config.to_plain())):
-        raise InputError(
-            f"{config.folder} holds a sweep with {conflict}. Choose another out, or repeat its "
-            "settings: only seeds, and steps at a constant rate, may be raised."
-        )
-
-
-def _conflict(saved: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    if "arms" not in saved:
-        return "networks that were analysed there, not trained"
-    if list(saved["arms"]) != list(new["arms"]):
-        return f"arms={list(saved['arms'])}, not {list(new['arms'])}"
-    if saved.get("from_python") != new.get("from_python"):
-        return f"{saved.get('from_python', 'nothing')} from Python, not {new.get('from_python')}"
-    for arm in new["arms"] or [None]:
-        before, after = ({**x, **x["arms"].get(arm, {})} for x in (saved, new))
-        for name in after:
-            old = before.get(name, after[name])
-            if name not in ("arms", "recipe") and not _may_become(name, old, after):
-                return f"{name}={old}, not {after[name]}"
-    return None
-
-
-def _may_become(name: str, old: Any, new_settings: Mapping[str, Any]) -> bool:
-    new = new_settings[name]
-    if old == new:
-        return True
-    if name in (seeds := fields_of(Seeds)):
-        had, has = (seeds[name].metadata["parse"](value) for value in (old, new))
-        return bool(had and has) and set(had) <= set(has)
-    are_counts = isinstance(old, int) and isinstance(new, int)
-    return name == "steps" and are_counts and old < new and new_settings["schedule"] == "constant"
+    """A setting in words. A file is not what it is named after, so it says that it is one."""
+    text = str(to_plain(value))
+    return f"{PurePosixPath(text).stem} from a file" if is_copy(text) else text.removesuffix(".0")

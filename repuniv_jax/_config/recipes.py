@@ -67,7 +67,7 @@ def load_recipe(source: str | Path | None, task: str | None) -> Recipe:
 
 def _read(path: Path, typed_task: str | None, builders: tuple[Path, ...] = ()) -> Recipe:
     settings = read_yaml(path)
-    if settings.pop("from_python", None):
+    if settings.keys() & {"from_python", "fingerprints"}:
         raise InputError(f"{path} records parts given from Python. Call run_sweep with them again.")
     settings.pop("description", None)
     task = study_name(settings.pop("task")) if "task" in settings else None

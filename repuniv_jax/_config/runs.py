@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from repuniv_jax._config.declared import MAX_RUNS
-from repuniv_jax._config.values import Layer, label
+from repuniv_jax._config.values import Layer, bare, label
 from repuniv_jax._core.errors import InputError
 
 
@@ -33,7 +33,7 @@ def make_runs(shared: Layer, arms: Mapping[str, Layer], names: Sequence[str]) ->
     varying = [x for x in names if len({str(label(values[x])) for _, values in points}) > 1]
     runs = []
     for arm, values in points:
-        settings = {name: values[name] for name in names}
+        settings = {name: bare(values[name]) for name in names}
         for tag, init_seed, split_seed in _seed_pairs(values):
             swept = {name: label(values[name]) for name in varying}
             if values["init_seeds"] or values["split_seeds"]:

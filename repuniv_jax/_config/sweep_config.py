@@ -19,7 +19,7 @@ from repuniv_jax._config.values import Layer, describe_object, parse_layer, plai
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.settings import fields_of
 from repuniv_jax._core.task import Measure, Task
-from repuniv_jax._core.training_settings import Training
+from repuniv_jax._core.training_settings import Training, check_optimizer_function
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class SweepConfig:
     invocation: Invocation
     custom_task: Task | None = None
     measures: tuple[Measure, ...] = ()
+    fingerprints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `identity`
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -41,6 +42,12 @@ class SweepConfig:
     def study(self) -> str:
         """Who reports on it. A task from Python may be a study's, or derived from one."""
         return study_of(self.custom_task) if self.custom_task else self.task
+
+    @property
+    def has_python_parts(self) -> bool:
+        optimizers = [run.settings["optimizer"] for run in self.runs]
+        is_named = all(isinstance(optimizer, str) for optimizer in optimizers)
+        return bool(self.custom_task or self.measures) or not is_named
 
     def make_task(self, run: Run) -> Task:
         if self.custom_task is None:
@@ -58,6 +65,10 @@ class SweepConfig:
 
     def to_plain(self) -> dict[str, Any]:
         """The contents of config.yaml."""
+        fingerprints = {"fingerprints": dict(self.fingerprints)} if self.fingerprints else {}
+        return self._by_names() | fingerprints
+
+    def _by_names(self) -> dict[str, Any]:
         arms = {arm: plain_layer(layer) for arm, layer in self.arms.items()}
         from_python = [part for part in (self.custom_task, *self.measures) if part is not None]
         extra = {"from_python": [describe_object(x) for x in from_python]} if from_python else {}
@@ -67,7 +78,7 @@ class SweepConfig:
     @property
     def folder(self) -> Path:
         """`out`, or else a folder that the same settings always lead back to."""
-        digest = hashlib.sha256(json.dumps(self.to_plain(), sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(self._by_names(), sort_keys=True).encode()).hexdigest()
         return Path(self.invocation.out or f"runs/{self.recipe}-{digest[:8]}").expanduser()
 
 
@@ -141,6 +152,7 @@ def _check_combinations(config: SweepConfig) -> None:
     declaring = None if config.custom_task else find_study(config.task).settings
     for run in {run.arm: run for run in config.runs}.values():
         Training(**pick(Training, run.settings))
+        check_optimizer_function(run.settings["optimizer"], run.settings["weight_decay"])
         if declaring:
             declaring(**pick(declaring, run.settings))
         else:

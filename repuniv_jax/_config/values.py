@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import Field
+from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,24 @@ from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.files import is_file
 from repuniv_jax._core.settings import check_names, fields_of, parse_value, split_list
 from repuniv_jax._core.task import Task
+from repuniv_jax._store.folder import Folder
 
 Layer = dict[str, list[Any]]
 """Settings with their parsed values. More than one value makes a grid."""
 
 _COPIES = "tables"  # the folder's own copies of values that came from files
+_FROM_PYTHON = "python:"
+
+
+@dataclass(frozen=True)
+class Named:
+    """A value in a grid, with the name that its runs go by."""
+
+    value: Any
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def parse_layer(
@@ -32,12 +45,32 @@ def parse_layer(
             layer[name] = [parse_value(seeds[name], value)]
         elif name in fields:
             items = _items(fields[name], value, folder)
-            layer[name] = [parse_value(fields[name], item) for item in items]
+            values = [parse_value(fields[name], item) for item in items]
+            layer[name] = _told_apart([_as_first_named(x, name, folder) for x in values])
             if len({str(label(item)) for item in layer[name]}) < max(len(items), 1):
                 raise InputError(f"{name}={shorten(value)}: list one or more values, each once.")
         else:
             raise InputError(f"{name} holds for a whole sweep. Move it out of the arm.")
     return layer
+
+
+def _told_apart(values: list[Any]) -> list[Any]:
+    """Number the objects from Python that have a namesake, as optax's optimisers all do."""
+    names = [str(label(value)) for value in values]
+    told = []
+    for place, (value, name) in enumerate(zip(values, names, strict=True), start=1):
+        has_namesake = name.startswith(_FROM_PYTHON) and names.count(name) > 1
+        told.append(Named(value, f"{name}#{place}") if has_namesake else value)
+    return told
+
+
+def _as_first_named(value: Any, setting: str, folder: Path | None) -> Any:
+    """A sweep folder's copy of a file has a plainer name than the one that its runs go by."""
+    if folder and is_copy(to_plain(value)) and Folder(folder).index.exists():
+        for run in Folder(folder).read_index():
+            if run["settings"].get(setting) == to_plain(value) and setting in run["swept"]:
+                return Named(value, run["swept"][setting])
+    return value
 
 
 def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
@@ -62,6 +95,10 @@ def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
     return [one for item in value for one in _items(field, item, folder)]
 
 
+def bare(value: Any) -> Any:
+    return value.value if isinstance(value, Named) else value
+
+
 def label(value: Any) -> Any:
     """A value as it appears in runs.csv and in messages."""
     if value is None:
@@ -77,12 +114,12 @@ def describe_object(value: Any) -> str:
     if isinstance(value, tuple) and not isinstance(value, Task):
         value = getattr(value, "update", value)  # an optax transformation goes by this function
     text = getattr(value, "__qualname__", None) or repr(value)
-    return "python:" + re.sub(r" at 0x[0-9a-f]+", "", text)
+    return _FROM_PYTHON + re.sub(r" at 0x[0-9a-f]+", "", text)
 
 
 def to_plain(value: Any) -> Any:
     """A value as config.yaml holds it. One that came from a file points at the folder's copy."""
-    return next(iter(copies_of([value])), None) or label(value)
+    return next(iter(copies_of([bare(value)])), None) or label(value)
 
 
 def plain_layer(layer: Layer) -> dict[str, Any]:

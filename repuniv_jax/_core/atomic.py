@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import uuid
 from pathlib import Path
 
 PARTIAL = ".partial"
 
 
 def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:

@@ -1,5 +1,7 @@
 """The settings that the engine reads, kept apart from it so that they load without jax."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +24,28 @@ _OPTIMIZERS = ("adamw", "adam", "sgd", "muon", "soap")
 
 
 def _optimizer(value: Any) -> Any:
-    is_from_python = callable(value) or (isinstance(value, tuple) and hasattr(value, "update"))
+    is_from_python = callable(value) or (hasattr(value, "init") and hasattr(value, "update"))
     return value if is_from_python else choice(*_OPTIMIZERS)(value)
+
+
+def takes(function: Callable, argument: str) -> bool:
+    """Whether a function has this keyword argument, or takes any."""
+    parameters = inspect.signature(function).parameters
+    return argument in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values())
+
+
+def check_optimizer_function(optimizer: Any, weight_decay: float) -> None:
+    """Refuse a function that could not be told the settings which the folder would record."""
+    if not callable(optimizer):
+        return
+    name = getattr(optimizer, "__name__", "the optimizer")
+    if not takes(optimizer, "learning_rate"):
+        raise InputError(f"{name} takes no learning_rate. Call it, and give what it returns.")
+    if weight_decay and not takes(optimizer, "weight_decay"):
+        raise InputError(
+            f"{name} takes no weight_decay, which is {weight_decay:g} here. Give weight_decay=0, "
+            "or a function that takes it, as optax.adamw does."
+        )
 
 
 @dataclass(frozen=True)

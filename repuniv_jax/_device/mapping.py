@@ -177,6 +177,10 @@ class _Analysis:
 _analysis = functools.lru_cache(maxsize=256)(_Analysis)
 
 
+def forget_programs() -> None:
+    _analysis.cache_clear()
+
+
 def _even_width(runs: int, most: float) -> int:
     """The width of the fewest equal waves that hold the runs."""
     return math.ceil(runs / math.ceil(runs / int(np.clip(most, 1, runs))))

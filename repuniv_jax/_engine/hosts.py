@@ -58,6 +58,11 @@ def from_every_process(values: PyTree) -> PyTree:
     return multihost_utils.process_allgather(values)
 
 
+def leaders_word(answer: bool) -> bool:
+    """The first process's answer, on all of them."""
+    return bool(from_every_process(np.int32(answer))[0])
+
+
 def to_devices(arrays: PyTree, sharding: NamedSharding) -> PyTree:
     # Copies, because the program overwrites its input, and on a CPU that may alias the host's.
     return jax.tree.map(

@@ -91,11 +91,13 @@ class Learner:
 
         products = "highest" if on_cpu() else _PRODUCTS[self.training.precision]
         with jax.default_matmul_precision(products):
-            gradient = jax.grad(loss)(state.params)
+            value, gradient = jax.value_and_grad(loss)(state.params)
         # Else XLA moves the gradient's transposes into the optimiser, and copies all of its state.
         gradient = jax.lax.optimization_barrier(gradient)
+        # These are optax's names. XLA never computes a value that the optimiser does not read.
+        offered = {"step": step, "value": value, "grad": gradient, "value_fn": loss}
         updates, optimizer = self._optimizer(state.start).update(
-            gradient, state.optimizer, state.params, step=step
+            gradient, state.optimizer, state.params, **offered
         )
         return state._replace(
             params=optax.apply_updates(state.params, updates), optimizer=optimizer
@@ -149,6 +151,11 @@ class Learner:
 
     def _optimizer(self, start: Start) -> optax.GradientTransformationExtraArgs:
         return make_optimizer(self.training, start.lr, start.weight_decay)
+
+
+def forget_traces() -> None:
+    Learner.step.clear_cache()
+    _init.clear_cache()
 
 
 def step_key(split_seed: UInt32[Array, ""], step: Int[Array, ""]) -> PRNGKeyArray:

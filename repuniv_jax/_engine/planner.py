@@ -65,6 +65,11 @@ def state_shapes(learner: Learner, runs: int) -> State:
     return _stacked(jax.eval_shape(learner.unpacked, _packed_shapes(learner)), runs)
 
 
+def forget_shapes() -> None:
+    state_shapes.cache_clear()
+    _packed_shapes.cache_clear()
+
+
 def max_width(placement: Placement, runs: int) -> int:
     """How many of so many runs to vmap at once, if they fit."""
     named = {"loop": 1, "vmap": runs, "auto": 1 if on_cpu() else runs}

@@ -21,9 +21,13 @@ from repuniv_jax._device.cache import caching_compilations
 from repuniv_jax._device.mapping import compute
 from repuniv_jax._pipeline import finishing
 from repuniv_jax._pipeline.display import Say, activity, printer
+from repuniv_jax._pipeline.recovery import saved_history
+from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.terminal import closing_text
 from repuniv_jax._results import Record, Results, index_of
+from repuniv_jax._store import succession
 from repuniv_jax._store.folder import Folder
+from repuniv_jax._store.lock import sole_writer
 from repuniv_jax._store.trees import write_tree
 
 
@@ -35,9 +39,9 @@ class _Source(NamedTuple):
 
 @caching_compilations(True)
 def analyse_paths(paths: Sequence[Path], out: Path, verbose: bool) -> Results:
-    folder, say = Folder(out), printer(verbose)
+    home, say = Folder(out), printer(verbose)
     config = {"analysed": [str(path) for path in paths]}
-    _check_out(folder, config)
+    _check_out(home, config)
     sources = [source for path in paths for source in _read(path, say, len(paths) == 1)]
     records = [source.entry.record for source in sources]
     ((commonest, count),) = Counter(record.run for record in records).most_common(1)
@@ -49,23 +53,37 @@ def analyse_paths(paths: Sequence[Path], out: Path, verbose: bool) -> Results:
         )
 
     say(f"Analysing {len(sources)} network{'s' * (len(sources) > 1)} into {out}.")
-    with folder.writing():
-        settings = [_settings_of(source.entry.task, studies[0]) for source in sources]
-        tables = copies_of(value for each in settings for value in each.values())
-        folder.describe(config | {"task": records[0].task}, index_of(records), tables)
-        for record, source in zip(records, sources, strict=True):
-            write_tree(folder.data_file(record.run), source.data)
-            for step, weights in source.snapshots.items():
-                write_tree(folder.weights_file(record.run, step), weights())
-        device = jax.devices()[0]
-        about = {"device": {"platform": device.platform, "kind": device.device_kind}}
-        entries = [source.entry for source in sources]
-        with activity(verbose) as show:
-            how = finishing.Analysing(Placement(), show)
-            finishing.write_results(folder, entries, about | {"precision": "float32"}, how)
-        results, findings = finishing.finish(folder)
-    say(f"\n{closing_text(findings)}\n\nReport: {folder.report}")
-    return results
+    with sole_writer(out):
+        if succession.is_due(home):
+            succession.take_over(home)
+        _check_out(home, config)  # again, now that nobody else can change it
+        if home.saved_config() is None:
+            findings = _write(home, out, config, sources, verbose)
+        else:
+            successor = succession.begin(home, with_its_training=False)
+            findings = _write(successor, out, config, sources, verbose)
+            succession.take_over(home)
+    say(f"\n{closing_text(findings)}\n\nReport: {home.report}")
+    return Results(out)
+
+
+def _write(
+    folder: Folder, out: Path, config: dict[str, Any], sources: Sequence[_Source], verbose: bool
+) -> Findings:
+    entries = [source.entry for source in sources]
+    records, study = [entry.record for entry in entries], entries[0].record.task
+    tables = copies_of(x for entry in entries for x in _settings_of(entry.task, study).values())
+    folder.describe(config | {"task": study}, index_of(records), tables)
+    for record, source in zip(records, sources, strict=True):
+        write_tree(folder.data_file(record.run), source.data)
+        for step, weights in source.snapshots.items():
+            write_tree(folder.weights_file(record.run, step), weights())
+    device = jax.devices()[0]
+    about = {"device": {"platform": device.platform, "kind": device.device_kind}}
+    with activity(verbose) as show:
+        how = finishing.Analysing(Placement(), show)
+        finishing.write_results(folder, entries, about | {"precision": "float32"}, how)
+    return finishing.finish(folder, out)
 
 
 def _check_out(folder: Folder, config: dict[str, Any]) -> None:
@@ -77,7 +95,7 @@ def _check_out(folder: Folder, config: dict[str, Any]) -> None:
 def _read(path: Path, say: Say, is_alone: bool) -> list[_Source]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if not Folder(path).summary.exists():
+    if not Folder(path).is_ours:
         # Other packages' readers come first, since ours takes any file.
         for name, study in reversed(working_studies().items()):
             if study.read_network and (network := imported(study.read_network)(path)):
@@ -114,11 +132,9 @@ def _measure(task: Task, params: Params, data: Data) -> Any:
 def _from_sweep(results: Results, prefix: str) -> Iterator[_Source]:
     for name in results.runs.run:
         record, task = results._record(name), results.task(name)
-        history = results.metrics.sel(run=[name]).dropna("step", how="all")
-        history = history.sel(
-            {axis: x for axis, x in axes_of(task).items() if axis in history.dims}
-        )
+        history = saved_history(results.metrics, name, task)
         steps = [step for step in results.snapshot_steps(name) if step in history.step]
+        results.params(name)  # refuses a run whose last weights are lost
         history = history.sel(step=slice(steps[-1])).assign_coords(run=[prefix + name])
         naming = _naming(task, record.task)
         record = dataclasses.replace(

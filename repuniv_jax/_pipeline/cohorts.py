@@ -32,6 +32,7 @@ class Cohort:
     tasks: list[Task]  # each run's own
     step: int = 0
     measured_steps: list[int] = field(default_factory=list)
+    snapshot_steps: list[int] = field(default_factory=list)
     measured: list[Measures] = field(default_factory=list)
     state: State | None = None  # on the host, while it is not on the devices
 
@@ -83,6 +84,11 @@ def make_cohorts(config: SweepConfig, checkpoint: Checkpoint = EMPTY) -> list[Co
 
     waiting, cohorts = {run.name: run for run in config.runs}, []
     for index, notes in enumerate(checkpoint.notes):
+        if unknown := [name for name in notes["runs"] if name not in waiting]:
+            raise InputError(
+                f"The folder has a run {unknown[0]}, which this sweep names otherwise. Repeat the "
+                "command that wrote it, or choose another out."
+            )
         cohort = cohort_of([waiting.pop(name) for name in notes["runs"]])
         cohorts.append(_restored(cohort, index, checkpoint))
     fresh = defaultdict(list)
@@ -101,6 +107,7 @@ def to_checkpoint(cohorts: Sequence[Cohort], states: Sequence[State | None]) -> 
                 "runs": [run.name for run in cohort.runs],
                 "step": cohort.step,
                 "measured_steps": cohort.measured_steps,
+                "snapshot_steps": cohort.snapshot_steps,
                 "measures": list(curves),
             }
         )
@@ -124,5 +131,10 @@ def _restored(cohort: Cohort, index: int, checkpoint: Checkpoint) -> Cohort:
     measured = [{name: curve[:, k] for name, curve in curves.items()} for k in range(len(steps))]
     state = jax.tree.unflatten(structure, leaves)
     return dataclasses.replace(
-        cohort, step=notes["step"], measured_steps=steps, measured=measured, state=state
+        cohort,
+        step=notes["step"],
+        measured_steps=steps,
+        snapshot_steps=notes.get("snapshot_steps", []),
+        measured=measured,
+        state=state,
     )

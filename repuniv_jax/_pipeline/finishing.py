@@ -1,10 +1,13 @@
 """From saved networks and their histories to the results in a folder."""
 
 import functools
+import hashlib
 import importlib.metadata
+import json
 import platform
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -21,8 +24,8 @@ from repuniv_jax._engine.planner import max_width, memory_budget
 from repuniv_jax._report.arms import reporter_of
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.page import write_page
-from repuniv_jax._results import Record, Results
-from repuniv_jax._store.datasets import runs_table, write_csv, write_dataset
+from repuniv_jax._results import Record, Results, index_of
+from repuniv_jax._store.datasets import read_dataset, runs_table, write_csv, write_dataset
 from repuniv_jax._store.folder import Folder
 from repuniv_jax._store.trees import read_tree, stack_trees
 
@@ -68,20 +71,49 @@ def write_results(
     if (goal := goal_of(entries[0].task)) and goal.column == GOAL_STEP:
         analysis.attrs["goal"] = goal.verb
     analysis.attrs["columns"] = " ".join(map(str, dict.fromkeys(columns)))
+    if how:
+        analysis.attrs["analysed"] = _digest(records)
+    folder.write_summary({"finished": False, "versions": _versions(), **about})
     write_dataset(folder.metrics, join_runs(histories).sel(run=order))
     write_dataset(folder.analysis, analysis)
     write_csv(folder.runs, runs_table(analysis))
-    folder.write_summary({"finished": False, "versions": _versions(), **about})
 
 
-def finish(folder: Folder) -> tuple[Results, Findings]:
-    """Add the statistics and the report, and only then mark the folder as finished."""
+def finish(folder: Folder, home: Path) -> Findings:
+    """Add the statistics and the report, and only then mark the folder as finished.
+
+    `home` is where the results will be read, which a successor's report is named after.
+    """
     results = Results(folder.path)
+    results.folder = home
     findings = Findings.of(results)
     results.summary |= {"finished": True, "statistics": findings.as_json()}
     write_page([results], findings, folder.report)
-    folder.write_summary(results.summary)
-    return results, findings
+    folder.write_summary(results.summary | {"checksums": folder.checksums()})
+    return findings
+
+
+def holds_analysis(folder: Folder, records: Sequence[Record]) -> bool:
+    """Whether analysis.nc has the whole analysis of these runs, even if the summary is lost."""
+    if not folder.analysis.exists():
+        return False
+    is_finished = folder.summary_if_whole().get("finished", False)
+    return is_finished or read_dataset(folder.analysis).attrs.get("analysed") == _digest(records)
+
+
+def complete(
+    folder: Folder, entries: Callable[[], Sequence[Entry]], about: Mapping[str, Any]
+) -> Findings:
+    """Write whatever is missing beside a whole analysis, and leave the rest as it is."""
+    files = folder.metrics, folder.runs, folder.report
+    if folder.read_summary()["finished"] and all(path.exists() for path in files):
+        return Findings.of(Results(folder.path))
+    if not folder.metrics.exists():
+        write_dataset(folder.metrics, join_runs([entry.history for entry in entries()]))
+    if not folder.runs.exists():
+        write_csv(folder.runs, runs_table(read_dataset(folder.analysis)))
+    folder.write_summary({"versions": _versions(), **about} | folder.read_summary())
+    return finish(folder, folder.path)
 
 
 def make_mappers(arms: Sequence[tuple[Task, int]], how: Analysing) -> list[RunMapper]:
@@ -156,6 +188,10 @@ def _identity(records: Sequence[Record]) -> xr.Dataset:
     }
     variables = {name: ("run", np.array(values)) for name, values in columns.items()}
     return xr.Dataset(variables, coords={"run": [record.run for record in records]})
+
+
+def _digest(records: Sequence[Record]) -> str:
+    return hashlib.sha256(json.dumps(index_of(records)).encode()).hexdigest()[:16]
 
 
 def _versions() -> dict[str, str]:

@@ -12,10 +12,13 @@ from repuniv_jax._engine import hosts
 from repuniv_jax._engine.planner import state_shapes
 from repuniv_jax._engine.trainer import train_to_the_end
 from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax._pipeline.identity import forget_traces
 
 
 def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
     hosts.claim_cores(config.invocation.devices)
+    if config.has_python_parts:
+        forget_traces()
     cohorts = make_cohorts(config)
     shapes = [state_shapes(cohort.learner, 1) for cohort in cohorts]
     if any(each.params != shapes[0].params for each in shapes):

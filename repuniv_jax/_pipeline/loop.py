@@ -73,6 +73,7 @@ def _advance(trainer: Trainer, cohorts: Sequence[Cohort], chunk: int, folder: Fo
 
 def _snapshot(trainer: Trainer, index: int, cohort: Cohort, folder: Folder) -> None:
     is_first = cohort.step == 0
+    cohort.snapshot_steps.append(cohort.step)
     params, data = trainer.fetch(
         index, lambda state: (state.params, state.data if is_first else {})
     )

@@ -1,22 +1,25 @@
-"""The sweep folder: its layout, its format version and its one writer."""
+"""The sweep folder: its layout, and its format version."""
 
 import contextlib
+import hashlib
 import io
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import filelock
 import numpy as np
 import yaml
 
 from repuniv_jax._core.atomic import PARTIAL, write_atomically
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._store.lock import LOCK_FILES
 
 FORMAT_VERSION = 1
-_LOCK = ".lock"
+_SNAPSHOT = re.compile(r"step(0|[1-9][0-9]*)\.npz")
+_LONGEST_FILE_NAME = 255
 
 
 class Folder:
@@ -29,92 +32,115 @@ class Folder:
         self.analysis = self.path / "analysis.nc"
         self.report = self.path / "report.html"
         self.checkpoints = self.path / "checkpoints"
-        self.index = self.path / "networks" / "index.json"
+        self.networks = self.path / "networks"
+        self.index = self.networks / "index.json"
 
-    def read_summary(self) -> dict[str, Any]:
-        """summary.json, which marks a folder as a sweep's and says which format it is in."""
+    @property
+    def successor(self) -> "Folder":
+        """Where the result that will replace this one grows (see `succession`)."""
+        return Folder(self.path / "in-progress")
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether we wrote it. It takes two lost files to disown a folder."""
+        return bool(self.summary_if_whole()) or (self.index.is_file() and self.config.is_file())
+
+    def summary_if_whole(self) -> dict[str, Any]:
+        """summary.json, which says which format the folder is in. Empty if it is lost."""
         try:
             summary = json.loads(self.summary.read_bytes())
             version = int(summary["format_version"])
         except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{self.path} is not a sweep folder: it has no summary.json from repuniv_jax. "
-                "Give the folder that a sweep printed."
-            ) from None
+            return {}
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {version}, and this release reads up to version "
                 f"{FORMAT_VERSION}. Upgrade repuniv_jax."
             )
-        return summary
+        return summary if "finished" in summary else {}
+
+    def read_summary(self) -> dict[str, Any]:
+        if summary := self.summary_if_whole():
+            return summary
+        if self.is_ours:
+            raise InputError(
+                f"{self.summary} is missing or damaged. Run the command that wrote the folder "
+                "again, to rebuild it."
+            )
+        raise InputError(
+            f"{self.path} is not a sweep folder: it has no summary.json from repuniv_jax. Give the "
+            "folder that a sweep printed."
+        )
+
+    def write_summary(self, changes: Mapping[str, Any]) -> None:
+        """Add to summary.json. A folder that is not finished has no statistics or checksums."""
+        summary = {"format_version": FORMAT_VERSION, **self.summary_if_whole(), **changes}
+        if not summary["finished"]:
+            summary = {k: x for k, x in summary.items() if k not in ("statistics", "checksums")}
+        write_atomically(self.summary, json.dumps(summary, indent=1, allow_nan=False) + "\n")
 
     def saved_config(self) -> dict[str, Any] | None:
         """The settings of the sweep that is here, or None if the place is free. Else refuses."""
         try:
             present = self.path.iterdir() if self.path.exists() else []
-            names = sorted(p.name for p in present if p.name != _LOCK and p.suffix != PARTIAL)
+            names = [x.name for x in present if x.name not in LOCK_FILES and x.suffix != PARTIAL]
         except OSError as error:
             raise InputError(f"out={self.path}: {error.strerror}. Choose another out.") from None
-        if not names:
-            return None
-        if not self.summary.exists():
+        if names and not self.is_ours:
             raise InputError(
-                f"{self.path} holds other files ({names[0]}), which are never cleared. Choose a "
+                f"{self.path} holds other files ({min(names)}), which are never cleared. Choose a "
                 "new or empty folder for out."
             )
-        self.read_summary()
-        return None if len(names) == 1 else self.read_config()
+        return self.read_config() if len(names) > 1 else None
 
     def read_config(self) -> dict[str, Any]:
+        """The summary's copy comes first, since people edit config.yaml to run it again."""
         with contextlib.suppress(OSError, yaml.YAMLError):
-            if isinstance(config := yaml.safe_load(self.config.read_bytes()), dict):
+            text = self.summary_if_whole().get("config_yaml") or self.config.read_bytes()
+            if isinstance(config := yaml.safe_load(text), dict):
                 return config
         raise InputError(f"{self.config} is missing or damaged. Restore it, or choose another out.")
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Be the folder's only writer. The system frees the lock when its holder dies."""
-        lock, is_new = filelock.FileLock(self.path / _LOCK, timeout=0), not self.path.exists()
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"Another process is writing to {self.path}. Wait for it, or choose another out."
-            ) from None
-        except OSError as error:
-            raise InputError(f"out={self.path}: {error.strerror}. Choose another out.") from None
-        try:
-            yield
-        finally:
-            if is_new and not self.summary.exists():  # refused before anything was written
-                with contextlib.suppress(OSError):
-                    (self.path / _LOCK).unlink()
-                    self.path.rmdir()
-            lock.release()
+    def read_index(self) -> list[dict[str, Any]]:
+        """Each run's name, seeds and settings."""
+        with contextlib.suppress(OSError, ValueError):
+            if isinstance(index := json.loads(self.index.read_bytes()), list):
+                return index
+        raise InputError(f"{self.index} is missing or damaged. Run the sweep's command again.")
 
     def describe(
         self, config: Mapping[str, Any], index: list[dict], tables: Mapping[str, np.ndarray]
     ) -> None:
-        """Record what the folder is for. The marker comes first, so that it is always known."""
-        earlier = self.read_summary() if self.summary.exists() else {}
-        self.write_summary(earlier | {"finished": False})
-        write_atomically(self.config, yaml.safe_dump(dict(config), sort_keys=False))
+        """Record what the folder is for. The summary comes first, so that it is always known."""
+        text, summary = yaml.safe_dump(dict(config), sort_keys=False), self.summary_if_whole()
+        if summary.get("config_yaml") != text:
+            self.write_summary({"finished": summary.get("finished", False), "config_yaml": text})
+        files = {self.config: text.encode(), self.index: json.dumps(index).encode()}
         for name, table in tables.items():
             np.save(buffer := io.BytesIO(), table)
-            write_atomically(self.path / name, buffer.getbuffer())
-        write_atomically(self.index, json.dumps(index))
+            files[self.path / name] = buffer.getvalue()
+        for path, content in files.items():
+            if not path.is_file() or path.read_bytes() != content:
+                write_atomically(path, content)
 
-    def write_summary(self, summary: Mapping[str, Any]) -> None:
-        versioned = {"format_version": FORMAT_VERSION, **summary}
-        write_atomically(self.summary, json.dumps(versioned, indent=1, allow_nan=False) + "\n")
+    def checksums(self) -> dict[str, str]:
+        """Those of the tables that are here, by file name."""
+        tables = [path for path in (self.runs, self.metrics, self.analysis) if path.is_file()]
+        return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in tables}
 
     def data_file(self, run: str) -> Path:
-        return self.index.parent / quote(run, safe="=,+") / "data.npz"
+        name = quote(run, safe="=,+")
+        if name in ("", ".", "..", self.index.name) or len(name) > _LONGEST_FILE_NAME:
+            # No other name has "%-" in it.
+            name = f"{name[:100]}%-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+        return self.networks / name / "data.npz"
 
     def weights_file(self, run: str, step: int) -> Path:
         return self.data_file(run).with_name(f"step{step}.npz")
 
     def snapshot_steps(self, run: str) -> list[int]:
-        files = self.data_file(run).parent.glob("step*.npz")
-        return sorted(int(file.stem.removeprefix("step")) for file in files)
+        names = (_SNAPSHOT.fullmatch(file.name) for file in self.data_file(run).parent.glob("*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def snapshot_files(self) -> list[Path]:
+        return [file for file in self.networks.glob("*/*") if _SNAPSHOT.fullmatch(file.name)]

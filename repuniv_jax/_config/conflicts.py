@@ -1,0 +1,72 @@
+"""Whether a sweep may go on in the folder that it names."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from repuniv_jax._config.declared import Seeds
+from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.settings import fields_of
+from repuniv_jax._store import succession
+from repuniv_jax._store.folder import Folder
+
+_NOT_SETTINGS = ("arms", "recipe", "fingerprints")
+_WHAT_MAY_CHANGE = "only seeds, and steps at a constant rate, may be raised"
+
+
+def check_folder(config: SweepConfig) -> None:
+    """Refuse an `out` that holds anything but this sweep, or one that it extends."""
+    folder = succession.current(Folder(config.folder))
+    saved = folder.saved_config()
+    if saved is None:
+        return
+    is_finished = folder.summary_if_whole().get("finished", True)
+    if conflict := _conflict(saved, config.to_plain(), is_finished):
+        raise InputError(
+            f"{config.folder} holds a sweep with {conflict}. Choose another out, or repeat its "
+            f"settings: {_WHAT_MAY_CHANGE}."
+        )
+    under_way = folder.successor.saved_config() if extends(saved, config) else None
+    if under_way and (conflict := _conflict(under_way, config.to_plain(), is_finished=False)):
+        raise InputError(
+            f"{config.folder} is being extended to {conflict}. Repeat that, choose another out, or "
+            f"delete {folder.successor.path} to give that extension up."
+        )
+
+
+def extends(saved: Mapping[str, Any], config: SweepConfig) -> bool:
+    """Whether a sweep that may go on from the saved one asks for anything else than it."""
+    return any(_changes(saved, config.to_plain()))
+
+
+def _conflict(saved: Mapping[str, Any], new: Mapping[str, Any], is_finished: bool) -> str | None:
+    if "arms" not in saved:
+        return "networks that were analysed there, not trained"
+    if list(saved["arms"]) != list(new["arms"]):
+        return f"arms={list(saved['arms'])}, not {list(new['arms'])}"
+    if saved.get("from_python") != new.get("from_python"):
+        return f"{saved.get('from_python', 'nothing')} from Python, not {new.get('from_python')}"
+    for name, old, settings in _changes(saved, new):
+        if not _may_become(name, old, settings, is_finished):
+            return f"{name}={old}, not {settings[name]}"
+    return None
+
+
+def _changes(saved: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any, dict]]:
+    """Each setting that differs in some arm, with its old value and the arm's new settings."""
+    for arm in new["arms"] or [None]:
+        before, after = ({**x, **x["arms"].get(arm, {})} for x in (saved, new))
+        for name in after:
+            if name not in _NOT_SETTINGS and before.get(name, after[name]) != after[name]:
+                yield name, before[name], after
+
+
+def _may_become(name: str, old: Any, settings: Mapping[str, Any], is_finished: bool) -> bool:
+    new = settings[name]
+    if name in (seeds := fields_of(Seeds)):
+        had, has = (seeds[name].metadata["parse"](value) for value in (old, new))
+        return bool(had and has) and set(had) <= set(has)
+    if name == "steps" and isinstance(old, int) and isinstance(new, int):
+        # How far an unfinished sweep has come is for its checkpoint to say.
+        return settings["schedule"] == "constant" and (old < new or not is_finished)
+    return False

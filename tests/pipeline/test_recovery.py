@@ -1,0 +1,234 @@
+"""Whatever is lost or cut short, a finished result stays until a whole one replaces it."""
+
+import contextlib
+import random
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import xarray as xr
+from support import Regression, assert_trees_close
+
+from repuniv_jax import InputError, load, run_analysis, run_sweep
+from repuniv_jax._config import registry
+from repuniv_jax._pipeline import finishing, loop
+from repuniv_jax._report import page
+from repuniv_jax._store import succession
+from repuniv_jax.study import Study, labelled
+
+FIRST = {"seeds": 2, "steps": 20}
+SHARED = {"measure_every": 10, "snapshots": 4, "checkpoint_every": 0, "devices": 1}
+
+
+@dataclass(frozen=True)
+class Analysed(Regression):
+    def analyse(self, trained):
+        moved = trained.params["layer"]["W"] - trained.snapshot(0)["layer"]["W"]
+        found = {"moved": np.abs(moved).sum((1, 2)), "data_sum": trained.data["x"].sum((1, 2))}
+        return labelled(found, ["run"], {"run": trained.history.run.values})
+
+
+class Killed(BaseException):
+    """Nothing handles it, and so nothing tidies up."""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _as_an_installed_study():
+    """So that it goes by its name, is traced once, and draws nothing."""
+    locations = registry._locations() | {"analysed": "analysed_study:STUDY"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "analysed_study", SimpleNamespace(STUDY=Study(Analysed)))
+        patch.setattr(registry, "_locations", lambda: locations)
+        patch.setattr(page, "_fits", lambda *_: False)
+        yield
+    registry.find_study.cache_clear()
+
+
+def sweep(out, **settings):
+    return run_sweep(task="analysed", out=out, **SHARED | FIRST | settings)
+
+
+@contextlib.contextmanager
+def killed_at(owner, name, call=1):
+    """End the sweep just before that call of a function, if it comes to it."""
+    real, calls = getattr(owner, name), iter(range(1, 10**6))
+
+    def dying(*arguments, **options):
+        if next(calls) == call:
+            raise Killed
+        return real(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
+        patch.setattr(owner, name, dying)
+        yield
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    made = {}
+
+    def results(**settings):
+        key = tuple((FIRST | settings).values())
+        if key not in made:
+            made[key] = sweep(tmp_path_factory.mktemp("whole"), verbose=False, **settings)
+        return made[key]
+
+    return results
+
+
+@pytest.fixture
+def finished(uninterrupted, tmp_path):
+    return Path(shutil.copytree(uninterrupted().folder, tmp_path / "X"))
+
+
+def assert_same(results, expected):
+    assert results.summary["finished"] and (results.folder / "report.html").exists()
+    assert_trees_close(results.params(), expected.params())
+    assert_trees_close(results.data(), expected.data())
+    xr.testing.assert_equal(results.metrics, expected.metrics)
+    assert (results.folder / "runs.csv").read_bytes() == (expected.folder / "runs.csv").read_bytes()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_killed_extension_leaves_the_finished_result(finished, uninterrupted, capsys):
+    before = contents(finished)
+    with killed_at(loop, "_advance", call=5):
+        sweep(finished, steps=100_000)
+    assert before.items() <= contents(finished).items()
+    assert load(finished / "in-progress").runs.final_step.tolist() == [60, 60]
+    assert_same(load(finished), uninterrupted())
+    assert_same(sweep(finished), uninterrupted())
+    assert "An unfinished extension waits" in capsys.readouterr().out
+    with pytest.raises(InputError, match="steps=60 already trained, which is past 40"):
+        sweep(finished, steps=40)
+    assert_same(sweep(finished, steps=60), uninterrupted(steps=60))
+    assert not (finished / "in-progress").exists()
+    assert "<title>X" in (finished / "report.html").read_text()
+
+
+def test_a_first_sweep_may_be_shortened_to_any_step_it_has_not_passed(tmp_path, uninterrupted):
+    with killed_at(loop, "_advance", call=8):
+        sweep(tmp_path, steps=100_000)
+    assert_same(sweep(tmp_path, steps=60), uninterrupted(steps=60))
+
+
+@pytest.mark.parametrize("call", [1, 12, 25])
+def test_a_replacement_that_is_cut_short_is_read_and_completed(call, finished, uninterrupted):
+    with killed_at(succession, "take_over"):
+        sweep(finished, seeds=3)
+    with killed_at(succession, "_share", call):
+        succession.take_over(succession.Folder(finished))
+    assert (finished / "in-progress").exists()
+    assert_trees_close(load(finished).params(), uninterrupted(seeds=3).params())
+    assert_same(sweep(finished, seeds=3), uninterrupted(seeds=3))
+
+
+def test_without_checkpoints_nothing_is_retrained_in_silence(finished, uninterrupted, capsys):
+    shutil.rmtree(finished / "checkpoints")
+    before = contents(finished)
+    sweep(finished)
+    assert "Compiling" not in capsys.readouterr().out and contents(finished) == before
+    (finished / "analysis.nc").unlink()
+    assert_same(sweep(finished), uninterrupted())
+    assert "Compiling" not in capsys.readouterr().out
+    assert_same(sweep(finished, steps=60), uninterrupted(steps=60))
+    assert "training starts again from step 0" in capsys.readouterr().out
+
+
+def test_an_extension_rebuilds_what_it_can_and_names_the_rest(finished, uninterrupted, capsys):
+    networks, steps = finished / "networks", load(finished).snapshot_steps()
+    for lost in ("seed0/data.npz", "seed0/step0.npz", "seed1/step20.npz"):
+        (networks / lost).unlink()
+    (networks / f"seed1/step{steps[1]}.npz").write_bytes(b"PK")
+    extended = sweep(finished, steps=60)
+    assert_same(extended, uninterrupted(steps=60))
+    for step in (0, 20):
+        assert_trees_close(extended.params(step=step), uninterrupted().params(step=step))
+    assert f"without these steps: networks/seed1/step{steps[1]}.npz." in capsys.readouterr().out
+
+
+def test_earlier_weights_never_stand_in_for_the_last(finished):
+    last = finished / "networks/seed0/step20.npz"
+    last.rename(last.with_name("step20 copy.npz"))
+    with pytest.raises(InputError, match=r"step20\.npz is missing"):
+        load(finished).params(0)
+    with pytest.raises(InputError, match=r"step20\.npz is missing"):
+        run_analysis(finished, out=finished.parent / "analysis")
+    assert sweep(finished).snapshot_steps(0)[-1] == 20
+
+
+def test_edits_to_runs_csv_are_kept_beside_it(finished, uninterrupted):
+    edited = (finished / "runs.csv").read_text() + "my note\n"
+    (finished / "runs.csv").write_text(edited)
+    assert_same(sweep(finished), uninterrupted())
+    assert (finished / "runs.csv.damaged").read_text() == edited
+
+
+def test_an_edited_config_yaml_is_not_taken_for_what_was_trained(finished):
+    config = finished / "config.yaml"
+    config.write_text(config.read_text().replace("lr: 0.03", "lr: 0.01"))
+    with pytest.raises(InputError, match=r"lr=0\.03, not 0\.01"):
+        run_sweep(config, out=finished)
+
+
+def test_analysing_again_keeps_no_stale_snapshot_and_loses_nothing(tmp_path, uninterrupted):
+    source, out = tmp_path / "source", tmp_path / "out"
+    shutil.copytree(uninterrupted(steps=60).folder, source)
+    run_analysis(source, out=out)
+    shutil.rmtree(source)
+    shutil.copytree(uninterrupted().folder, source)
+    with killed_at(finishing, "finish"):
+        run_analysis(source, out=out)
+    assert_trees_close(load(out).params(), uninterrupted(steps=60).params())
+    again = run_analysis(source, out=out)
+    assert_trees_close(again.params(), uninterrupted().params())
+    assert again.snapshot_steps() == uninterrupted().snapshot_steps()
+    assert not list(out.rglob("step60.npz"))
+
+
+MOMENTS = [
+    (loop, "_advance"),
+    (loop, "write_tree"),
+    (finishing, "write_dataset"),
+    (finishing, "write_page"),
+    (succession, "_share"),
+    (succession, "_discard"),
+]
+
+
+def harm(folder, chance):
+    """Delete or damage a file. Each kind is as likely as any other, however many there are."""
+    patterns = ["*.json", "*.yaml", "*.csv", "*.nc", "*.html", "networks/*.json", "*/*/*.npz"]
+    patterns += ["checkpoints/*/manifest.json", "checkpoints/*/arrays/**/d/*", "in-progress/*.*"]
+    files = sorted(x for x in folder.glob(chance.choice(patterns)) if x.is_file())
+    if not files:
+        return
+    victim = chance.choice(files)
+    content = victim.read_bytes()
+    victim.unlink()
+    if left := chance.choice([None, "nothing", "half"]):
+        victim.write_bytes(content[: len(content) // 2 if left == "half" else 0])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_sequence_of_mishaps_ends_in_the_uninterrupted_result(seed, finished, uninterrupted):
+    chance, asked = random.Random(seed), FIRST
+    for _ in range(4):
+        standing = load(finished).runs
+        wanted = chance.choice([asked, asked | {"steps": 60}, asked | {"seeds": 3}])
+        if chance.random() < 0.6:
+            with killed_at(*chance.choice(MOMENTS), call=chance.choice([1, 1, 2, 3])):
+                sweep(finished, **wanted)
+            results = load(finished)
+            assert results.summary["finished"]
+            assert any(results.runs.equals(x) for x in (standing, uninterrupted(**wanted).runs))
+        harm(finished, chance)
+        assert_same(sweep(finished, **wanted), uninterrupted(**wanted))
+        asked = wanted
