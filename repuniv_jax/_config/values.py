@@ -95,7 +95,9 @@ def plain_layer(layer: Layer) -> dict[str, Any]:
 
 def copies_of(values: Iterable[Any]) -> dict[str, np.ndarray]:
     """The arrays that `to_plain` refers to, by their place in the folder."""
-    copies = [x.copy_to_keep() for x in {x for x in values if hasattr(x, "copy_to_keep")}]
+    # By identity, since a value from a file may equal one that needs no copy.
+    distinct = {id(x): x for x in values if hasattr(x, "copy_to_keep")}
+    copies = [x.copy_to_keep() for x in distinct.values()]
     return {f"{_COPIES}/{name}": array for name, array in filter(None, copies)}
 
 
