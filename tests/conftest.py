@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -19,6 +20,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 # They also share a GPU, of which each would otherwise take three quarters.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 jax.config.update("jax_num_cpu_devices", 4)
+# Each search for garbage goes through the million lasting objects of JAX and its neighbours.
+gc.set_threshold(200_000)
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -28,7 +31,7 @@ settings.load_profile("quick")
 # also between workers, which inherit the folder.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
-    _configure(compilation_cache_dir=_cache.name, persistent_cache_min_compile_time_secs=0.1)
+    _configure(compilation_cache_dir=_cache.name, persistent_cache_min_compile_time_secs=0)
     os.environ["XDG_CACHE_HOME"] = f"{_cache.name}/user"  # for the native kernel
 
 

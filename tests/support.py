@@ -4,6 +4,8 @@ Run as a script, it is the sweep command with that task.
 """
 
 import contextlib
+import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -14,6 +16,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from forking import Fork
 
 RELEASED = Path(__file__).parent / "released"
 TINY_GROUP = {"group": "S3", "d_embed": 8, "d_hidden": 12, "train_frac": 0.7}
@@ -56,10 +59,15 @@ def words(**settings):
 
 
 @contextlib.contextmanager
-def python(*arguments, **options):
-    """A process that is ended on the way out."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, *map(str, arguments)], **pipes, **options) as process:
+def python(*arguments, fresh=False, **options):
+    """A process that is ended on the way out. Only a `fresh` one does its own importing."""
+    arguments = [str(argument) for argument in arguments]
+    if fresh:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        process = subprocess.Popen([sys.executable, *arguments], **pipes, **options)
+    else:
+        process = Fork(arguments, **options)
+    with process:
         try:
             yield process
         finally:
@@ -106,6 +114,13 @@ def released_columns(study):
         return set(archive.extractfile(f"{study}/runs.csv").readline().decode().strip().split(","))
 
 
+def unfinished_copy(folder, copy):
+    shutil.copytree(folder, copy)
+    summary = json.loads((copy / "summary.json").read_text())
+    (copy / "summary.json").write_text(json.dumps(summary | {"finished": False}))
+    return copy
+
+
 def take(stack, index):
     return jax.tree.map(lambda x: np.asarray(x)[index], stack)
 
@@ -117,4 +132,4 @@ if __name__ == "__main__":
     def toy(_, settings):
         run_sweep(task=Regression(), **settings)
 
-    command.run(toy, "")
+    command.run(toy, lambda: "")

@@ -37,7 +37,7 @@ def test_peers_take_our_step_and_a_wrong_one_is_caught(name, monkeypatch):
 
 def test_a_stage_that_runs_out_of_time_loses_nothing_else(tmp_path):
     arguments = ["small=true", "stages=sweep,check", "seconds=1", f"out={tmp_path}"]
-    with python("-m", "bench.accelerator", *arguments, cwd=ROOT) as process:
+    with python("-m", "bench.accelerator", *arguments, cwd=ROOT, fresh=True) as process:
         finish(process)
     results = json.loads((tmp_path / "accelerator.json").read_text())
     assert [(x["stage"], x["status"]) for x in results] == [

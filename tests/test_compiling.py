@@ -28,7 +28,7 @@ def compilations(caplog, monkeypatch):
         return build(jitted, *arguments, effort=effort)
 
     monkeypatch.setattr(compiler, "build", noting)
-    monkeypatch.setattr("repuniv_jax._pipeline.finishing.write_report", lambda *_: None)
+    monkeypatch.setattr("repuniv_jax._pipeline.finishing.write_page", lambda *_: None)
 
     def sweep(*recipe, **settings):
         built.clear(), caplog.clear()

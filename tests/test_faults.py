@@ -93,7 +93,7 @@ def test_a_signal_stops_a_command_that_is_busy_outside_python(sent):
     """Hashing for hours stands in for a long compilation: neither lets a handler run."""
     script = (
         "import hashlib; from repuniv_jax._core.command import run\n"
-        "run(lambda *_: print(flush=True) or hashlib.pbkdf2_hmac('sha1', b'', b'', 2**30, 999), '')"
+        "run(lambda *_: print(flush=True) or hashlib.pbkdf2_hmac('sha1', b'', b'', 2**30, 99), str)"
     )
     with python("-c", script) as process:
         process.stdout.readline()

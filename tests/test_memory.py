@@ -16,6 +16,7 @@ from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._engine import planner
 
 WIDE = TINY_GROUP | {"group": "S4", "steps": 10, "seeds": 16, "seed_mapping": "vmap", "devices": 1}
+WIDE |= {"kernel": "xla"}  # the native one has almost no working memory to save
 EXHAUSTED = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm")
 
 

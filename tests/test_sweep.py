@@ -19,7 +19,7 @@ from support import TINY_GROUP, assert_trees_close, released_columns, run, words
 
 import repuniv_jax
 from repuniv_jax import InputError, figures, groups, load
-from repuniv_jax._report import sentences
+from repuniv_jax._report import formats
 from repuniv_jax.groups._report.published import S5_KEY_COUNTS
 
 GROKKING = {"group": "C31", "d_embed": 32, "train_frac": 0.7, "steps": 800}
@@ -84,7 +84,7 @@ def test_many_arms_are_summed_up_by_their_extremes(grid, tmp_path, monkeypatch):
         monkeypatch.setattr(f"repuniv_jax._report.page.{limit}", 0)
     figures.write_report(grid[0], page := tmp_path / "report.html")
     opening, counts = re.sub("(<[^>]*>)+", " ", page.read_text()), grid[0].runs.n_key_irreps
-    assert "8 runs in 2 arms. 4 of 8 group networks" in opening
+    assert "8 runs in 2 arms." in opening and "4 of 8 group networks" in opening
     assert f"from {counts.min()} (weight_decay=1.0) to {counts.max()} (weight_decay=0.0)" in opening
 
 
@@ -93,11 +93,11 @@ def test_many_arms_are_summed_up_by_their_extremes(grid, tmp_path, monkeypatch):
     [
         ((1250.4, 1100.2, 1400.6), "+1,250 (+1,100 to +1,401)"),
         ((-0.04461, -0.0519, -0.03732), "-0.045 (-0.052 to -0.037)"),
-        ((0.5, None, None), "+0.50"),
+        ((0.5, np.nan, np.nan), "+0.50"),
     ],
 )
 def test_a_change_is_rounded_by_its_interval(numbers, text):
-    assert sentences.change(dict(zip(("difference", "low", "high"), numbers, strict=True))) == text
+    assert formats.change(numbers) == text
 
 
 def test_weights_come_stacked_single_and_by_snapshot(grid):

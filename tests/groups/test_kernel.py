@@ -24,7 +24,7 @@ pytestmark = [
 ]
 SIZES = [(order, width) for order in (2, 17, 129) for width in (1, 7, 100)]
 QUICK = TINY_GROUP | {"seeds": 2, "analysis": False}
-LOAD = "from repuniv_jax.groups import _kernel; kernel.load()"
+LOAD = "from repuniv_jax.groups._model import kernel; kernel.load()"
 
 
 def native_gradient(activation, network, examples):
@@ -131,7 +131,7 @@ def test_it_is_clean_under_the_sanitisers():
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     script = f"import runpy; runpy.run_path({__file__!r})['check_every_size']('gelu')"
-    with python("-c", script, env=environment) as process:
+    with python("-c", script, env=environment, fresh=True) as process:
         finish(process)
 
 
