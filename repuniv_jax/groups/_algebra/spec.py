@@ -6,10 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from repuniv_jax.groups._algebra import families
 from repuniv_jax.groups._algebra.characters import Table, real_characters
+from repuniv_jax.groups._algebra.cycles import parse_generators
 from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._algebra.names import family_name
 from repuniv_jax.groups._algebra.table_files import read_table, table_from_array
@@ -27,8 +26,6 @@ _FAMILIES: dict[str, Callable[[int], Table]] = {
 }
 _SPELLINGS = {spelling.upper(): spelling for spelling in _FAMILIES} | {"Z{}": "C{}"}
 _FACTOR = re.compile(r"([A-Z]+(?:\(2,)?)0*([1-9][0-9]{0,8})(\)?)")
-_CYCLE = r"\((?:[0-9]{1,3}(?:[ ,]+[0-9]{1,3})*)?\)"
-_GENERATORS = re.compile(rf"{_CYCLE}(?:[,;]?{_CYCLE})*")
 
 
 def make_group(source: Any, name: str | None = None) -> Group:
@@ -63,7 +60,7 @@ def make_group(source: Any, name: str | None = None) -> Group:
 def _from_text(spec: str) -> Group:
     if group := _built_in(spec):
         return group
-    if generators := _parse_generators(spec):
+    if generators := parse_generators(spec):
         return _recognised(families.generated(generators))
     path = Path(spec)
     if is_file(path):
@@ -85,27 +82,6 @@ def _built_in(spec: str) -> Group | None:
         factors.append((family, int(match[2])))
     table = functools.reduce(families.direct_product, (_FAMILIES[f](n) for f, n in factors))
     return Group("x".join(family.format(n) for family, n in factors), table, built_in=True)
-
-
-def _parse_generators(spec: str) -> list[list[int]]:
-    """Permutations from cycle notation, bare or wrapped as `<...>` or GAP's `Group(...)`."""
-    inner = re.sub(r"^Group\((.*)\)$", r"\1", spec).strip("<>[] ")
-    inner = re.sub(r" ?([(),;]) ?", r"\1", " ".join(inner.split()))
-    if not _GENERATORS.fullmatch(inner):
-        return []
-    points = sorted({int(point) for point in re.findall("[0-9]+", inner)} or {0})
-    generators = []
-    for generator in re.split(r"(?<=\))[,;]", inner):
-        images = np.arange(len(points))
-        for written in re.findall(_CYCLE, generator):
-            cycle = [points.index(int(point)) for point in re.findall("[0-9]+", written)]
-            if len(set(cycle)) < len(cycle):
-                raise InputError(f"the cycle {written} repeats a point. Name each point once.")
-            step = np.arange(len(points))
-            step[cycle] = np.roll(cycle, -1)
-            images = step[images]
-        generators.append(images.tolist())
-    return generators
 
 
 def _recognised(table: Table) -> Group:
