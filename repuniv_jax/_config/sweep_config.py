@@ -15,7 +15,13 @@ from repuniv_jax._config.recipes import Recipe, load_recipe
 from repuniv_jax._config.registry import CUSTOM, find_study, study_name, study_of
 from repuniv_jax._config.runs import Run, make_runs
 from repuniv_jax._config.task_fields import make_task, own_fields, study_fields
-from repuniv_jax._config.values import Layer, describe_object, parse_layer, plain_layer
+from repuniv_jax._config.values import (
+    Layer,
+    comma_notices,
+    describe_object,
+    parse_layer,
+    plain_layer,
+)
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.settings import fields_of
 from repuniv_jax._core.task import Measure, Task
@@ -31,6 +37,7 @@ class SweepConfig:
     invocation: Invocation
     custom_task: Task | None = None
     measures: tuple[Measure, ...] = ()
+    notices: tuple[str, ...] = ()  # about settings that can be read in two ways
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -87,8 +94,9 @@ def configure(
     given = {name for layer in (recipe_layer, typed_layer, *arms.values()) for name in layer}
     settings = _defaults(recipe.task, custom_task, given) | recipe_layer | typed_layer
     invocation = Invocation(**pick(Invocation, recipe.settings | typed))
+    notices = _notices(recipe, arms, typed, fields)
     config = SweepConfig(
-        recipe.name, recipe.task, settings, arms, invocation, custom_task, tuple(measures)
+        recipe.name, recipe.task, settings, arms, invocation, custom_task, tuple(measures), notices
     )
     _check_combinations(config)
     return config
@@ -122,6 +130,14 @@ def _typed_layer(typed: Mapping[str, Any], fields: Mapping[str, Field]) -> Layer
     if any(layer.get(crossed, [None])[0] for crossed in ("init_seeds", "split_seeds")):
         raise InputError("Give either seeds, or init_seeds and split_seeds, but not both.")
     return layer | {"init_seeds": [None], "split_seeds": [None]}
+
+
+def _notices(
+    recipe: Recipe, arms: Arms, typed: Mapping[str, Any], fields: Mapping[str, Field]
+) -> tuple[str, ...]:
+    of_arms = [recipe.arms[arm] or {} for arm in arms if arm in recipe.arms]
+    written = [{**recipe.settings, **own, **typed} for own in of_arms or [{}]]
+    return tuple(dict.fromkeys(notice for raw in written for notice in comma_notices(fields, raw)))
 
 
 def _without_invocation(raw: Mapping[str, Any]) -> dict[str, Any]:

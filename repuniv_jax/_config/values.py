@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from repuniv_jax._config.declared import Invocation, Seeds
+from repuniv_jax._core.advice import advice_on_value
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.files import is_file
 from repuniv_jax._core.settings import check_names, fields_of, parse_value, split_list
@@ -28,16 +29,65 @@ def parse_layer(
     check_names(raw, {**fields, **seeds, **fields_of(Invocation)})
     layer = {}
     for name, value in raw.items():
-        if name in seeds:
-            layer[name] = [parse_value(seeds[name], value)]
-        elif name in fields:
-            items = _items(fields[name], value, folder)
-            layer[name] = [parse_value(fields[name], item) for item in items]
-            if len({str(label(item)) for item in layer[name]}) < max(len(items), 1):
-                raise InputError(f"{name}={shorten(value)}: list one or more values, each once.")
-        else:
+        if name not in seeds and name not in fields:
             raise InputError(f"{name} holds for a whole sweep. Move it out of the arm.")
+        field = seeds.get(name) or fields[name]
+        try:
+            if name in seeds:
+                layer[name] = [parse_value(field, value)]
+            else:
+                layer[name] = _grid(field, value, folder)
+        except InputError as error:
+            raise InputError(_with_advice(error, field, value)) from None
     return layer
+
+
+def comma_notices(fields: Mapping[str, Field], raw: Mapping[str, Any]) -> list[str]:
+    """A notice for each list of values that may have been meant as one number."""
+    return [
+        f"{name}={raw[name]} lists {len(split_list(raw[name]))} values. For one number, write "
+        f"{name}={one}."
+        for name, field in {**fields, **fields_of(Seeds)}.items()
+        if (one := _as_one_number(field, raw.get(name)))
+    ]
+
+
+def _with_advice(error: InputError, field: Field, value: Any) -> str:
+    if advice := advice_on_value(field.name, value):
+        return f"{field.name}={shorten(value)}: {advice}"
+    if one := _as_one_number(field, value):
+        return f"{error} For one number, write {field.name}={one}."
+    return str(error)
+
+
+def _as_one_number(field: Field, value: Any) -> str:
+    """`2,500` as `2_500` and `0,5` as `0.5`, as far as the setting takes those."""
+    typed = value.strip() if isinstance(value, str) else ""
+    readings = []
+    if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", typed):
+        whole = typed.replace(",", "_")
+        if _parsed_or_none(field, whole) is not None:
+            readings.append(whole)
+    if re.fullmatch(r"[0-9]+,[0-9]+([eE]-?[0-9]+)?", typed):
+        decimal = typed.replace(",", ".")
+        if isinstance(_parsed_or_none(field, decimal), float):
+            readings.append(decimal)
+    return " or ".join(readings)
+
+
+def _parsed_or_none(field: Field, typed: str) -> Any:
+    try:
+        return parse_value(field, typed)
+    except InputError:
+        return None
+
+
+def _grid(field: Field, value: Any, folder: Path | None) -> list[Any]:
+    items = _items(field, value, folder)
+    parsed = [parse_value(field, item) for item in items]
+    if len({str(label(item)) for item in parsed}) < max(len(items), 1):
+        raise InputError(f"{field.name}={shorten(value)}: list one or more values, each once.")
+    return parsed
 
 
 def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
@@ -50,10 +100,7 @@ def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
         return value if isinstance(value, list) else [value]
     if isinstance(value, str):
         if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}", value.strip()):
-            fix = value.replace(",", "_")
-            raise InputError(
-                f"{field.name}={value}: a comma makes a grid. Write {fix}, or use a '.'."
-            )
+            raise InputError(f"{field.name}={value}: a comma makes a grid.")
         value = split_list(value)
         if len(value) == 1:
             return value

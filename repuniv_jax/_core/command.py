@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
+from repuniv_jax._core.advice import advice_on_argument, advice_on_spaces
 from repuniv_jax._core.errors import InputError, Stopped, explaining_memory_errors
 from repuniv_jax._core.settings import Settings, check_names, describe_fields, fields_of
 
@@ -24,14 +25,16 @@ _SECONDS_TO_HEAR = 2
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The positional arguments, and the `key=value` ones."""
     positional, settings = [], {}
-    for argument in arguments:
+    for place, argument in enumerate(arguments):
         if match := _ASSIGNMENT.fullmatch(argument):
             name = match[1].replace("-", "_")
             if name in settings:
                 raise InputError(f"{name} is given twice. Give it once, as in {name}=a,b.")
+            if advice := advice_on_spaces(argument, arguments[place + 1 :]):
+                raise InputError(advice)
             settings[name] = match[2]
-        elif argument.startswith("--"):
-            raise InputError(f"Settings are written key=value, as in {argument[2:]}=VALUE.")
+        elif advice := advice_on_argument(argument):
+            raise InputError(advice)
         else:
             positional.append(argument)
     return positional, settings

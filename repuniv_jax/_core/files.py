@@ -13,6 +13,7 @@ from repuniv_jax._core.errors import InputError
 
 _MEGABYTE = 2**20
 _MAX_ARRAY_BYTES = 4096 * _MEGABYTE
+_LFS_POINTER = b"version https://git-lfs."
 
 
 def read_text(path: Path, max_megabytes: int) -> str:
@@ -30,11 +31,15 @@ def read_text(path: Path, max_megabytes: int) -> str:
             raw = file.read(max_megabytes * _MEGABYTE + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    _check_is_fetched(path, raw)
     if len(raw) > max_megabytes * _MEGABYTE:
         raise InputError(f"{path} is over the limit of {max_megabytes} MB for such files.")
     text = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
     if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as plain UTF-8 text.")
+        raise InputError(
+            f"{path} is not plain text. If it is a spreadsheet, export it as CSV; otherwise save "
+            "it as UTF-8 text."
+        )
     plain = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     return plain.replace("\N{NO-BREAK SPACE}", " ").replace("\N{MINUS SIGN}", "-")
 
@@ -50,12 +55,15 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """
     try:
         with path.open("rb") as file:
+            _check_is_fetched(path, file.peek())
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return {"": loaded}
             if sum(entry.file_size for entry in loaded.zip.infolist()) > _MAX_ARRAY_BYTES:
                 raise MemoryError
             return {name: np.asarray(array) for name, array in loaded.items()}
+    except InputError:
+        raise
     except MemoryError:
         raise InputError(f"{path} unpacks to more than the limit of 4 GB.") from None
     except OSError as error:
@@ -65,6 +73,11 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             f"{path} is damaged, or holds more than plain arrays. Write it with numpy.save or "
             "numpy.savez, without Python objects."
         ) from None
+
+
+def _check_is_fetched(path: Path, start: bytes) -> None:
+    if start.startswith(_LFS_POINTER):
+        raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull` to fetch the file.")
 
 
 def cache_folder() -> Path:

@@ -5,10 +5,11 @@ One parser serves the command line, YAML and Python, so all three accept the sam
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from repuniv_jax._core.advice import advice_on_name
 from repuniv_jax._core.errors import InputError, shorten, suggest
 
 Parser = Callable[[Any], Any]
@@ -70,10 +71,11 @@ def parse_value(field: dataclasses.Field, value: Any) -> Any:
         raise InputError(f"{field.name}={shorten(value)}: {error}") from None
 
 
-def check_names(names: Iterable[str], known: Mapping[str, Any]) -> None:
-    for name in names:
+def check_names(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    for name, value in given.items():
         if name not in known:
-            raise InputError(f"There is no setting '{shorten(name)}'. {suggest(name, known)}")
+            advice = advice_on_name(name, value, known)
+            raise InputError(f"There is no setting '{shorten(name)}'. {advice}")
 
 
 def describe_fields(

@@ -51,7 +51,7 @@ def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
         f"Recipe {config.recipe}: {comparison}.\n"
         f"{_count(len(config.runs), 'run')} in {config.folder}. Disk: {_size(snapshots)} of "
         f"snapshots and {_size(checkpoints)} of checkpoints."
-    )
+    ) + "".join(f"\nNote: {notice}" for notice in config.notices)
 
 
 def describe_plan(plan: Plan) -> str:

@@ -1,20 +1,16 @@
 """Networks trained elsewhere: `.npz` files, and the paper's released run folders."""
 
-import json
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from sympy.combinatorics import AlternatingGroup, Permutation, PermutationGroup, SymmetricGroup
 
-from repuniv_jax.groups._algebra.characters import Table
-from repuniv_jax.groups._algebra.families import permutation_table
 from repuniv_jax.groups._algebra.spec import make_group
+from repuniv_jax.groups._released_folders import Arrays, released_arrays
 from repuniv_jax.groups._task import GroupTask
-from repuniv_jax.study import Data, InputError, Params, read_arrays, read_text, shorten
-
-Arrays = dict[str, np.ndarray]
+from repuniv_jax.study import Data, InputError, Params, read_arrays, shorten
 
 _SHAPES: dict[str, dict[str, tuple[str, ...]]] = {
     "mlp": {
@@ -33,7 +29,8 @@ _SHAPES: dict[str, dict[str, tuple[str, ...]]] = {
         "W_U": ("d_model", "n"),
     },
 }
-_RELEASED_NAMES = {"W_x": "W_a", "W_y": "W_b", "W": "W_in"}
+_WEIGHT_NAMES = {name for shapes in _SHAPES.values() for name in shapes}
+_BIAS = re.compile(r"(.*\.)?(b|bias|b_\w+)")
 
 
 class Network(NamedTuple):
@@ -60,7 +57,7 @@ def read_network(path: Path | str) -> Network:
         The network.
     """
     path = Path(path)
-    arrays = _released_arrays(path) if path.is_dir() else read_arrays(path)
+    arrays = released_arrays(path, _WEIGHT_NAMES) if path.is_dir() else read_arrays(path)
     try:
         return _network(arrays)
     except InputError as error:
@@ -86,15 +83,15 @@ def exported_arrays(task: GroupTask, params: Params, data: Data) -> Arrays:
 
 def _network(arrays: Arrays) -> Network:
     model = "transformer" if "W_E" in arrays else "mlp"
-    needed = ["table", "train_mask", *_SHAPES[model]]
-    if missing := [name for name in needed if name not in arrays]:
-        raise InputError(f"it lacks {', '.join(missing)}. Save the arrays {', '.join(needed)}.")
-    for name in arrays:
-        if name.startswith("b_") and np.any(arrays[name]):
-            raise InputError(f"it has a bias, {name}. Only networks without biases can be read.")
+    _check_names(arrays, model)
     group, mask = make_group(arrays["table"]), arrays["train_mask"]
     if mask.shape != group.table.shape or not np.isin(mask, (0, 1)).all():
         raise InputError(f"train_mask must be a {group.order} x {group.order} array of booleans.")
+    if mask.all() or not mask.any():
+        raise InputError(
+            f"its train_mask marks {'every' if mask.all() else 'no'} pair as trained on. Only "
+            "networks with both training and test pairs can be analysed."
+        )
     task = GroupTask(
         group=group,
         model=model,
@@ -104,6 +101,43 @@ def _network(arrays: Arrays) -> Network:
     )
     params = {name: arrays[name].astype(np.float32) for name in _SHAPES[model]}
     return Network(task, params, task.data_for(jnp.asarray(mask, dtype=bool)))
+
+
+def _check_names(arrays: Arrays, model: str) -> None:
+    """Every array must be used, or the analysis would be of another network."""
+    if any(name.endswith("data.pkl") for name in arrays):
+        raise InputError(
+            "it is a PyTorch file, which names neither its group nor its split. Give a folder "
+            "that holds it as model.pt, beside a cfg.json with group, group_parameter, frac_train "
+            "and seed."
+        )
+    needed = ["table", "train_mask", *_SHAPES[model]]
+    missing = [name for name in needed if name not in arrays]
+    unused = [
+        name
+        for name, array in arrays.items()
+        if name not in (*needed, "activation") and not _is_zero_bias(name, array)
+    ]
+    named = shorten(", ".join(unused), 300)
+    if missing == ["train_mask"]:
+        raise InputError(
+            "it lacks train_mask, and only networks with a known split can be analysed. Save the "
+            "training pairs under that name, as n x n booleans."
+        )
+    if missing:
+        instead = f", and has {named} instead" if named else ""
+        raise InputError(
+            f"it lacks {', '.join(missing)}{instead}. Save the arrays {', '.join(needed)}."
+        )
+    if unused:
+        raise InputError(
+            f"it holds {named}, which would go unused. Only a one-layer {model} without biases or "
+            "normalisation can be analysed. If that is what this is, save it without them."
+        )
+
+
+def _is_zero_bias(name: str, array: np.ndarray) -> bool:
+    return bool(_BIAS.fullmatch(name)) and array.dtype.kind in "fiub" and not array.any()
 
 
 def _widths(arrays: Arrays, shapes: dict[str, Any], order: int) -> dict[str, Any]:
@@ -121,50 +155,3 @@ def _widths(arrays: Arrays, shapes: dict[str, Any], order: int) -> dict[str, Any
                 f"({wanted})."
             )
     return {name: size for name, size in sizes.items() if name.startswith(("d_", "n_"))}
-
-
-def _released_arrays(folder: Path) -> Arrays:
-    try:
-        config = json.loads(read_text(folder / "cfg.json", max_megabytes=1))
-        table = _released_table(config["group"], int(config["group_parameter"]))
-        seed, train_frac = int(config["seed"]), float(config["frac_train"])
-        n_train = int(train_frac * table.size)
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-        raise InputError(
-            f"{folder / 'cfg.json'} is not as released ({shorten(repr(error))}). It needs group, "
-            "group_parameter, frac_train and seed."
-        ) from None
-    try:
-        import torch
-    except ImportError:
-        raise InputError(
-            "Reading model.pt needs PyTorch. Install the torch extra: pip install '.[torch]'."
-        ) from None
-    try:
-        state = torch.load(folder / "model.pt", map_location="cpu", weights_only=True)
-        weights = {key.split(".")[-1]: x.detach().float().numpy() for key, x in state.items()}
-        shuffled = torch.randperm(table.size, generator=torch.Generator().manual_seed(seed))
-    except Exception as error:  # torch raises many kinds for a bad file
-        raise InputError(
-            f"{folder / 'model.pt'} cannot be read as weights alone ({type(error).__name__}). "
-            "Save it with torch.save(model.state_dict(), ...)."
-        ) from None
-    mask = np.isin(np.arange(table.size), shuffled[:n_train].numpy()).reshape(table.shape)
-    renamed = {_RELEASED_NAMES.get(name, name): weight for name, weight in weights.items()}
-    return renamed | {"table": table, "train_mask": mask}
-
-
-def _released_table(family: str, size: int) -> Table:
-    """The authors' element order: ours for Cn and Dn, and sympy's for permutations."""
-    if family not in ("CyclicGroup", "DihedralGroup", "SymmetricGroup", "AlternatingGroup"):
-        raise ValueError(f"unknown group {family}")
-    ours = make_group(f"{family[0]}{size}")
-    if family in ("CyclicGroup", "DihedralGroup"):
-        return ours.table
-    if ours.name == "A5":  # the order depends on the generators, and these give theirs
-        theirs = PermutationGroup(Permutation(0, 1, 2, 3, 4), Permutation(1, 2)(3, 4))
-    else:
-        theirs = SymmetricGroup(size) if family == "SymmetricGroup" else AlternatingGroup(size)
-    return permutation_table(np.array(list(theirs.generate(af=True))))

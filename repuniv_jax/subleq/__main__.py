@@ -60,6 +60,8 @@ def _main(programs: list[str], options: _Options) -> None:
     if len(programs) != 1:
         raise InputError(f"Give one program: a file, or one of {', '.join(PROGRAMS)}.")
     if options.network in _BUILT_IN_NETWORKS:
+        if options.run is not None:
+            raise InputError("run picks a network from a sweep. Also give network=FOLDER.")
         machine = options.machine or Machine()
         program = _read_program(programs[0], machine, options.inputs)
         advance = _built_in_network(options.network, machine)

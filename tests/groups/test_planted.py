@@ -119,7 +119,7 @@ def test_permuted_neurons_have_no_barrier_after_matching():
     [
         ({"W_U": None}, "lacks W_U"),
         ({"W_U": np.zeros((6, 2))}, r"W_U is .* \(6, 2\)"),
-        ({"train_mask": np.ones((6, 6), bool)}, "train_frac"),
+        ({"train_mask": np.ones((6, 6), bool)}, "every pair"),
         ({"table": np.zeros((6, 6), int)}, "not a group"),
         ({"b_in": np.ones(2)}, "bias"),
     ],

@@ -1,7 +1,11 @@
 import contextlib
+import csv
+import io
 import json
+import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,10 +23,10 @@ def joined(rows, delimiter):
     return "\n".join(delimiter.join(map(str, row)) for row in rows) + "\n"
 
 
-def with_labels(names, corner):
+def with_labels(names, corner, table=TABLE):
     return [
         [corner, *names],
-        *([a, *(names[x] for x in row)] for a, row in zip(names, TABLE, strict=True)),
+        *([a, *(names[x] for x in row)] for a, row in zip(names, table, strict=True)),
     ]
 
 
@@ -58,6 +62,206 @@ def test_every_form_gives_the_same_table(form, encoding, tmp_path):
     text = FORMS[form] if encoding == "utf-8" else FORMS[form].lstrip("\ufeff")
     (path := tmp_path / "mine.txt").write_bytes(text.encode(encoding))
     np.testing.assert_array_equal(make_group(path).table, TABLE)
+
+
+def as_csv(rows, delimiter=",", **options):
+    csv.writer(text := io.StringIO(), delimiter=delimiter, **options).writerows(rows)
+    return text.getvalue().replace("\r", "")
+
+
+def markdown(rows):
+    header, *body = rows
+    bold = [[f"**{label}**", *row] for label, *row in body]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *bold])
+
+
+def latex(rows):
+    lines = [" & ".join(f"${cell}$" for cell in row) + r" \\ \hline" for row in rows]
+    return "\n".join([r"\begin{tabular}{c|" + "c" * len(rows) + "}", *lines, r"\end{tabular}"])
+
+
+def without_margins(rows):
+    return [row[1:] for row in rows[1:]]
+
+
+def listed(rows):
+    return joined([[f"[{', '.join(row)}]," for row in without_margins(rows)]], "\n ")[:-2]
+
+
+# Each takes a table with labels above and beside it. These keep the order of the elements.
+WRITERS = {
+    "csv": as_csv,
+    "tsv": lambda rows: as_csv(rows, "\t"),
+    "semicolons": lambda rows: as_csv([["A title"], [], *rows, ["the end"]], ";"),
+    "quoted": lambda rows: as_csv(rows, quoting=csv.QUOTE_ALL),
+    "typed": lambda rows: joined(rows, ", "),
+    "spaces": lambda rows: joined(rows, "  "),
+    "header only": lambda rows: as_csv(row[1:] for row in rows),
+    "rows only": lambda rows: as_csv(rows[1:]),
+    "rows out of order": lambda rows: as_csv([rows[0], *rows[:0:-1]]),
+    "sage": lambda rows: joined([rows[0], ["+---"], *([f"{a}|", *x] for a, *x in rows[1:])], " "),
+    "markdown": markdown,
+    "latex": latex,
+    "json": json.dumps,
+    "json object": lambda rows: json.dumps(
+        {"name": "G", "elements": rows[0][1:], "table": without_margins(rows)}, indent=1
+    ),
+}
+# Without margins, only numbers that count the elements say which is which.
+BARE_WRITERS = {
+    "bare csv": lambda rows: as_csv(without_margins(rows)),
+    "bare spaces": lambda rows: joined(without_margins(rows), " "),
+    "pandas": lambda rows: pd.DataFrame(without_margins(rows)).to_csv(),
+    "python": lambda rows: str(without_margins(rows)),
+    "gap": lambda rows: f"gap> T;\n[ {listed(rows)} ]",
+    "braces": lambda rows: "{" + listed(rows).replace("[", "{").replace("]", "}") + "}",
+    "xml": lambda rows: "<group><multtable>{}</multtable></group>".format(
+        "".join(f"<row>{' '.join(row)}</row>" for row in without_margins(rows))
+    ),
+}
+PLAIN_LABELS = {
+    "from 0": str,
+    "from 1": lambda k: str(k + 1),
+    "odd numbers": lambda k: str(2 * k + 1),
+    "bits": lambda k: f"{k:04b}",
+    "signed": lambda k: f"{'-' * (k % 2)}i{k // 2}",
+    "powers": lambda k: f"r^{k // 2}*s^{k % 2}",
+    "pairs": lambda k: f"({k // 2}, {k % 2})",
+    "matrices": lambda k: f"[[{k % 2}, {1 - k % 2}], [{1 - k % 2}, {k % 2 + k // 2}]]",
+}
+AWKWARD_LABELS = st.text("01ab ,;|&#*\"'$-.\\()[]{}\t", max_size=4) | st.sampled_from(
+    ["", "1", "01", "1.0", "**a**", "a", "---", "[[0,1],[1,0]]", "{{1,2,3},{2,3,1},{3,1,2}}", "0 1"]
+)
+
+
+@st.composite
+def shuffled_tables(draw):
+    names = ["C2", "C3", "C4", "C2xC2", "C5", "C6", "S3", "C8", "C2xC4", "D4", "Q8", "A4", "Dic3"]
+    table = make_group(draw(st.sampled_from(names))).table
+    new = np.array(draw(st.permutations(range(len(table)))))
+    return new[table][np.ix_(*[np.argsort(new)] * 2)]
+
+
+def element_orders(table):
+    """They tell apart all groups with fewer than 16 elements."""
+    orders, power = np.zeros(len(table), int), np.arange(len(table))
+    for exponent in range(1, len(table) + 1):
+        power = table[power, np.arange(len(table))]
+        orders[(orders == 0) & (power == np.arange(len(table)))] = exponent
+    return sorted(orders)
+
+
+@pytest.mark.parametrize("form", WRITERS | BARE_WRITERS)
+@settings(max_examples=3)
+@given(table=shuffled_tables())
+def test_any_group_is_read_in_any_form(form, table):
+    for style, label in PLAIN_LABELS.items():
+        if form == "xml" and style in ("pairs", "matrices"):  # its cells hold no spaces
+            continue
+        rows = with_labels([label(k) for k in range(len(table))], "*", table)
+        found = parse_table((WRITERS | BARE_WRITERS)[form](rows))
+        assert element_orders(found) == element_orders(table), style
+        if form in WRITERS or style.startswith("from"):
+            np.testing.assert_array_equal(found, table, style)
+
+
+@settings(max_examples=100)
+@given(shuffled_tables(), st.lists(AWKWARD_LABELS, min_size=1, max_size=12, unique=True))
+def test_awkward_labels_never_give_another_group(table, awkward):
+    labels = [*awkward, *(f"g{k}" for k in range(len(table)))][: len(table)]
+    for form, write in (WRITERS | BARE_WRITERS).items():
+        with contextlib.suppress(InputError):
+            found = parse_table(write(with_labels(labels, "", table)))
+            assert element_orders(found) == element_orders(table), form
+
+
+SWAP, C3 = "[[0, 1], [1, 0]]", "[[0, 1, 2], [1, 2, 0], [2, 0, 1]]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'{{"generator": {SWAP}, "table": {C3}}}',
+        f'{{"classes": [[0], [1], [2]], "products": {C3}}}',
+        f"gap> T := {C3};\n{C3}",
+        str(np.array(json.loads(C3), float)),
+        "[0 1 2]\n[1 2 0]\n[2 0 1]",
+        ",e,a,b\ne,0,1,2\na,1,2,0\nb,2,0,1",
+    ],
+)
+def test_the_table_is_found_among_other_things(text):
+    assert parse_table(text).tolist() == json.loads(C3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{SWAP}\n{C3}", "either the 3 rows .* or the 2 rows .* could be the table"),
+        (f"acts by {SWAP}\n0,1,2\n1,2,0\n2,0,1", "could be the table"),
+        (f"{SWAP}\n[[0, 1, 2], [1, 2, 0]]", "could be the table"),
+        ("[[0, 1], 7, [1, 0]]", "square"),
+        ("*,e,a\ne,e,a\na,a,e\ne,a,e\na,e,a", "'e' twice"),
+        ("*,e,a,b\ne,e,a,b\na,a,b,e", "'b' has no row"),
+        ("0,1,2\n1,2,0\n2,0,7", "row of 2 holds '7'"),
+        ("0,1,2\n1,,0\n2,0,1", "empty cell"),
+        ("a b c\nc a b\nb c a", "no row equals its column"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_the_doubt(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_table(text)
+
+
+def test_a_spreadsheet_is_to_be_exported(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "mine.xlsx", "w") as workbook:
+        workbook.writestr("xl/workbook.xml", "<workbook/>")
+    with pytest.raises(InputError, match="export it as CSV"):
+        make_group(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "group"),
+    {
+        **dict.fromkeys(["D4_matrix_labels.csv", "D4_matrices_then_table.json"], "D4"),
+        **dict.fromkeys(["named.json", "braces.txt", "bold.md", "table.tex"], "C3"),
+        "units_mod_12.txt": "C2xC2",
+        "pd_1based.csv": "S3",
+    }.items(),
+)
+def test_the_reference_inputs(name, group, reference):
+    found = make_group(reference / "inputs" / name)
+    assert element_orders(found.table) == element_orders(make_group(group).table)
+
+
+@pytest.mark.parametrize(
+    ("generators", "order"),
+    [
+        ("(123),(12)", 6),
+        ("<(12)(34), (123)>", 12),
+        ("(12345),(12)", 120),
+        ("(12,34),(34,56)", 6),
+        ("(11)(0 1 2)", 3),
+        ("(1 2) (3 4)", 2),
+        ("(1,2)(2,3)", 3),
+    ],
+)
+def test_cycles_with_one_reading(generators, order):
+    assert make_group(generators).order == order
+
+
+@pytest.mark.parametrize(
+    ("generators", "rewritten", "order"),
+    [
+        ("(12)(34),(1,2,3)", "(1,2)(3,4),(1,2,3)", 12),
+        ("(12),(1,2,3,4)", "(1,2),(1,2,3,4)", 24),
+        ("(1,2) (1,2,3)", "(1,2),(1,2,3)", 6),
+    ],
+)
+def test_cycles_with_two_readings_are_shown_the_commas(generators, rewritten, order):
+    with pytest.raises(InputError, match="could be") as refusal:
+        make_group(generators)
+    assert rewritten in str(refusal.value)
+    assert make_group(rewritten).order == order
 
 
 def test_npy_is_read_but_never_unpickled(tmp_path):

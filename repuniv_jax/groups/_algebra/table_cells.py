@@ -148,8 +148,9 @@ def _splittings(lines: list[str]) -> Iterator[Rows]:
     for delimiter in "\t;,&|":
         if delimiter in outside_labels:
             yield _fields(lines, delimiter)
-    for separators in (r"\s|", r"\s|,"):
-        yield [_words(line, separators) for line in lines]
+    if "," in outside_labels:  # labels such as (1,2) are often typed without quotes
+        yield [_words(line, r"\s,") for line in lines]
+    yield [_words(line, r"\s|") for line in lines]
 
 
 def _fields(lines: Iterable[str], delimiter: str) -> Rows:

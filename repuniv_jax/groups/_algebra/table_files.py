@@ -1,5 +1,6 @@
 """Multiplication tables as people have them: from GAP, Sage, Group Explorer or a spreadsheet."""
 
+import statistics
 from collections import Counter
 from pathlib import Path
 
@@ -59,34 +60,37 @@ def parse_table(text: str) -> Table:
     if len(rows) < 2 or not all(rows):
         raise InputError("it holds no table. Give one row of products per line.")
     above, beside, products = _split_margins(rows)
-    _check_square(products)
-    elements = _elements(products, above or beside)
+    _check_distinct(above)
+    _check_distinct(beside)
     if above and beside:
         products = _in_order_of_columns(products, above, beside)
-    return _numbered(products, elements)
+    _check_square(products)
+    return _numbered(products, _elements(products, above or beside))
 
 
 def _split_margins(rows: Rows) -> tuple[list[str], list[str], Rows]:
     """The labels above the columns and beside the rows, either of which may be none; the rest."""
     header, *body = rows
-    entries = {cell for row in rows for cell in row[1:]}
+    entries = {cell for row in rows[-2:] for cell in row[1:]}
     # A product is found in the other rows, but not again in its own.
     starts_with_product = [row[0] in entries and row[0] not in row[1:] for row in body]
     if 2 * sum(starts_with_product) >= len(body):
         has_header = {len(row) for row in rows} == {len(body)}
         return (header, [], body) if has_header else ([], [], rows)
-    if len(header) == len(rows) + 1 and header[0] not in (row[0] for row in body):
-        above, body = [], rows
-    else:
-        has_corner = len(header) == Counter(map(len, body)).most_common(1)[0][0]
-        above = header[1:] if has_corner else header
-    body = list(map(list, dict.fromkeys(map(tuple, body))))  # a row said twice adds nothing
-    return above, [row[0] for row in body], [row[1:] for row in body]
+
+    first_column = [row[0] for row in rows]
+    is_alike = (header[0] in entries) == (body[0][0] in entries) or counting(first_column)
+    if is_alike and len(header) == len(rows) + 1:
+        return [], first_column, [row[1:] for row in rows]
+
+    has_corner = len(header) == statistics.mode(map(len, body))
+    distinct = dict.fromkeys(map(tuple, body))  # a row that is given twice adds nothing
+    above = header[1:] if has_corner else header
+    return above, [row[0] for row in distinct], [list(row[1:]) for row in distinct]
 
 
 def _elements(products: Rows, labels: list[str]) -> list[str]:
     """What the entries call the first element, the second, and so on."""
-    _check_distinct(labels)
     counts = Counter(cell for row in products for cell in row)
     entries = [cell for cell, _ in counts.most_common(len(products))]  # without any typing errors
     if set(labels) == set(entries):
@@ -108,7 +112,6 @@ def _elements(products: Rows, labels: list[str]) -> list[str]:
 
 
 def _in_order_of_columns(products: Rows, above: list[str], beside: list[str]) -> Rows:
-    _check_distinct(beside)
     if counting(above) == above and counting(beside) == beside and len(above) == len(beside):
         return products
     if unmatched := set(above) ^ set(beside):
@@ -141,6 +144,8 @@ def _check_distinct(labels: list[str]) -> None:
 
 def _check_square(rows: Rows) -> None:
     check_order(len(rows))
+    if len(rows) < 2:
+        raise InputError("its rows are all the same. Give each element a label of its own.")
     for place, row in enumerate(rows, start=1):
         if len(row) != len(rows):
             raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from repuniv_jax.study import InputError, shorten, suggest
-from repuniv_jax.subleq._computer.machine import Machine
+from repuniv_jax.subleq._computer.machine import MAX_BITS, MAX_CELLS, Machine
 
 _TOKEN = re.compile(
     r"""(?P<skip>[^\S\n]+|,|\#[^\n]*) | (?P<end>[\n;]) | (?P<label>[A-Za-z_]\w*[^\S\n]*:)
@@ -19,6 +19,13 @@ _TOKEN = re.compile(
 )
 _SPREADSHEET_ERROR = re.compile(r"[^#]*(#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!))\s*(,|$)")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
+_QUOTED_FIELD = re.compile(r'(?<![^\s,;\[])" *([-+]?[0-9]+|#[A-Z][A-Z/0!?]+|) *"(?![^\s,;\]])')
+# What other dialects write. Where a word is captured, ours would need a label of that name.
+_FOREIGN = re.compile(
+    r"(?:^|:)\s*(subleq)\s|\.(word|byte|data|text|org|dw|db)\b|^\s*;\s*([A-Za-z]\w*)"
+    r"|;\s*([A-Za-z]\w*) ([A-Za-z]\w*)|//",
+    re.IGNORECASE,
+)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "0": "\0"}
 _MAX_NESTING = 32
 _MAX_DIGITS = 30
@@ -67,18 +74,11 @@ def assemble(text: str, machine: Machine, inputs: Mapping[str, int] | None = Non
         >>> assemble("x x -1\\n. x: 7", Machine()).state[:5].tolist()
         [0, 3, 3, -1, 7]
     """
-    labels: dict[str, int] = {}
-    cells = _integers(text) or _assembly(text, labels)
-    if not cells:
-        raise InputError("the program is empty. Write integers or assembly.")
-    if len(cells) > machine.cells:
-        raise InputError(
-            f"line {cells[machine.cells].line}: the program needs {len(cells)} cells, and machine "
-            f"{machine} has {machine.cells}. Shorten it, or choose a larger machine."
-        )
-    state = np.zeros(machine.positions, dtype=np.int32)
-    for address, cell in enumerate(cells):
-        state[1 + address] = _in_range(_value(cell, labels), machine, f"line {cell.line}")
+    try:
+        state, labels = _load(text, machine)
+    except InputError:
+        _check_dialect(text)
+        raise
     for name, value in (inputs or {}).items():
         if labels.get(name, machine.cells) >= machine.cells:
             raise InputError(f"no cell has the label '{name}'. {suggest(name, labels)}")
@@ -86,28 +86,66 @@ def assemble(text: str, machine: Machine, inputs: Mapping[str, int] | None = Non
     return Program(state, labels)
 
 
+def _load(text: str, machine: Machine) -> Program:
+    labels: dict[str, int] = {}
+    cells = _integers(text) or _assembly(text, labels)
+    if not cells:
+        raise InputError("the program is empty. Write integers or assembly.")
+    if len(cells) > machine.cells:
+        larger = (
+            f", or choose machine={len(cells)}x{MAX_BITS}bit"
+            if len(cells) <= MAX_CELLS
+            else f": {MAX_CELLS} is the most that any machine has"
+        )
+        raise InputError(
+            f"line {cells[machine.cells].line}: the program needs {len(cells)} cells, and machine "
+            f"{machine} has {machine.cells}. Shorten it{larger}."
+        )
+    state = np.zeros(machine.positions, dtype=np.int32)
+    for address, cell in enumerate(cells):
+        state[1 + address] = _in_range(_value(cell, labels), machine, f"line {cell.line}")
+    return Program(state, labels)
+
+
+def _check_dialect(text: str) -> None:
+    """Another dialect fails in ours for reasons that would only mislead."""
+    code = re.sub(r""""[^"\n]*"|#.*""", "", text)
+    labels = set(re.findall(r"(\w+)\s*:", code))
+    for line, written in enumerate(code.split("\n"), start=1):
+        if any(labels.isdisjoint(sign.groups()) for sign in _FOREIGN.finditer(written)):
+            raise InputError(
+                f"line {line}: '{shorten(written, 40)}' is in another dialect of SUBLEQ. In ours, "
+                "an instruction is its operands alone (x x -1), data follows a dot (. x: 4), '#' "
+                "starts a comment, and ';' separates instructions."
+            ) from None
+
+
 def _integers(text: str) -> list[_Cell]:
     """The cells of a plain list of integers, or none if the text is anything else."""
-    lines = [written.partition("#")[0].strip() for written in text.split("\n")]
-    words = [re.findall(r"[^\s,;\[\]]+", written) for written in lines]
+    lines = _QUOTED_FIELD.sub(r"\1", text).split("\n")
+    uncommented = [written.partition("#")[0] for written in lines]
+    words = [re.findall(r"[^\s,;\[\]]+", written) for written in uncommented]
     if not all(_INTEGER.fullmatch(word) for listed in words for word in listed):
         return []
-    for line, written in enumerate(text.split("\n"), start=1):
-        if error := _SPREADSHEET_ERROR.match(written):  # as a comment, it would shift addresses
-            raise InputError(f"line {line}: {error[1]} is a spreadsheet's error. Write a number.")
     for line, written in enumerate(lines, start=1):
-        if re.search(r"(^|,)\s*,", written):
-            raise InputError(
-                f"line {line}: a value is missing before a comma. Write 0 if you mean it."
-            )
-        if re.fullmatch(r"[-+0-9]+(;\s*[-+0-9]+)+;?", written):
-            raise InputError(
-                f"line {line}: in assembly, each of these numbers would be a whole instruction. "
-                "Separate plain integers with commas or spaces."
-            )
-    if any(";" in written for written in lines):
+        _check_integers(written, line)
+    if any(";" in written for written in uncommented):
         return []
     return [_Cell(line, _integer(x, line)) for line, listed in enumerate(words, 1) for x in listed]
+
+
+def _check_integers(written: str, line: int) -> None:
+    """Refuse a line of integers whose addresses are in doubt."""
+    if error := _SPREADSHEET_ERROR.match(written):  # as a comment, it would shift addresses
+        raise InputError(f"line {line}: {error[1]} is a spreadsheet's error. Write a number.")
+    numbers = written.partition("#")[0].strip()
+    if re.search(r"(^|,)\s*,", numbers):
+        raise InputError(f"line {line}: a value is missing before a comma. Write 0 if you mean it.")
+    if re.fullmatch(r"[-+0-9]+(;\s*[-+0-9]+)+;?", numbers):
+        raise InputError(
+            f"line {line}: in assembly, each of these numbers would be a whole instruction. "
+            "Separate plain integers with commas or spaces."
+        )
 
 
 def _assembly(text: str, labels: dict[str, int]) -> list[_Cell]:
@@ -118,7 +156,8 @@ def _assembly(text: str, labels: dict[str, int]) -> list[_Cell]:
         while tokens:
             token = tokens[0]
             if token.text == "." and len(cells) == start and not is_data:
-                is_data = bool(tokens.pop(0))
+                is_data = True
+                tokens.pop(0)
             elif token.kind == "label":
                 name = tokens.pop(0).text[:-1].strip()
                 if name in labels:
@@ -137,7 +176,10 @@ def _assembly(text: str, labels: dict[str, int]) -> list[_Cell]:
                 f"line {line}: an instruction has at most 3 operands, and this has {operands}. "
                 "Start data with '.', and separate instructions with ';'."
             )
-        cells += [cells[start]] * (operands == 1) + [_Cell(line, start + 3)] * (operands < 3)
+        if operands == 1:  # `A` is short for `A A`
+            cells.append(cells[start])
+        if operands < 3:  # and `A B` goes on to the next instruction
+            cells.append(_Cell(line, start + 3))
     return cells
 
 
@@ -147,7 +189,8 @@ def _statements(text: str) -> Iterator[list[_Token]]:
         if match.lastgroup == "unknown":
             raise InputError(f"line {line}: cannot read '{shorten(match[0])}'. Check its spelling.")
         if match.lastgroup == "end":
-            yield from [statement] if statement else []
+            if statement:
+                yield statement
             line, statement = line + (match[0] == "\n"), []
         elif match.lastgroup != "skip":
             before, after = padded[match.start() - 1], padded[match.end()]
@@ -198,17 +241,22 @@ def _integer(digits: str, line: int) -> int:
 
 
 def _value(cell: _Cell, labels: Mapping[str, int]) -> int:
-    for _, name in cell.labels:
-        if name not in labels:
-            hint = suggest(name, labels) if labels else f"Define it, as in '. {name}: 0'."
-            raise InputError(f"line {cell.line}: unknown label '{shorten(name)}'. {hint}")
+    if unknown := [name for _, name in cell.labels if name not in labels]:
+        name = unknown[0]
+        hint = suggest(name, labels) if labels else f"Define it, as in '. {name}: 0'."
+        raise InputError(f"line {cell.line}: unknown label '{shorten(name)}'. {hint}")
     return cell.constant + sum(sign * labels[name] for sign, name in cell.labels)
 
 
 def _in_range(value: int, machine: Machine, where: str) -> int:
-    if not machine.lowest <= value <= machine.highest:
-        raise InputError(
-            f"{where}: {value} is out of range. Machine {machine} holds {machine.lowest} to "
-            f"{machine.highest}; use a smaller value or a wider machine."
-        )
-    return value
+    if machine.lowest <= value <= machine.highest:
+        return value
+    widest = Machine(bits=MAX_BITS)
+    if widest.lowest <= value <= widest.highest:
+        fix = f"Use a smaller value, or machine={MAX_BITS}bit."
+    else:
+        fix = f"Use a smaller value: {MAX_BITS} bits is the most that any machine has."
+    raise InputError(
+        f"{where}: {value} is out of range. Machine {machine} holds {machine.lowest} to "
+        f"{machine.highest}. {fix}"
+    )

@@ -8,7 +8,7 @@ from repuniv_jax.study import InputError, shorten
 
 INSTRUCTIONS = ("subleq", "subneg", "subzero", "addleq", "subleq-wrap", "reverse")
 _NAMED = {"8bit": (32, 8), "16bit": (416, 16)}
-_MIN_CELLS, _MAX_CELLS, _MAX_BITS = 8, 2048, 16
+_MIN_CELLS, MAX_CELLS, MAX_BITS = 8, 2048, 16
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Machine:
     def __post_init__(self) -> None:
         if self.instruction not in INSTRUCTIONS:
             raise InputError(f"the instruction must be one of {', '.join(INSTRUCTIONS)}.")
-        if not (_MIN_CELLS <= self.cells <= _MAX_CELLS and 2 <= self.bits <= _MAX_BITS):
-            raise InputError(f"give {_MIN_CELLS} to {_MAX_CELLS} cells, of up to {_MAX_BITS} bits.")
+        if not (_MIN_CELLS <= self.cells <= MAX_CELLS and 2 <= self.bits <= MAX_BITS):
+            raise InputError(f"give {_MIN_CELLS} to {MAX_CELLS} cells, of up to {MAX_BITS} bits.")
         if self.cells > self.highest:
             raise InputError(f"{self.bits} bits cannot address {self.cells} cells. Add bits.")
 

@@ -1,0 +1,108 @@
+import re
+import shlex
+
+import pytest
+
+from repuniv_jax import InputError
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._core.command import split_arguments
+from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax._pipeline.display import introduce
+
+
+def configured(typed):
+    recipes, settings = split_arguments(shlex.split(typed))
+    return configure(recipes[0] if recipes else None, settings)
+
+
+@pytest.mark.parametrize(
+    ("typed", "ours"),
+    [
+        ("epochs=100", "steps=100"),
+        ("num_epochs=100", "steps=100"),
+        ("max_iters=100", "steps=100"),
+        ("frac_train=0.3", "train_frac=0.3"),
+        ("training_fraction=0.3", "train_frac=0.3"),
+        ("wd=0", "weight_decay=0"),
+        ("learning_rate=1e-3", "lr=1e-3"),
+        ("--learning-rate=1e-3", "lr=1e-3"),
+        ("hidden_dim=64", "d_hidden=64"),
+        ("num_heads=2", "n_heads=2"),
+        ("output_dir=here", "out=here"),
+        ("n_seeds=4", "seeds=4"),
+        ("seed=42", "seeds=[42]"),
+        ("seed=1,2", "seeds=[1,2]"),
+        ("init_seed=5", "init_seeds=[5]"),
+        ("+lr=0.01", "lr=0.01"),
+        ("++lr=0.01", "lr=0.01"),
+        ("-lr=0.01", "lr=0.01"),
+        ("optimizer.lr=0.1", "lr=0.1"),
+        ("lr=1e-3 -m", "lr=1e-3,1e-2"),
+        ("--multirun lr=1e-3", "lr=1e-3,1e-2"),
+        ("lr=1e-3, 1e-2", "lr=1e-3,1e-2"),
+        ("lr=1e-3 1e-2 1e-1 steps=5", "lr=1e-3,1e-2,1e-1"),
+        ("lr= 0.1", "lr=0.1"),
+        ("group=S3 , S4", "group=S3,S4"),
+        ("seeds=[1, 2, 3] fast", "seeds=[1,2,3]"),
+        ("'seeds=range(0,3)'", "seeds=3"),
+        ("'seeds=range(2, 5)'", "seeds=[2,3,4]"),
+        ("'d_hidden=range(8,25,8)'", "d_hidden=[8,16,24]"),
+        ("'model=choice(mlp,transformer)'", "model=mlp,transformer"),
+        ("train_frac=0,4", "train_frac=0.4"),
+        ("steps=250,000", "steps=250_000"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_shown_our_way_which_works(typed, ours):
+    with pytest.raises(InputError, match=rf" {re.escape(ours)}[.,;]( |$)"):
+        configured(typed)
+    assert configured(ours).runs
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("epochs: 100", "Write steps=100"),
+        ("seed: 42", r"seeds=\[42\]"),
+        ("optimizer.lr: 0.1", "Write lr=0.1"),
+        ("optimizer:\n  lr: 0.1", "not nested.*'lr: 0.1'"),
+        ("lr: 0.1,", "last comma"),
+    ],
+)
+def test_a_recipe_gets_the_same_advice(text, advice, tmp_path):
+    (path := tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(InputError, match=advice):
+        configure(path, {})
+
+
+def test_a_path_is_never_taken_for_a_mistake(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.lr=1", "7"):
+        (tmp_path / name).mkdir()
+    assert split_arguments(["out=x", "7", "a.lr=1"]) == (["7", "a.lr=1"], {"out": "x"})
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "values", "one"),
+    [
+        ("steps", "2,500", {2, 500}, "steps=2_500"),
+        ("weight_decay", "0,5", {0, 5}, "weight_decay=0.5"),
+        ("lr", "1,5e-3", {1, 5e-3}, "lr=1.5e-3"),
+        ("weight_decay", "1,500", {1, 500}, "weight_decay=1_500 or 1.500"),
+        ("steps", "10,20", {10, 20}, None),
+        ("d_hidden", "128,256", {128, 256}, None),
+        ("weight_decay", "0.3,1", {0.3, 1}, None),
+        ("weight_decay", "[0,5]", {0, 5}, None),
+    ],
+)
+def test_a_grid_that_could_be_one_number_gets_a_notice(name, typed, values, one):
+    config = configure(None, {name: typed})
+    assert {run.settings[name] for run in config.runs} == values
+    notice = f"{name}={typed} lists 2 values. For one number, write {one}."
+    assert config.notices == ((notice,) if one else ())
+
+
+def test_the_notice_is_printed_also_for_an_arm_of_a_recipe(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("group: S3\narms:\n  short:\n    steps: 2,500\n")
+    config = configure(path, {})
+    assert "steps=2_500" in introduce(config, make_cohorts(config))
+    assert not configure(path, {"steps": "7"}).notices
