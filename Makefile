@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: sweep test lint bench h100
+.PHONY: sweep test lint bench h100 accelerator floors
 
 sweep: $(VENV)/.installed
 	$(BIN)/python -m repuniv_jax.sweep
@@ -25,6 +25,23 @@ h100: $(VENV)/.installed
 	test -d $(VENV)/h100/jax_cuda12_pjrt-$$version.dist-info || \
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/h100 \
 		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
+
+SMALL_STUDY := subleq-study arms=baseline,subneg,gelu n_layers=1
+
+accelerator: h100
+	$(BIN)/python -m bench.compile seeds=50 max_kernels=16 max_gb=2.9
+	$(BIN)/python -m bench.compile paper seeds=50 analysis=false max_kernels=18 max_gb=2.3
+	$(BIN)/python -m bench.compile seeds=50 devices=2 analysis=false max_kernels=16 max_gb=1.5
+	$(BIN)/python -m bench.compile $(SMALL_STUDY)
+	$(BIN)/python -m bench.compile $(SMALL_STUDY) devices=2 analysis=false
+	$(BIN)/python -m bench.accelerator small=true
+
+floors: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(VENV)/floors
+	$(BIN)/uv pip install --quiet --python $(VENV)/floors --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(VENV)/floors --editable '.[dev]'
+	$(VENV)/floors/bin/python -m pytest -n 2 --dist loadfile
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -7,6 +7,7 @@ import types
 from pathlib import Path
 
 import pytest
+from support import finish, python
 
 import repuniv_jax
 from repuniv_jax._config.sweep_config import configure
@@ -33,6 +34,14 @@ def test_examples_run(code, tmp_path, monkeypatch):
     exec(code, vars(module))
 
 
+def test_examples_pass_mypy(tmp_path):
+    for number, block in enumerate(blocks("python")):
+        (tmp_path / f"example{number}.py").write_text(block.values[0])
+    options = ["--allow-untyped-defs", "--check-untyped-defs", "--follow-imports=silent"]
+    with python("-m", "mypy", *options, *tmp_path.iterdir(), cwd=ROOT, fresh=True) as mypy:
+        assert "no issues found" in finish(mypy)
+
+
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_recipes_resolve(text, tmp_path):
     (path := tmp_path / "mine.yaml").write_text(text)
@@ -46,7 +55,8 @@ def test_sweep_commands_are_valid():
     assert commands
     for command in commands:
         recipe, settings = split_arguments(shlex.split(command))
-        assert configure(recipe[0] if recipe else None, settings).runs
+        if settings.get("task") != "operation":  # the example study, which is not installed here
+            assert configure(recipe[0] if recipe else None, settings).runs
 
 
 def test_links_lead_somewhere():
@@ -55,7 +65,7 @@ def test_links_lead_somewhere():
             assert (path.parent / target).exists(), (path.name, target)
 
 
-@pytest.mark.parametrize("package", ["", "groups", "subleq", "stats", "figures"])
+@pytest.mark.parametrize("package", ["", "groups", "subleq", "stats", "figures", "study"])
 def test_public_names_load_and_are_in_the_manual(package):
     module = getattr(repuniv_jax, package) if package else repuniv_jax
     assert all(getattr(module, name) for name in module.__all__)

@@ -107,7 +107,15 @@ def configure(
     invocation = Invocation(**pick(Invocation, recipe.settings | typed))
     notices = _notices(recipe, arms, typed, fields)
     config = SweepConfig(
-        recipe.name, recipe.task, settings, arms, invocation, custom_task, tuple(measures), notices
+        recipe.name,
+        recipe.task,
+        settings,
+        arms,
+        invocation,
+        custom_task,
+        tuple(measures),
+        {},
+        notices,
     )
     _check_combinations(config)
     return config

@@ -3,7 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -86,7 +86,8 @@ class Learner:
         key, task = step_key(state.start.split_seed, step), self._task_of(state.start)
         own_loss = task.kernel_loss if self.native and isinstance(task, HasKernel) else task.loss
 
-        def loss(params: Params | Packed) -> Float[Array, ""]:
+        # optax's line searches hand every extra argument of theirs on to this function.
+        def loss(params: Params | Packed, step: Int[Array, ""] = step) -> Float[Array, ""]:
             return own_loss(self.unpacked(params), state.data, key, step)
 
         products = "highest" if on_cpu() else _PRODUCTS[self.training.precision]
@@ -154,8 +155,9 @@ class Learner:
 
 
 def forget_traces() -> None:
-    Learner.step.clear_cache()
-    _init.clear_cache()
+    jitted: Any
+    for jitted in (Learner.step, _init):
+        jitted.clear_cache()
 
 
 def step_key(split_seed: UInt32[Array, ""], step: Int[Array, ""]) -> PRNGKeyArray:

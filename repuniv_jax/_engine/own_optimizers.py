@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import optax
 from jaxtyping import Array, Float
 
@@ -28,14 +29,29 @@ def adopted(
                 "optax.lookahead needs two copies of the weights, and a run has one. Give the "
                 "optimiser that it wraps."
             )
-        return state
+        return jax.tree.map(_as_numbers, state)
 
     def update(gradient: Any, state: optax.OptState, params: Any, **offered: Any) -> Any:
         with _refusing_what_fails():
             wanted = {name: x for name, x in offered.items() if takes(given.update, name)}
-            return given.update(gradient, state, params, **wanted)
+            state = jax.tree.map(_as_given, state, given.init(params))
+            updates, state = given.update(gradient, state, params, **wanted)
+            return updates, jax.tree.map(_as_numbers, state)
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _as_numbers(leaf: Any) -> Any:
+    """A checkpoint cannot hold a random key, which noisy optimisers keep in their state."""
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def _as_given(leaf: Any, like: Any) -> Any:
+    return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
 
 
 @contextlib.contextmanager

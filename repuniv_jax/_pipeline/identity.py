@@ -11,6 +11,7 @@ import hashlib
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -64,6 +65,7 @@ def forget_traces() -> None:
     learner.forget_traces()
     planner.forget_shapes()
     mapping.forget_programs()
+    jitted: Any
     for jitted in (TrainingProgram.init, TrainingProgram.advance, TrainingProgram.train):
         jitted.clear_cache()
 

@@ -84,10 +84,10 @@ def _files_of(folder: Folder, cohort: Cohort, row: int) -> dict[Path, Callable[[
     """The files that one run should have, each with a way to its contents if there is one."""
     name = cohort.runs[row].name
 
-    def initial() -> State:
+    def initial() -> Any:
         return compute(_initial, cohort.learner, _row(cohort.stack.starts, row))
 
-    def latest() -> State:
+    def latest() -> Any:
         return _row(cohort.state, row) if cohort.state else initial()
 
     steps = {*cohort.snapshot_steps, *cohort.schedule.snapshots[-1:], *folder.snapshot_steps(name)}

@@ -8,6 +8,7 @@ import xarray as xr
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._config.values import to_plain
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.task import Task
 from repuniv_jax._engine import hosts
 from repuniv_jax._pipeline import finishing, recovery
 from repuniv_jax._pipeline.cohorts import Cohort, make_cohorts
@@ -29,7 +30,7 @@ class Resumed:
 
     def entries(self) -> list[finishing.Entry]:
         """Every run as far as it has come, in the sweep's order."""
-        tasks, histories = {}, dict(self.histories)
+        tasks, histories = dict[str, Task](), dict(self.histories)
         for cohort in self.cohorts:
             names = [run.name for run in cohort.runs]
             tasks |= dict(zip(names, cohort.tasks, strict=True))

@@ -113,7 +113,9 @@ class Folder:
     ) -> None:
         """Record what the folder is for. The summary comes first, so that it is always known."""
         text, summary = yaml.safe_dump(dict(config), sort_keys=False), self.summary_if_whole()
-        if summary.get("config_yaml") != text:
+        # A summary from an earlier release has no copy, and stays as it is while config.yaml does.
+        on_disk = self.config.read_text(errors="replace") if self.config.is_file() else None
+        if not summary or summary.get("config_yaml", on_disk) != text:
             self.write_summary({"finished": summary.get("finished", False), "config_yaml": text})
         files = {self.config: text.encode(), self.index: json.dumps(index).encode()}
         for name, table in tables.items():

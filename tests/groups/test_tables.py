@@ -199,7 +199,7 @@ def test_the_table_is_found_among_other_things(text):
         (f"{SWAP}\n{C3}", "either the 3 rows .* or the 2 rows .* could be the table"),
         (f"acts by {SWAP}\n0,1,2\n1,2,0\n2,0,1", "could be the table"),
         (f"{SWAP}\n[[0, 1, 2], [1, 2, 0]]", "could be the table"),
-        ("[[0, 1], 7, [1, 0]]", "square"),
+        ("[[0, 1], 7, [1, 0]]", "has no row"),
         ("*,e,a\ne,e,a\na,a,e\ne,a,e\na,e,a", "'e' twice"),
         ("*,e,a,b\ne,e,a,b\na,a,b,e", "'b' has no row"),
         ("0,1,2\n1,2,0\n2,0,7", "row of 2 holds '7'"),

@@ -102,12 +102,12 @@ def test_a_killed_extension_leaves_the_finished_result(finished, uninterrupted, 
     with killed_at(loop, "_advance", call=5):
         sweep(finished, steps=100_000)
     assert before.items() <= contents(finished).items()
-    assert load(finished / "in-progress").runs.final_step.tolist() == [60, 60]
+    assert load(finished / "in-progress").runs.final_step.tolist() == [40, 40]
     assert_same(load(finished), uninterrupted())
     assert_same(sweep(finished), uninterrupted())
     assert "An unfinished extension waits" in capsys.readouterr().out
-    with pytest.raises(InputError, match="steps=60 already trained, which is past 40"):
-        sweep(finished, steps=40)
+    with pytest.raises(InputError, match="steps=40 already trained, which is past 30"):
+        sweep(finished, steps=30)
     assert_same(sweep(finished, steps=60), uninterrupted(steps=60))
     assert not (finished / "in-progress").exists()
     assert "<title>X" in (finished / "report.html").read_text()

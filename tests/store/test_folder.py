@@ -29,7 +29,7 @@ def save_table(path, group):
 
 
 def test_config_yaml_reruns_a_grid_of_tables_under_their_own_names(tmp_path):
-    tables = [save_table(tmp_path / name, "S3") for name in ("C3:C2.csv", "C3_C2.csv")]
+    tables = [save_table(tmp_path / "C3:C2.csv", "S3"), save_table(tmp_path / "C3_C2.csv", "C6")]
     settings = TINY_GROUP | {"group": tables, "seeds": 1, "steps": 0}
     how = {"analysis": False, "devices": 1, "out": tmp_path / "out"}
     first = run_sweep(**settings, **how)

@@ -52,7 +52,9 @@ def split_cells(text: str) -> Rows:
     unwrapped = re.sub(r"(?<!\\)\\\n", "", text)  # GAP ends a line that goes on with a backslash
     lists = list(_nested_lists(unwrapped))
     # Lists that keep coming back are labels, such as the matrices of a matrix group.
-    if not lists or len(lists) - len({found.text for found in lists}) > 1:
+    repeats = len(lists) - len({found.text for found in lists})
+    echoes = int(":=" in text)  # GAP prints what is assigned once more
+    if not lists or repeats > echoes:
         return _rows_of_lines(text)
     return _the_table_among(lists, unwrapped)
 

@@ -93,6 +93,11 @@ def _elements(products: Rows, labels: list[str]) -> list[str]:
     """What the entries call the first element, the second, and so on."""
     counts = Counter(cell for row in products for cell in row)
     entries = [cell for cell, _ in counts.most_common(len(products))]  # without any typing errors
+    if len(entries) < len(products):
+        raise InputError(
+            f"its {len(products)} rows hold only {len(entries)} different labels "
+            f"({shorten(', '.join(entries))}). Give each element a label of its own."
+        )
     if set(labels) == set(entries):
         return labels
     if numbers := counting(entries):

@@ -120,7 +120,8 @@ def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypa
         plain = run_sweep(out=tmp_path, **settings).analysis
     monkeypatch.setattr(compiler, "build", noting)
     with tracing_for("gpu"):
-        run_sweep(out=tmp_path, **settings)  # without a report, it analyses again
+        (tmp_path / "analysis.nc").unlink()
+        run_sweep(out=tmp_path, **settings)
     assert set(widths) == {5}
     # Rounding decides a neuron's best subgroup where two fit it equally well.
     ties = [name for name in plain if "neuron_coset" in name]

@@ -71,6 +71,7 @@ def test_the_real_command_ends_bit_identical_after_sigkill(tmp_path):
 def test_sigkill_at_any_moment(moment, undisturbed, tmp_path):
     with started("toy", *words(**TOY, out=tmp_path)) as process:
         wait_for(lambda: any(tmp_path.glob(moment)), process)
+    assert process.returncode == -signal.SIGKILL and not (tmp_path / "report.html").exists()
     assert_same(toy(tmp_path, checkpoint_every=60), undisturbed)
 
 
