@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from repuniv_jax._config.conflicts import check_folder
 from repuniv_jax._config.declared import Invocation
+from repuniv_jax._config.lengthening import within_its_folder
 from repuniv_jax._config.sweep_config import SweepConfig, configure
 from repuniv_jax._core.errors import InputError, explaining_memory_errors
 from repuniv_jax._core.task import Data, Measure, Params
@@ -52,6 +53,7 @@ def run_sweep(
 
 @explaining_memory_errors()
 def run_config(config: SweepConfig, verbose: bool = True) -> Results | None:
+    config = within_its_folder(config)
     check_folder(config)
     from repuniv_jax._pipeline.sweep import carry_out
 

@@ -1,5 +1,6 @@
 """A sweep folder, opened for reading."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ import xarray as xr
 from repuniv_jax._config.registry import CUSTOM, study_or_none
 from repuniv_jax._config.task_fields import make_task
 from repuniv_jax._config.values import from_plain
-from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.errors import InputError, shorten, suggest
 from repuniv_jax._core.labelled import join_runs, labelled
 from repuniv_jax._core.study import imported
 from repuniv_jax._core.task import Data, Measure, Params, axes_of
@@ -80,6 +81,42 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<Results of {len(self.runs)} runs in {self.folder}>"
+
+    def select(self, runs: Runs | np.ndarray | pd.Series = None, /, **columns: Any) -> "Results":
+        """Narrow these results to some runs, for any figure or statistic. Nothing is written.
+
+        Args:
+            runs: A run's name or row, a list of them, or a boolean for each run.
+            **columns: For any columns of `runs`, the value to keep, or a list of values.
+
+        Returns:
+            The results of the runs that meet every condition, with their own statistics.
+
+        Example:
+            >>> from repuniv_jax import run_sweep
+            >>> results = run_sweep(group="S3", seeds=2, steps=20, analysis=False, verbose=False)
+            >>> results.select(seed=1).runs.run.tolist()
+            ['seed1']
+        """
+        # Statistics are a layer above, and only this needs them.
+        from repuniv_jax._report.findings import statistics_of
+
+        is_kept = self._mask(runs)
+        for name, wanted in columns.items():
+            if name not in self.runs:
+                raise InputError(f"There is no column '{name}'. {suggest(name, self.runs)}")
+            is_kept = is_kept & self.runs[name].isin(np.atleast_1d(wanted)).to_numpy()
+        if not is_kept.any():
+            present = [f"{name} is one of {self.runs[name].unique().tolist()}" for name in columns]
+            raise InputError(f"No run is selected. {shorten('; '.join(present), 200)}".strip())
+        selected, names = copy.copy(self), list(self.runs.run[is_kept])
+        selected.runs = self.runs[is_kept].reset_index(drop=True)
+        selected.analysis = self.analysis.sel(run=names)
+        selected.metrics = self.metrics.sel(run=names).dropna("step", how="all")
+        selected._records = {name: self._records[name] for name in names}
+        if "statistics" in self.summary:
+            selected.summary = self.summary | {"statistics": statistics_of(selected)}
+        return selected
 
     def params(self, run: Runs = None, step: int | None = None) -> Params:
         """One run's weights, or several runs' stacked: the latest, or a snapshot's.
@@ -187,6 +224,13 @@ class Results:
         if run not in self._records:
             raise InputError(f"{self.folder} has no run '{run}'. {suggest(str(run), names)}")
         return self._records[str(run)]
+
+    def _mask(self, runs: Any) -> np.ndarray:
+        if np.ndim(runs) != 1 or not pd.api.types.is_bool_dtype(pd.Series(runs)):
+            return self.runs.run.isin(self._names(runs)).to_numpy()
+        if len(runs) != len(self.runs):
+            raise InputError(f"Give a boolean for each of the {len(self.runs)} runs.")
+        return pd.Series(runs).to_numpy(bool, na_value=False)
 
     def _names(self, run: Runs) -> list[str]:
         if run is None:

@@ -1,6 +1,7 @@
 """Every figure of the report, as a function of saved results that returns a matplotlib Figure."""
 
 from repuniv_jax._report.figures import loss_curves
+from repuniv_jax._report.grid_figures import phase_diagram
 from repuniv_jax._report.page import write_report
 from repuniv_jax.groups._report.circuit_figures import (
     ablations,
@@ -12,6 +13,7 @@ from repuniv_jax.groups._report.circuit_figures import (
 from repuniv_jax.groups._report.irrep_figures import (
     irrep_frequencies,
     irrep_heatmap,
+    irreps_by_type,
     run_similarity,
     similarity_over_time,
 )
@@ -32,11 +34,13 @@ __all__ = [
     "interpolation_curves",
     "irrep_frequencies",
     "irrep_heatmap",
+    "irreps_by_type",
     "k_off_by_network",
     "key_overlaps",
     "loss_curves",
     "neuron_clusters",
     "paper_table",
+    "phase_diagram",
     "program_table",
     "progress_measures",
     "run_similarity",

@@ -22,10 +22,14 @@ from repuniv_jax._config.values import (
     parse_layer,
     plain_layer,
 )
-from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.settings import fields_of
+from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.settings import fields_of, parse_value
 from repuniv_jax._core.task import Measure, Task
 from repuniv_jax._core.training_settings import Training, check_optimizer_function
+
+STEPS_BY_RUN = "steps_by_run"
+NOT_SETTINGS = ("recipe", "task", "arms", STEPS_BY_RUN, "from_python", "fingerprints")
+"""The rest of what config.yaml may hold."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,19 @@ class SweepConfig:
     measures: tuple[Measure, ...] = ()
     fingerprints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `identity`
     notices: tuple[str, ...] = ()  # about settings that can be read in two ways
+    steps_by_run: Mapping[str, int] = dataclasses.field(default_factory=dict)  # see `lengthening`
 
     @cached_property
     def runs(self) -> list[Run]:
         names = [name for name in self.settings if name not in fields_of(Seeds)]
-        return make_runs(self.settings, self.arms, names)
+        return [
+            dataclasses.replace(
+                run, settings={**run.settings, "steps": self.steps_by_run[run.name]}
+            )
+            if run.name in self.steps_by_run
+            else run
+            for run in make_runs(self.settings, self.arms, names)
+        ]
 
     @cached_property
     def study(self) -> str:
@@ -79,8 +91,9 @@ class SweepConfig:
         arms = {arm: plain_layer(layer) for arm, layer in self.arms.items()}
         from_python = [part for part in (self.custom_task, *self.measures) if part is not None]
         extra = {"from_python": [describe_object(x) for x in from_python]} if from_python else {}
+        longer = {STEPS_BY_RUN: dict(self.steps_by_run)} if self.steps_by_run else {}
         head = {"recipe": self.recipe, "task": self.task}
-        return head | plain_layer(self.settings) | {"arms": arms} | extra
+        return head | plain_layer(self.settings) | {"arms": arms} | longer | extra
 
     @property
     def folder(self) -> Path:
@@ -96,6 +109,7 @@ def configure(
     typed = dict(typed)
     task, custom_task = _which_task(typed.pop("task", None))
     recipe = load_recipe(source, task)
+    steps_by_run = recipe.settings.pop(STEPS_BY_RUN, {})
     # Where a task's field has the name of one of our settings, the name means ours.
     fields = (own_fields(custom_task) if custom_task else {}) | run_fields(recipe.task)
     arms = _arms(recipe, typed.pop("arms", None), fields)
@@ -117,8 +131,26 @@ def configure(
         {},
         notices,
     )
+    if steps_by_run and "steps" not in typed:
+        longer = _steps_by_run(
+            steps_by_run, config, is_as_written=not typed_layer and len(arms) == len(recipe.arms)
+        )
+        config = dataclasses.replace(config, steps_by_run=longer)
     _check_combinations(config)
     return config
+
+
+def _steps_by_run(raw: Any, config: SweepConfig, *, is_as_written: bool) -> dict[str, int]:
+    """Typed settings may leave out some of the runs that a file names."""
+    if not isinstance(raw, Mapping):
+        raise InputError(f"Under {STEPS_BY_RUN}, give runs their steps, as in 'seed3: 8000'.")
+    names = {run.name for run in config.runs}
+    if is_as_written and (unknown := [name for name in raw if name not in names]):
+        raise InputError(
+            f"{STEPS_BY_RUN}: there is no run '{unknown[0]}'. {suggest(unknown[0], names)}"
+        )
+    field = fields_of(Training)["steps"]
+    return {name: parse_value(field, steps) for name, steps in raw.items() if name in names}
 
 
 def _which_task(task: Any) -> tuple[str | None, Task | None]:
@@ -174,7 +206,7 @@ def _defaults(task: str, custom_task: Task | None, given: set[str]) -> Layer:
 def _check_combinations(config: SweepConfig) -> None:
     """Some settings are bad only together, which their classes find on construction."""
     declaring = None if config.custom_task else find_study(config.task).settings
-    for run in {run.arm: run for run in config.runs}.values():
+    for run in {(run.arm, run.settings["steps"]): run for run in config.runs}.values():
         Training(**pick(Training, run.settings))
         check_optimizer_function(run.settings["optimizer"], run.settings["weight_decay"])
         if declaring:

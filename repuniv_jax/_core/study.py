@@ -27,6 +27,8 @@ class Study:
         naming: The settings that say which problem a run is on, the most important first. Where
             all of a recipe's arms set one, typing it picks arms.
         bookkeeping: Settings that do not count as differences from the paper.
+        cautions: A function from one arm's settings to sentences about what will probably go wrong,
+            which are printed before training.
         read_network: For `analyze`, a function from a path to `(task, params, data)`, or to None
             if the path is not this study's.
         export_network: For `Results.export`, a function from `(task, params, data)` to the arrays
@@ -45,6 +47,7 @@ class Study:
     source_recipes: tuple[str, ...] = ()
     naming: tuple[str, ...] = ()
     bookkeeping: tuple[str, ...] = ()
+    cautions: Callable | str | None = None
     read_network: Callable | str | None = None
     export_network: Callable | str | None = None
 

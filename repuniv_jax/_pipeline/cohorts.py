@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import jax
@@ -69,18 +69,28 @@ class Cohort:
 
 def make_cohorts(config: SweepConfig, checkpoint: Checkpoint = EMPTY) -> list[Cohort]:
     """The checkpoint's cohorts as they were, then new ones for the runs that it lacks."""
+    alike = {(run.arm, run.settings["steps"]): run for run in config.runs}
     learners = {
-        run.arm: Learner(
+        key: Learner(
             config.make_task(run), Training(**pick(Training, run.settings)), config.measures
         )
-        for run in {run.arm: run for run in config.runs}.values()
+        for key, run in alike.items()
     }
 
+    def learner_of(run: Run) -> Learner:
+        return learners[run.arm, run.settings["steps"]]
+
     def cohort_of(runs: list[Run]) -> Cohort:
-        tasks = [learners[run.arm].task for run in runs]
+        tasks = [learner_of(run).task for run in runs]
         distinct = tuple(dict.fromkeys(tasks))
         variants = distinct if len(distinct) > 1 else ()
-        return Cohort(dataclasses.replace(learners[runs[0].arm], variants=variants), runs, tasks)
+        return Cohort(dataclasses.replace(learner_of(runs[0]), variants=variants), runs, tasks)
+
+    def stackable(runs: Iterable[Run]) -> list[Cohort]:
+        together = defaultdict(list)
+        for run in runs:
+            together[family_of(learner_of(run).task), learner_of(run).training].append(run)
+        return [cohort_of(runs) for runs in together.values()]
 
     waiting, cohorts = {run.name: run for run in config.runs}, []
     for index, notes in enumerate(checkpoint.notes):
@@ -89,13 +99,24 @@ def make_cohorts(config: SweepConfig, checkpoint: Checkpoint = EMPTY) -> list[Co
                 f"The folder has a run {unknown[0]}, which this sweep names otherwise. Repeat the "
                 "command that wrote it, or choose another out."
             )
-        cohort = cohort_of([waiting.pop(name) for name in notes["runs"]])
-        cohorts.append(_restored(cohort, index, checkpoint))
-    fresh = defaultdict(list)
-    for run in waiting.values():
-        learner = learners[run.arm]
-        fresh[family_of(learner.task), learner.training].append(run)
-    return cohorts + [cohort_of(runs) for runs in fresh.values()]
+        saved = _restored(cohort_of([waiting.pop(x) for x in notes["runs"]]), index, checkpoint)
+        parts = stackable(saved.runs)  # several, once some runs are to go further than others
+        cohorts += [_with_progress_of(saved, part) for part in parts] if parts[1:] else [saved]
+    return cohorts + stackable(waiting.values())
+
+
+def _with_progress_of(whole: Cohort, part: Cohort) -> Cohort:
+    row_of = {run.name: row for row, run in enumerate(whole.runs)}
+    rows = np.array([row_of[run.name] for run in part.runs])
+    state, measured = jax.tree.map(lambda x: x[rows], (whole.state, whole.measured))
+    return dataclasses.replace(
+        part,
+        step=whole.step,
+        measured_steps=list(whole.measured_steps),
+        snapshot_steps=list(whole.snapshot_steps),
+        measured=measured,
+        state=state._replace(start=part.stack.starts),  # its variants are numbered anew
+    )
 
 
 def to_checkpoint(cohorts: Sequence[Cohort], states: Sequence[State | None]) -> Checkpoint:

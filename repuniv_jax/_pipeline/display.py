@@ -14,7 +14,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from repuniv_jax._config.differences import from_source, has_source
+from repuniv_jax._config.registry import study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._core.study import imported
 from repuniv_jax._core.task import goal_of
 from repuniv_jax._device.compiler import Effort
 from repuniv_jax._device.memory import size_of
@@ -51,7 +53,20 @@ def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
         f"Recipe {config.recipe}: {comparison}.\n"
         f"{_count(len(config.runs), 'run')} in {config.folder}. Disk: {_size(snapshots)} of "
         f"snapshots and {_size(checkpoints)} of checkpoints."
-    ) + "".join(f"\nNote: {notice}" for notice in config.notices)
+    ) + "".join(f"\nNote: {notice}" for notice in [*config.notices, *_cautions(config)])
+
+
+def _cautions(config: SweepConfig) -> list[str]:
+    study = study_or_none(config.study)
+    if study is None or study.cautions is None:
+        return []
+    arms = {run.arm: config.recorded_settings(run) for run in config.runs}
+    by_arm = {arm: list(imported(study.cautions)(settings)) for arm, settings in arms.items()}
+    doubtful = [arm for arm, cautions in by_arm.items() if cautions]
+    if len(arms) == 1 or not doubtful:
+        return next(iter(by_arm.values()))
+    where = f"In {len(doubtful)} of {len(arms)} arms, such as {doubtful[0]}"
+    return [f"{where}: {' '.join(by_arm[doubtful[0]])}"]
 
 
 def describe_plan(plan: Plan) -> str:

@@ -87,7 +87,9 @@ def _fingerprints(config: SweepConfig) -> dict[str, str]:
             for name in _PROGRAMS:
                 traced = jax.jit(getattr(own, name)).trace(*arguments[name])
                 texts[name].append(traced.lower(lowering_platforms=("cpu",)).as_text())
-    return {name: _digest(texts[name]) for name in _PROGRAMS} | {"traced_by": _tracing_code()}
+    # Without repeats, since an arm falls into several cohorts when some of its runs go further.
+    distinct = {name: _digest(dict.fromkeys(texts[name])) for name in _PROGRAMS}
+    return distinct | {"traced_by": _tracing_code()}
 
 
 def _tracing_code() -> str:

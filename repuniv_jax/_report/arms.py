@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from repuniv_jax import stats
 from repuniv_jax._config.registry import study_or_none
 from repuniv_jax._config.task_fields import study_fields
 from repuniv_jax._config.values import from_plain
@@ -18,13 +19,14 @@ from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.settings import parse_value
 from repuniv_jax._core.study import imported
 from repuniv_jax._core.task import GOAL_STEP
-from repuniv_jax._report.reporter import Reporter
+from repuniv_jax._report.reporter import Reporter, Success
 from repuniv_jax._results import Record, Results
 
 Sweeps = Results | Sequence[Results]
 """One sweep's results, or those of several."""
 
 _BOOKKEEPING = ("seed", "final_step", "diverged", GOAL_STEP)
+_CROSSED_SEEDS = ("init_seed", "split_seed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +37,13 @@ class Arm:
         name: Its name in the report; `all` in a sweep without arms.
         results: The sweep that it is part of.
         runs: Its rows of runs.csv.
+        whole: The arm that it is a part of, if it comes from `where`.
     """
 
     name: str
     results: Results
     runs: pd.DataFrame
+    whole: "Arm | None" = None
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -66,6 +70,43 @@ class Arm:
         if self.name != "all":
             return self.name
         return "-".join(str(self.setting(name)) for name in self.naming) or "all runs"
+
+    @property
+    def title(self) -> str:
+        """Its label, and which of its runs these are."""
+        runs = f"{len(self)} run{'s' * (len(self) > 1)}"
+        if not self.success:
+            return f"{self.label}: {runs}"
+        count, verb = self.success.runs.sum(), self.success.verb
+        if count < len(self):
+            return f"{self.label}: {runs}, of which {count or 'none'} {verb}"
+        return f"{self.label}: the {len(self)} of {len(self.whole or self)} that {verb}"
+
+    @cached_property
+    def success(self) -> Success | None:
+        """Which runs solved the problem, if its study can tell."""
+        return self.reporter.success(self)
+
+    @cached_property
+    def successful(self) -> "Arm":
+        """The runs that solved it, or all if there is no telling. Without any, it is falsy."""
+        return self.where(self.success.runs) if self.success else self
+
+    def where(self, chosen: np.ndarray) -> "Arm":
+        """Narrow it.
+
+        Args:
+            chosen: True for each run to keep.
+
+        Returns:
+            An arm of those runs.
+        """
+        return self if chosen.all() else Arm(self.name, self.results, self.runs[chosen], self)
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        """The settings in which its sweep's arms differ, with its own values."""
+        return {k: x for k, x in self._records[0].swept.items() if k not in _CROSSED_SEEDS}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -140,6 +181,29 @@ class Arm:
         """
         return self.runs[name].to_numpy(dtype=float, na_value=np.nan)
 
+    def limits(self, name: str) -> tuple[float, float]:
+        """What values a column can take.
+
+        Args:
+            name: Which.
+
+        Returns:
+            Its reporter's `limits`, unless its values break them, as a percentage would.
+        """
+        (least, most), values = self.reporter.limits(name), self.column(name)
+        return (-np.inf, np.inf) if np.any((values < least) | (values > most)) else (least, most)
+
+    def mean(self, name: str) -> stats.Estimate:
+        """The mean of a column.
+
+        Args:
+            name: Which.
+
+        Returns:
+            The mean of its finite values, with an interval that stays within its `limits`.
+        """
+        return stats.mean_interval(self.column(name), *self.limits(name))
+
     @cached_property
     def _records(self) -> list[Record]:
         return [self.results._record(run) for run in self.runs.run]
@@ -193,6 +257,23 @@ def pick_arm(source: Results | Arm, name: str | None = None, needs: str = "final
             "unfinished, or without history."
         )
     return source
+
+
+def pick_successful(
+    source: Results | Arm, name: str | None = None, needs: str = "final_step"
+) -> Arm:
+    """`pick_arm`, for a figure of mechanism.
+
+    Args:
+        source: A sweep's results, or the arm itself.
+        name: Which arm of the results; by default the first.
+        needs: A variable of the analysis that the figure needs.
+
+    Returns:
+        The arm's runs that succeeded. If none did, it is the whole arm, whose title says so.
+    """
+    arm = pick_arm(source, name, needs)
+    return arm.successful if arm.successful and needs in arm.successful.analysis else arm
 
 
 def arms_with(variable: str, sweeps: Sweeps) -> list[Arm]:

@@ -10,7 +10,7 @@ from repuniv_jax import stats
 from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.arms import Arm, Sweeps, arms_with, pick_arm
 from repuniv_jax._report.reporter import Drawing
-from repuniv_jax._report.style import PALETTE, canvas, legend, literal, step_axis
+from repuniv_jax._report.style import FAILED, PALETTE, canvas, legend, literal, step_axis
 from repuniv_jax._results import Results
 
 _MOST_ARMS_WITH_BANDS = 6
@@ -30,11 +30,14 @@ def loss_curves(results: Results | Arm, arm: str | None = None) -> Figure:
     metrics = chosen.metrics
     scalars = [str(name) for name, x in metrics.items() if x.ndim == 2]
     names = [name for name in chosen.reporter.curves if name in scalars] or scalars[:3]
-    figure, panels = canvas(1, max(1, len(names)), height=3, squeeze=False)
+    figure, panels = canvas(1, max(1, len(names)), height=3, of=chosen, squeeze=False)
+    failed = ~chosen.success.runs if chosen.success else np.zeros(len(chosen), bool)
     for axes, name in zip(panels[0], names, strict=False):
         curves = metrics[name].to_pandas().T.replace([np.inf, -np.inf], np.nan)
-        axes.plot(curves, color=PALETTE[0], lw=0.8, alpha=max(0.15, len(chosen) ** -0.5))
-        axes.plot(curves.median(axis=1), color="black", lw=1.3)
+        for runs, colour in ((~failed, PALETTE[0]), (failed, FAILED)):
+            for _, curve in curves.loc[:, runs].items():
+                axes.plot(curve.dropna(), color=colour, lw=0.8, alpha=max(0.15, runs.sum() ** -0.5))
+        axes.plot(curves[curves.count(axis=1) > len(chosen) / 2].median(axis=1), c="black", lw=1.3)
         axes.set_title(literal(name), size=11)
         if name.endswith("loss") and (curves > 0).any(axis=None):
             axes.set_yscale("log", nonpositive="mask")
@@ -72,23 +75,41 @@ def waiting_curves(arms: Sequence[Arm], column: str, label: str) -> Figure:
     return figure
 
 
-def _times_to_goal(sweeps: Sweeps) -> Figure:
-    having = {arm.results for arm in arms_with(GOAL_STEP, sweeps)}
-    arms = [arm for arm in arms_with("final_step", sweeps) if arm.results in having]
-    return waiting_curves(arms, GOAL_STEP, "still short of the goal")
+def _with_goals(sweeps: Sweeps) -> list[Arm]:
+    return [arm for arm in arms_with("final_step", sweeps) if arm.goal_verb]
 
 
-TRAINING_CURVES = Drawing(
-    "Training curves",
-    loss_curves,
-    "One thin line per run, with their median in black.",
-    needs_history=True,
-)
+def waiting_caption(arms: Sequence[Arm], column: str, verb: str) -> str:
+    """Say how to read `waiting_curves`.
+
+    Args:
+        arms: Those that it drew.
+        column: The column with the step at which a run reached the goal.
+        verb: What such a run has done.
+
+    Returns:
+        The caption.
+    """
+    arms = [arm for arm in arms if arm.has_history]
+    caption = f"The share of runs that have not yet {verb} (Kaplan-Meier)"
+    caption += ", with 95% bands." if len(arms) <= _MOST_ARMS_WITH_BANDS else "."
+    if any(np.isnan(arm.column(column)).any() for arm in arms):
+        caption += " A cross marks runs that were still waiting at the end."
+    return caption
+
+
+def _curves_caption(arm: Arm) -> str:
+    caption = "One thin line per run, with their median in black."
+    if arm.success and not arm.success.runs.all():
+        caption += f" Red marks the runs that have not {arm.success.verb}."
+    return caption if len(arm) > 1 else "The run's measures through training."
+
+
+TRAINING_CURVES = Drawing("Training curves", loss_curves, _curves_caption, needs_history=True)
 TIME_TO_GOAL = Drawing(
     "Time to the goal",
-    _times_to_goal,
-    "The share of runs that have not yet reached the goal (Kaplan-Meier), with 95% bands for up to "
-    "six arms. A cross marks runs that were still waiting at the end.",
+    lambda sweeps: waiting_curves(_with_goals(sweeps), GOAL_STEP, "still short of the goal"),
+    lambda sweeps: waiting_caption(_with_goals(sweeps), GOAL_STEP, "reached the goal"),
     needs=GOAL_STEP,
     needs_history=True,
     across_arms=True,

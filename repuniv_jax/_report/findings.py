@@ -12,17 +12,23 @@ import pandas as pd
 from repuniv_jax import stats
 from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.arms import Arm, Sweeps, arms_of
-from repuniv_jax._report.comparisons import compare_arms
+from repuniv_jax._report.comparisons import compare_all_runs, compare_fairly
+from repuniv_jax._report.grids import Grid, grid_of
 from repuniv_jax._report.reporter import Reporter
+from repuniv_jax._results import Results
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`own` has each arm's statistics from its study's reporter."""
+    """`own` has each arm's statistics from its study's reporter.
+
+    The report quotes `fair_comparisons`, or else follows the responses of a `grid`.
+    """
 
     own: dict[Arm, Any]
     times_to_goal: dict[Arm, stats.Survival]
-    comparisons: pd.DataFrame
+    fair_comparisons: pd.DataFrame
+    grid: Grid | None
 
     @classmethod
     def of(cls, sweeps: Sweeps) -> "Findings":
@@ -32,7 +38,9 @@ class Findings:
             for arm in arms
             if arm.goal_verb and arm.has_history
         }
-        return cls({arm: arm.reporter.statistics(arm) for arm in arms}, times, compare_arms(arms))
+        own = {arm: arm.reporter.statistics(arm) for arm in arms}
+        grid = grid_of(own) if len(arms) > 2 else None
+        return cls(own, times, compare_fairly([] if grid else arms), grid)
 
     @property
     def arms(self) -> list[Arm]:
@@ -48,7 +56,10 @@ class Findings:
 
     def as_json(self) -> dict[str, Any]:
         found = {"arms": {arm.name: self._of_arm(arm) for arm in self.arms}}
-        found["comparisons"] = self.comparisons
+        found["comparisons"] = compare_all_runs(self.arms)
+        found["fair_comparisons"] = self.fair_comparisons
+        if self.grid:
+            found["grid"] = self.grid.points
         for reporter, own in self.by_reporter.items():
             found |= reporter.pooled_statistics(list(own))
         return _plain(found)
@@ -58,6 +69,10 @@ class Findings:
         if arm in self.times_to_goal:
             found["time_to_goal"] = self.times_to_goal[arm]
         return found | _plain(self.own[arm])
+
+
+def statistics_of(results: Results) -> dict[str, Any]:
+    return Findings.of(results).as_json()
 
 
 def _plain(value: Any) -> Any:

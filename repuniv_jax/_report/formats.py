@@ -1,7 +1,7 @@
 """Numbers as findings quote them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from repuniv_jax.stats._survival import Survival
@@ -26,7 +26,7 @@ def interval(estimate: Sequence[Any], style: str = ".3g") -> str:
     value, low, high = estimate[:3]
     if not math.isfinite(value):
         return "unknown"
-    if not math.isfinite(low):
+    if not math.isfinite(low) or (low == 0 and high == math.inf):
         return f"{value:{style}}"
     upper = f"{high:{style}}" if math.isfinite(high) else "unbounded"
     return f"{value:{style}} ({low:{style}} to {upper})"
@@ -48,6 +48,48 @@ def change(comparison: Sequence[Any]) -> str:
     width = comparison[2] - comparison[1]
     decimals = min(6, max(0, 1 - math.floor(math.log10(width)))) if 0 < width < math.inf else 2
     return interval(comparison, f"+,.{decimals}f")
+
+
+def number_text(value: float, style: str) -> str:
+    """A number for a cell.
+
+    Args:
+        value: The number.
+        style: Its format.
+
+    Returns:
+        The text, which is a dash if the number is not finite.
+
+    Example:
+        >>> number_text(0.5, ".0%"), number_text(math.nan, ".0%")
+        ('50%', '-')
+    """
+    return f"{value:{style}}" if math.isfinite(value) else "-"
+
+
+def bounded_change(row: Mapping[str, Any]) -> str:
+    """A row of the comparisons. Where runs had not arrived, a difference in time is a bound."""
+    text = change((row["difference"], row["low"], row["high"]))
+    value, _, limits = text.removesuffix(")").partition(" (")
+    low, _, high = limits.partition(" to ")
+    match row["bound"]:
+        case "lower":
+            return f"at least {value}" + f" ({low} or more)" * bool(low)
+        case "upper":
+            return f"at most {value}" + f" ({high} or less)" * bool(high)
+        case "neither":
+            return f"an unknown amount: {text} if waiting ends at step {row['horizon']:,.0f}"
+    return text
+
+
+def size_text(size: float, is_share: bool) -> str:
+    """The size of a difference that could be found, to two digits."""
+    if not 0 < size < math.inf:
+        return "none: too few runs" if size > 0 else "-"
+    if is_share:
+        return f"{100 * size:.0f} points"
+    decimals = 1 - math.floor(math.log10(size))
+    return f"{round(size, decimals):,.{max(0, decimals)}f}"
 
 
 def time_to_goal(found: Survival, verb: str) -> str:

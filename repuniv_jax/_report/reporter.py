@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from repuniv_jax import stats
+from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.formats import interval
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from repuniv_jax._report.arms import Arm
 
 Found = TypeVar("Found")
+_MOST_RESPONSES = 3
 
 
 class Table(NamedTuple):
@@ -26,7 +28,10 @@ class Table(NamedTuple):
         header: The columns' names.
         rows: The cells. A table without rows is left out.
         in_report: Whether the report shows it.
-        in_terminal: Whether a finished sweep prints it.
+        in_terminal: Whether a finished sweep prints it, if there is room.
+        caption: How to read it.
+        folded: More rows, which say nothing. The report shows them on request.
+        in_opening: Whether it stands at the top of the report, for a pooled table.
     """
 
     title: str
@@ -34,6 +39,9 @@ class Table(NamedTuple):
     rows: list[list[str]]
     in_report: bool = True
     in_terminal: bool = False
+    caption: str = ""
+    folded: Sequence[list[str]] = ()
+    in_opening: bool = False
 
 
 class Drawing(NamedTuple):
@@ -42,18 +50,48 @@ class Drawing(NamedTuple):
     Attributes:
         title: Its heading.
         draw: Makes the figure, from an `Arm` or, with `across_arms`, from a list of `Results`.
-        caption: How to read it.
+        caption: How to read it; or a function that says so, of what `draw` takes.
         needs: A variable of the analysis. The figure is left out for arms that lack it.
         needs_history: Whether to leave it out for networks that were trained elsewhere.
         across_arms: Whether it is drawn once for all arms.
+        shows_mechanism: Whether to leave it out where no run succeeded.
+        when: A further condition, on what `draw` takes.
     """
 
     title: str
     draw: Callable[..., Figure]
-    caption: str = ""
+    caption: str | Callable[..., str] = ""
     needs: str = "final_step"
     needs_history: bool = False
     across_arms: bool = False
+    shows_mechanism: bool = False
+    when: Callable[..., bool] | None = None
+
+
+class Success(NamedTuple):
+    """Which runs of an arm solved the problem.
+
+    Attributes:
+        verb: What they did, as in "3 of 8 generalised".
+        runs: True for each that did.
+    """
+
+    verb: str
+    runs: np.ndarray
+
+
+class Response(NamedTuple):
+    """One number for an arm, to be followed across a grid.
+
+    Attributes:
+        label: What it is. Arms' responses are matched by this.
+        estimate: Its value and interval. NaN is unknown, and infinity is beyond the last step.
+        style: The format of its numbers. With a percentage, the scale runs from 0 to 1.
+    """
+
+    label: str
+    estimate: stats.Estimate
+    style: str = ".3g"
 
 
 class Reporter(Generic[Found]):
@@ -76,6 +114,44 @@ class Reporter(Generic[Found]):
     ranges: Mapping[str, tuple[str, str]] = {}
     figures: Sequence[Drawing] = ()
 
+    def success(self, arm: Arm) -> Success | None:
+        """Say which runs solved the problem. Findings on mechanism rest on those alone.
+
+        Args:
+            arm: Its runs.
+
+        Returns:
+            By default, those that reached the task's goal; None if there is no such thing.
+        """
+        if not (arm.goal_verb and arm.has_history):
+            return None
+        return Success(arm.goal_verb, np.isfinite(arm.column(GOAL_STEP)))
+
+    def is_mechanism(self, name: str) -> bool:
+        """Say whether an outcome or a column means something only for a run that succeeded.
+
+        Args:
+            name: One of `outcomes` or of `ranges`.
+
+        Returns:
+            By default, False.
+        """
+        return False
+
+    def limits(self, name: str) -> tuple[float, float]:
+        """Say what values a column can take, so that no interval goes beyond them.
+
+        Args:
+            name: The column.
+
+        Returns:
+            The least and the most. By default these are known for accuracies and losses.
+        """
+        words = name.lower().split("_")
+        if {"acc", "accuracy"}.intersection(words):
+            return 0, 1
+        return (0 if "loss" in words else -np.inf), np.inf
+
     def statistics(self, arm: Arm) -> Found:
         """Compute what is to be known of one arm.
 
@@ -88,6 +164,24 @@ class Reporter(Generic[Found]):
         """
         found: Any = {"means": _means(arm)}
         return found
+
+    def verdict(self, found: Mapping[Arm, Found]) -> Iterable[str]:
+        """Say whether training worked, and if not, why. It comes before all else.
+
+        Args:
+            found: The `statistics` of one arm, or of all.
+
+        Returns:
+            Plain sentences, of which the first is the headline.
+        """
+        sentences, runs = [], sum(map(len, found))
+        successes = [arm.success for arm in found if arm.success]
+        if successes and len(found) > 1:  # for one arm, the time to its goal says as much
+            count = sum(success.runs.sum() for success in successes)
+            sentences.append(f"{count} of {runs} runs {successes[0].verb}.")
+        if diverged := sum(arm.diverged for arm in found):
+            sentences.append(f"{diverged} of {runs} diverged. Try a lower lr.")
+        return sentences
 
     def sentences(self, arm: Arm, found: Found) -> Iterable[str]:
         """Word the findings on one arm.
@@ -126,6 +220,24 @@ class Reporter(Generic[Found]):
         """
         return {name: arm.column(name) for name in arm.measured_columns}
 
+    def responses(self, arm: Arm, found: Found) -> Iterable[Response]:
+        """Say what to follow across a grid of numeric settings.
+
+        Args:
+            arm: One point of the grid.
+            found: Its `statistics`.
+
+        Returns:
+            About three. By default they are the share that reached the goal, the median step at
+            which they did, and the means of the first columns.
+        """
+        means = [Response(f"mean {name}", x) for name, x in _means(arm).items()]
+        if not (arm.goal_verb and arm.has_history):
+            return means[:_MOST_RESPONSES]
+        times = stats.survival(arm.column(GOAL_STEP), arm.column("final_step"))
+        share = Response(f"share that {arm.goal_verb}", stats.wilson(times.events, len(arm)), ".0%")
+        return [share, Response("median step", times.median, ",.0f"), *means][:_MOST_RESPONSES]
+
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
         """Compute what is to be known of all the study's arms together.
 
@@ -161,4 +273,4 @@ class Reporter(Generic[Found]):
 
 
 def _means(arm: Arm) -> dict[str, stats.Estimate]:
-    return {name: stats.mean_interval(arm.column(name)) for name in arm.measured_columns}
+    return {name: arm.mean(name) for name in arm.measured_columns}

@@ -7,9 +7,12 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter
+from numpy.typing import ArrayLike
 
 from repuniv_jax._core.errors import shorten
+from repuniv_jax._report.arms import Arm
 
 # Okabe and Ito's palette, then three of Paul Tol's: all safe for colour-blind readers.
 PALETTE = (
@@ -17,11 +20,14 @@ PALETTE = (
     *("#882255", "#999933", "#332288"),
 )
 """Blue, orange, green, pink, red, and five more."""
+GREY = "#666666"
+FAILED = "#B3261E"
+"""The colour of runs that did not succeed."""
 _WIDTH = 9.0
 
 
 def canvas(
-    rows: int = 1, columns: int = 1, height: float = 3.4, **options: Any
+    rows: int = 1, columns: int = 1, height: float = 3.4, *, of: Arm | None = None, **options: Any
 ) -> tuple[Figure, Any]:
     """A figure that pyplot does not track, and its axes.
 
@@ -29,12 +35,17 @@ def canvas(
         rows: Of panels.
         columns: Of panels.
         height: In inches.
+        of: The arm that it shows, which is then named above it.
         **options: For `Figure.subplots`.
 
     Returns:
         The figure, and one axes or an array of them.
     """
     figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    if of is not None:
+        figure.set_figheight(height + 0.3)
+        colour = GREY if of.successful else FAILED
+        figure.suptitle(literal(of.title, 110), x=0.01, ha="left", size=10, color=colour)
     axes = figure.subplots(rows, columns, **options)
     for one in np.ravel(axes):
         one.spines[["top", "right"]].set_visible(False)
@@ -119,6 +130,23 @@ def annotate(axes: Axes, values: np.ndarray, texts: Sequence[Sequence[str]]) -> 
     for (row, column), value in np.ndenumerate(values):
         colour = "white" if value > 0.6 else "black"
         axes.text(column, row, texts[row][column], ha="center", va="center", size=8, c=colour)
+
+
+def error_bars(axes: Axes, places: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
+    """Draw vertical intervals, with a white edge so that they show on any colour.
+
+    Args:
+        axes: Where to draw.
+        places: Along the horizontal axis.
+        low: The lower bounds.
+        high: The upper bounds.
+
+    Returns:
+        Nothing.
+    """
+    width = 1.2 if np.size(places) < 20 else 0.5
+    edge = [withStroke(linewidth=2.5 * width, foreground="white")]
+    axes.vlines(places, low, high, color="black", lw=width, path_effects=edge)
 
 
 def legend(figure: Figure, axes: Axes) -> None:

@@ -1,41 +1,56 @@
 """Data frames of statistics as tables of text."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from repuniv_jax._report.formats import change, interval
+from repuniv_jax._report.formats import bounded_change, change, interval, number_text, size_text
 from repuniv_jax._report.reporter import Table
 
 _MOST_ROWS = 30
-_HEADINGS = {"p_holm": "p (Holm)", "difference": "change (95%)"}
+_HEADINGS = {"p_holm": "p (Holm)", "difference": "change (95%)", "detectable": "could find"}
 
 
-def frame_table(title: str, frame: pd.DataFrame, columns: Sequence[str]) -> Table:
+def frame_table(
+    title: str,
+    frame: pd.DataFrame,
+    columns: Sequence[str],
+    caption: str = "",
+    says_nothing: pd.Series | None = None,
+) -> Table:
     """A data frame from `stats` as a table. Of over 30 rows, those with the smallest `p` stay.
 
     Args:
         title: The table's heading.
         frame: The statistics.
         columns: Which to show. `share` and `difference` come with their intervals.
+        caption: How to read it.
+        says_nothing: True for each row to fold away.
 
     Returns:
         The table.
     """
+    frame = frame.assign(is_folded=False if says_nothing is None else says_nothing)
     if len(frame) > _MOST_ROWS:
-        title += f" (the clearest {_MOST_ROWS} of {len(frame)}; all are in summary.json)"
-        frame = frame.sort_values("p", kind="stable") if "p" in frame else frame
+        caption += f" These are the clearest {_MOST_ROWS} of {len(frame)}; summary.json has all."
+        frame = frame.sort_values(["is_folded", *frame.columns.intersection(["p"])], kind="stable")
     header = [_HEADINGS.get(column, column.replace("_", " ")) for column in columns]
-    records = frame.head(_MOST_ROWS).to_dict("records")
-    return Table(title, header, [[_cell(row, column) for column in columns] for row in records])
+    shown, folded = list[list[str]](), list[list[str]]()
+    for row in frame.head(_MOST_ROWS).to_dict("records"):
+        (folded if row["is_folded"] else shown).append([_cell(row, column) for column in columns])
+    return Table(title, header, shown, caption=caption.strip(), folded=folded)
 
 
 def comparisons_table(comparisons: pd.DataFrame) -> Table:
-    tested = comparisons.dropna(subset="p_holm").rename(columns={"first": "from", "second": "to"})
-    columns = ["from", "to", "outcome", "difference", "test", "p_holm"]
-    return frame_table("Arms compared", tested, columns)
+    frame = comparisons.rename(columns={"first": "from", "second": "to"})
+    frame["runs"] = [f"{row.first_runs}, {row.second_runs}" for row in comparisons.itertuples()]
+    columns = ["from", "to", "outcome", "runs", "difference", "test", "p_holm", "detectable"]
+    caption = (
+        "Each row is the second arm minus the first. The last column is about the smallest true "
+        "difference that would be significant four times in five."
+    )
+    return frame_table("Arms compared", frame, columns, caption, frame.p_holm.isna())
 
 
 def _cell(row: dict[str, Any], column: str) -> str:
@@ -43,9 +58,9 @@ def _cell(row: dict[str, Any], column: str) -> str:
     if column == "share":
         return interval((value, row["low"], row["high"]), ".0%")
     if column == "difference":
-        return change((value, row["low"], row["high"]))
+        return bounded_change(row) if "bound" in row else change((value, row["low"], row["high"]))
     if column == "p_holm":
-        return "< 0.001" if value < 0.001 else f"{value:.3f}"
-    if isinstance(value, float):
-        return f"{value:.3g}" if math.isfinite(value) else ""
-    return str(value)
+        return "< 0.001" if value < 0.001 else number_text(value, ".3f")
+    if column == "detectable":
+        return size_text(value, row["is_share"])
+    return number_text(value, ".3g") if isinstance(value, float) else str(value)

@@ -1,26 +1,58 @@
-"""What a finished sweep or analysis prints."""
+"""What a finished sweep or analysis prints: at most a screen, since the report has the rest."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from repuniv_jax._report import sentences
 from repuniv_jax._report.findings import Findings
+from repuniv_jax._report.grids import Grid, cell_text
 from repuniv_jax._report.reporter import Table
 
-_WIDTH = 100
+_WIDTH, _HEIGHT = 100, 36
 
 
 def closing_text(findings: Findings) -> str:
-    parts = []
-    for arm, found in findings.own.items():
-        if len(findings.arms) > 1:
-            parts.append(f"== {arm.name} ==")
-        parts += _printed(arm.reporter.tables(arm, found))
-        parts.append(_paragraph(sentences.about_arm(arm, findings)))
+    text = _paragraph(sentences.opening(findings))
+    for part in _details(findings):
+        if part and f"{text}\n\n{part}".count("\n") < _HEIGHT:
+            text += f"\n\n{part}"
+    return text.strip()
+
+
+def _details(findings: Findings) -> Iterator[str]:
+    """The most important first."""
+    if findings.grid:
+        yield from map(_as_text, _grid_tables(findings.grid))
+        return
+    if len(findings.arms) == 1:
+        ((arm, found),) = findings.own.items()
+        yield from _printed(arm.reporter.tables(arm, found))
     for reporter, own in findings.by_reporter.items():
-        parts += _printed(reporter.pooled_tables(own))
-    parts.append(_paragraph(sentences.across_arms(findings)))
-    return "\n\n".join(part for part in parts if part)
+        yield from _printed(reporter.pooled_tables(own))
+    if 1 < len(findings.arms) <= sentences.MOST_ARMS_DESCRIBED:
+        yield "\n\n".join(
+            f"== {arm.name} ==\n{_paragraph(sentences.about_arm(arm, findings))}"
+            for arm in findings.arms
+        )
+
+
+def _grid_tables(grid: Grid) -> Iterator[Table]:
+    if len(grid.axes) == 1:
+        rows = [
+            [name, *(cell_text(x.value, grid.styles[x.response]) for x in points.itertuples())]
+            for name, points in grid.points.groupby("arm", sort=False)
+        ]
+        yield Table("Along the grid", ["arm", *grid.styles], rows)
+        return
+    for response, style in grid.styles.items():
+        for series in grid.series:
+            matrix = grid.matrix(response, series)
+            header = [" \\ ".join(grid.axes), *(f"{level:g}" for level in matrix.columns)]
+            rows = [
+                [f"{level:g}", *(cell_text(value, style) for value in values)]
+                for level, *values in matrix.itertuples()
+            ]
+            yield Table(f"The {response}" + f" for {series}" * bool(series), header, rows)
 
 
 def _paragraph(lines: list[str]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._algebra.spec import make_group
 from repuniv_jax.groups._released_folders import Arrays, released_arrays
 from repuniv_jax.groups._task import GroupTask
@@ -72,6 +73,7 @@ def read_if_network(path: Path) -> Network | None:
 
 def exported_arrays(task: GroupTask, params: Params, data: Data) -> Arrays:
     arrays = {
+        "group": np.array(task.group.name),
         "table": task.group.table.astype(np.int16),
         "train_mask": data["train_mask"],
         **params,
@@ -84,7 +86,7 @@ def exported_arrays(task: GroupTask, params: Params, data: Data) -> Arrays:
 def _network(arrays: Arrays) -> Network:
     model = "transformer" if "W_E" in arrays else "mlp"
     _check_names(arrays, model)
-    group, mask = make_group(arrays["table"]), arrays["train_mask"]
+    group, mask = _group(arrays), arrays["train_mask"]
     if mask.shape != group.table.shape or not np.isin(mask, (0, 1)).all():
         raise InputError(f"train_mask must be a {group.order} x {group.order} array of booleans.")
     if mask.all() or not mask.any():
@@ -103,6 +105,16 @@ def _network(arrays: Arrays) -> Network:
     return Network(task, params, task.data_for(jnp.asarray(mask, dtype=bool)))
 
 
+def _group(arrays: Arrays) -> Group:
+    """The table decides which group it is. The name is only what to call it, and never a path."""
+    if "group" not in arrays:
+        return make_group(arrays["table"])
+    name = arrays["group"]
+    if name.dtype.kind != "U" or name.size != 1 or not name.item().strip():
+        raise InputError("group must be the group's name, as text. Correct it, or leave it out.")
+    return make_group(arrays["table"], name=shorten(name.item().strip()))
+
+
 def _check_names(arrays: Arrays, model: str) -> None:
     """Every array must be used, or the analysis would be of another network."""
     if any(name.endswith("data.pkl") for name in arrays):
@@ -116,7 +128,7 @@ def _check_names(arrays: Arrays, model: str) -> None:
     unused = [
         name
         for name, array in arrays.items()
-        if name not in (*needed, "activation") and not _is_zero_bias(name, array)
+        if name not in (*needed, "activation", "group") and not _is_zero_bias(name, array)
     ]
     named = shorten(", ".join(unused), 300)
     if missing == ["train_mask"]:

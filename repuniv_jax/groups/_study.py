@@ -11,6 +11,7 @@ STUDY = Study(
     source_recipes=("paper", "paper-table"),
     naming=("group", "model"),
     bookkeeping=("block_rows", "embedding_grad"),
+    cautions="repuniv_jax.groups._advice:cautions",
     read_network="repuniv_jax.groups._exchange:read_if_network",
     export_network="repuniv_jax.groups._exchange:exported_arrays",
 )

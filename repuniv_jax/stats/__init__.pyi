@@ -17,6 +17,7 @@ from ._intervals import Estimate as Estimate
 from ._intervals import agreement as agreement
 from ._intervals import mean_interval as mean_interval
 from ._intervals import wilson as wilson
+from ._power import detectable_difference as detectable_difference
 from ._similarity import barrier as barrier
 from ._similarity import match_neurons as match_neurons
 from ._similarity import pairwise_cka as pairwise_cka

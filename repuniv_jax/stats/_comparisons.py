@@ -7,7 +7,10 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from repuniv_jax.stats._intervals import finite, student, wilson
+from repuniv_jax.stats._intervals import CONFIDENCE, Estimate, finite, student, wilson
+
+_FEWEST_FOR_WELCHS_FREEDOM = 4
+_FEWEST_FOR_PLAIN_SCORES = 10
 
 
 class Comparison(NamedTuple):
@@ -40,7 +43,7 @@ def compare_proportions(first: ArrayLike, second: ArrayLike, *, paired: bool = F
         The second share minus the first.
     """
     x, y = np.asarray(first, dtype=bool), np.asarray(second, dtype=bool)
-    before, after = wilson(x.sum(), len(x)), wilson(y.sum(), len(y))
+    before, after = _share(x), _share(y)
     if paired:
         gained, lost = int(np.sum(y & ~x)), int(np.sum(x & ~y))
         p, test = sign_test(gained, lost), "exact McNemar"
@@ -73,23 +76,36 @@ def compare_means(first: ArrayLike, second: ArrayLike, *, paired: bool = False) 
         >>> compare_means([1, 2, 3], [2, 4, 6], paired=True).difference
         2.0
     """
+    difference, error, freedom, test = difference_of_means(first, second, paired)
+    if not error > 0:  # identical values say nothing about the spread
+        return Comparison(difference, np.nan, np.nan, np.nan, "none")
+    p = 2 * stats.t.sf(abs(difference) / error, freedom)
+    return Comparison(*student(difference, error, freedom), float(p), test)
+
+
+def difference_of_means(
+    first: ArrayLike, second: ArrayLike, paired: bool
+) -> tuple[float, float, float, str]:
+    """With its standard error, that error's degrees of freedom, and the name of the test."""
     if paired:
         changes = finite(np.asarray(second, dtype=float) - np.asarray(first, dtype=float))
         if len(changes) < 2:
-            return _untested(changes.mean() if len(changes) else np.nan)
-        return _t_test(
-            changes.mean(), changes.var(ddof=1) / len(changes), len(changes) - 1, "paired t"
-        )
+            return float(changes[0]) if len(changes) else np.nan, np.nan, 0, "none"
+        error = changes.std(ddof=1) / np.sqrt(len(changes))
+        return float(changes.mean()), error, len(changes) - 1, "paired t"
     x, y = finite(first), finite(second)
+    difference = float(y.mean() - x.mean()) if len(x) and len(y) else np.nan
     if min(len(x), len(y)) == 0 or max(len(x), len(y)) == 1:
-        return _untested(y.mean() - x.mean() if len(x) and len(y) else np.nan)
+        return difference, np.nan, 0, "none"
     if min(len(x), len(y)) == 1:
         many = max(x, y, key=len)
-        variance = many.var(ddof=1) * (1 + 1 / len(many))
-        return _t_test(y.mean() - x.mean(), variance, len(many) - 1, "pooled t")
+        return difference, many.std(ddof=1) * np.sqrt(1 + 1 / len(many)), len(many) - 1, "pooled t"
     parts = np.array([x.var(ddof=1) / len(x), y.var(ddof=1) / len(y)])
     freedom = parts.sum() ** 2 / np.sum(parts**2 / [len(x) - 1, len(y) - 1]) if parts.any() else 1
-    return _t_test(y.mean() - x.mean(), parts.sum(), freedom, "Welch t")
+    fewer, more = sorted([len(x), len(y)])
+    if fewer < _FEWEST_FOR_WELCHS_FREEDOM and more >= 2 * fewer:
+        freedom = fewer - 1  # Welch's estimate would give too many false positives
+    return difference, np.sqrt(parts.sum()), freedom, "Welch t"
 
 
 def holm(p_values: ArrayLike) -> Float[np.ndarray, "tests"]:
@@ -115,16 +131,12 @@ def sign_test(one_way: int, other_way: int) -> float:
     return min(1.0, 2 * float(stats.binom.cdf(min(one_way, other_way), one_way + other_way, 0.5)))
 
 
-def _t_test(difference: float, variance: float, freedom: float, test: str) -> Comparison:
-    if variance == 0:  # identical values say nothing about the spread
-        return _untested(difference)
-    error = np.sqrt(variance)
-    p = 2 * stats.t.sf(abs(difference) / error, freedom)
-    return Comparison(*student(difference, error, freedom), float(p), test)
-
-
-def _untested(difference: float) -> Comparison:
-    return Comparison(float(difference), np.nan, np.nan, np.nan, "none")
+def _share(outcomes: np.ndarray) -> Estimate:
+    """Without a continuity correction, a difference between few runs is covered too seldom."""
+    if not 0 < len(outcomes) < _FEWEST_FOR_PLAIN_SCORES:
+        return wilson(outcomes.sum(), len(outcomes))
+    test = stats.binomtest(int(outcomes.sum()), len(outcomes))
+    return Estimate(float(outcomes.mean()), *test.proportion_ci(CONFIDENCE, "wilsoncc"))
 
 
 def _corrected_phi(x: np.ndarray, y: np.ndarray) -> float:

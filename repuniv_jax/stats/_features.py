@@ -134,8 +134,7 @@ def order_correlation(times: pd.DataFrame, covariate: Mapping[Any, float]) -> Es
         reached = ~np.isnan(row)
         if len(set(row[reached])) > 1 and len(set(values[reached])) > 1:
             taus.append(stats.kendalltau(row[reached], values[reached]).statistic)
-    mean, low, high = mean_interval(taus)
-    return Estimate(mean, *np.clip([low, high], -1, 1).tolist())
+    return mean_interval(taus, -1, 1)
 
 
 def feature_sets(present: pd.DataFrame) -> list[tuple[str, ...]]:

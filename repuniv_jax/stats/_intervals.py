@@ -45,19 +45,26 @@ def wilson(successes: int, trials: int) -> Estimate:
     return Estimate(float(successes / trials), float(low), float(high))
 
 
-def mean_interval(values: ArrayLike) -> Estimate:
+def mean_interval(values: ArrayLike, least: float = -np.inf, most: float = np.inf) -> Estimate:
     """The mean of the finite values, with Student's interval.
 
     Args:
         values: One for each run.
+        least: The lowest value possible, at which the interval stops.
+        most: The highest.
 
     Returns:
         The mean, with its interval.
+
+    Example:
+        >>> mean_interval([0.9, 1.0], most=1).high
+        1.0
     """
     x = finite(values)
     if len(x) < 2:
         return Estimate(float(x[0]) if len(x) else np.nan, np.nan, np.nan)
-    return student(x.mean(), stats.sem(x), len(x) - 1)
+    mean, low, high = student(x.mean(), x.std(ddof=1) / np.sqrt(len(x)), len(x) - 1)
+    return Estimate(mean, float(max(low, least)), float(min(high, most)))
 
 
 def agreement(outcomes: Iterable[Hashable]) -> Estimate:

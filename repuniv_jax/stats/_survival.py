@@ -3,22 +3,27 @@
 `times` is NaN for such a run, which is then censored at its entry in `ends`.
 """
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy import stats
 
 from repuniv_jax.stats._comparisons import Comparison, compare_means
-from repuniv_jax.stats._intervals import CONFIDENCE, Estimate
+from repuniv_jax.stats._intervals import CONFIDENCE, Estimate, student
+from repuniv_jax.stats._permutations import regrouping_p, sign_flipping_p
+
+_TAIL = (1 - CONFIDENCE) / 2
+_ARRIVALS_THAT_SHOW_A_SPREAD = 10
 
 
 class Survival(NamedTuple):
     """The Kaplan-Meier curve (`time`, `waiting`, `low`, `high`), and its median.
 
-    A median or a bound that the observation does not reach is infinite.
+    A median or a bound that the observation does not reach is infinite. Five runs or fewer cannot
+    bound a median at all, so its interval is from 0 to infinity.
 
     Attributes:
         curve: A row for each time at which a run reached the event or ended.
@@ -34,7 +39,9 @@ class Survival(NamedTuple):
 
 
 def survival(times: ArrayLike, ends: ArrayLike) -> Survival:
-    """Intervals are log-log Greenwood; the median's is Brookmeyer and Crowley's.
+    """Kaplan and Meier's estimate, with Fay, Brittain and Proschan's beta product intervals.
+
+    Those hold for any number of runs. If all runs end together, they are the exact binomial ones.
 
     Args:
         times: When each run reached the event, NaN for never.
@@ -47,27 +54,30 @@ def survival(times: ArrayLike, ends: ArrayLike) -> Survival:
         >>> survival([100, 300, np.nan], [500] * 3).median.value
         300.0
     """
-    sample = _censored(times, ends)
-    waiting = stats.ecdf(sample).sf
-    with warnings.catch_warnings():  # the interval is undefined where the curve is 0 or 1
-        warnings.simplefilter("ignore", RuntimeWarning)
-        low, high = waiting.confidence_interval(CONFIDENCE, method="log-log")
-    # There, the exact binomial bound for none or all of the runs stands in.
-    edge, share = ((1 - CONFIDENCE) / 2) ** (1 / len(sample)), waiting.probabilities
+    never = np.isnan(np.asarray(times, dtype=float))
+    table = _life_table(np.where(never, ends, times).astype(float), ~never)
+    at_risk, events = table.at_risk.to_numpy(float), table.events.to_numpy(float)
+    # The chance of still waiting is at most a product of beta variables, one for each time.
+    left = at_risk - events
+    mean = np.cumprod((left + 1) / (at_risk + 1))
+    square = mean * np.cumprod((left + 2) / (at_risk + 2))
+    # It is at least that product times one more, as if the next run were about to arrive.
+    low = _beta_quantile(_TAIL, mean * left / (left + 1), square * left / (left + 2))
     curve = pd.DataFrame(
         {
-            "time": waiting.quantiles,
-            "waiting": share,
-            "low": np.select([share == 1, share == 0], [edge, 0], low.probabilities),
-            "high": np.select([share == 1, share == 0], [1, 1 - edge], high.probabilities),
+            "time": table.index,
+            "waiting": np.cumprod(left / at_risk),
+            "low": low,
+            "high": _beta_quantile(1 - _TAIL, mean, square),
         }
     )
 
     def reaches_half(column: str) -> float:
         return float(np.min(curve.time[curve[column] <= 0.5 + 1e-9].to_numpy(), initial=np.inf))
 
-    median = Estimate(*map(reaches_half, ("waiting", "low", "high")))
-    return Survival(curve, median, len(sample) - sample.num_censored(), sample.num_censored())
+    earliest = reaches_half("low") if 0.5 ** len(never) < _TAIL else 0.0
+    median = Estimate(reaches_half("waiting"), earliest, reaches_half("high"))
+    return Survival(curve, median, int(np.sum(~never)), int(np.sum(never)))
 
 
 def compare_times(
@@ -75,7 +85,11 @@ def compare_times(
 ) -> Comparison:
     """The difference in mean time up to `horizon`, until which every run was observed.
 
-    Unpaired groups are tested by log-rank, and paired ones by a paired t-test on those times.
+    A run that had not arrived by then counts as `horizon`. So if only one group has such runs, the
+    difference is a bound on the true one, and if both have, it is not even that.
+
+    Unpaired groups get a permutation test of the log-rank statistic. Paired ones get a t-test if
+    every run arrived, and else a permutation test that swaps within pairs.
 
     Args:
         first: The first group's times, NaN for never.
@@ -85,15 +99,53 @@ def compare_times(
 
     Returns:
         The second mean minus the first.
+
+    Example:
+        >>> round(compare_times([1, 2, 3, 4, 5, 6], [np.nan], 10).p, 2)
+        0.14
     """
-    both = [np.asarray(times, dtype=float) for times in (first, second)]
-    effect = compare_means(*(np.fmin(times, horizon) for times in both), paired=paired)
-    if paired or effect.test == "none":
+    x, y = (np.fmin(np.asarray(times, dtype=float), horizon) for times in (first, second))
+    arrived = np.concatenate([first, second]).astype(float) <= horizon
+    effect = compare_means(x, y, paired=paired)
+    if len(x) + len(y) <= 2 or np.ptp([*x, *y]) == 0 or (paired and arrived.all()):
         return effect
-    samples = [_censored(np.where(times <= horizon, times, np.nan), horizon) for times in both]
-    return effect._replace(p=float(stats.logrank(*samples).pvalue), test="log-rank")
+    fewest_arrivals = min(arrived[: len(x)].sum(), arrived[len(x) :].sum())
+    if not arrived.all() and fewest_arrivals < _ARRIVALS_THAT_SHOW_A_SPREAD:
+        effect = Comparison(*_censored_difference(x, y, horizon, paired), np.nan, "")
+    if paired:
+        return effect._replace(p=sign_flipping_p(y - x), test="paired permutation")
+    scores = _log_rank_scores(np.concatenate([x, y]), arrived)
+    return effect._replace(p=regrouping_p(scores, len(x)), test="permutation log-rank")
 
 
-def _censored(times: ArrayLike, ends: ArrayLike) -> stats.CensoredData:
-    never = np.isnan(np.asarray(times, dtype=float))
-    return stats.CensoredData.right_censored(np.where(never, ends, times).astype(float), never)
+def _life_table(ends: Float[np.ndarray, "runs"], arrived: Bool[np.ndarray, "runs"]) -> pd.DataFrame:
+    table = pd.Series(arrived).groupby(ends).agg(events="sum", ended="size")
+    return table.assign(at_risk=table.ended[::-1].cumsum())
+
+
+def _beta_quantile(share: float, mean: np.ndarray, square: np.ndarray) -> np.ndarray:
+    """Of the beta distribution with this mean and mean square, which may be a single point."""
+    varies = (mean > 0) & (mean < 1)
+    weight = (mean - square)[varies] / (square - mean**2)[varies]
+    quantiles = mean.copy()
+    quantiles[varies] = stats.beta.ppf(share, weight * mean[varies], weight * (1 - mean[varies]))
+    return quantiles
+
+
+def _log_rank_scores(ends: np.ndarray, arrived: np.ndarray) -> Float[np.ndarray, "runs"]:
+    """Each run's events, less those expected of it. A group's sum is the log-rank statistic."""
+    table = _life_table(ends, arrived)
+    return arrived - (table.events / table.at_risk).cumsum().loc[ends].to_numpy()
+
+
+def _censored_difference(x: np.ndarray, y: np.ndarray, horizon: float, paired: bool) -> Estimate:
+    """Runs that all stop at the horizon show no spread, so the extremes count as two more runs."""
+    earliest = min(x.min(), y.min())
+    if paired:
+        reach = horizon - earliest
+        variance = np.var([*(y - x), -reach, reach], ddof=1) / len(x)
+    else:
+        variance = sum(np.var([*each, earliest, horizon], ddof=1) / len(each) for each in (x, y))
+    freedom = len(x) - 1 if paired else len(x) + len(y) - 2
+    estimate = student(y.mean() - x.mean(), np.sqrt(variance), freedom)
+    return Estimate(*np.clip(estimate, -horizon, horizon).tolist())

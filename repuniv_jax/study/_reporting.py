@@ -1,15 +1,24 @@
 """What a study's reporter and figures need."""
 
 from repuniv_jax._config.differences import differences_from_source
-from repuniv_jax._report.arms import Arm, Sweeps, arms_with, pick_arm
-from repuniv_jax._report.figures import TRAINING_CURVES, waiting_curves
-from repuniv_jax._report.formats import SIGNIFICANT, change, interval, time_to_goal
-from repuniv_jax._report.reporter import Drawing, Reporter, Table
+from repuniv_jax._report.arms import Arm, Sweeps, arms_with, pick_arm, pick_successful
+from repuniv_jax._report.figures import TRAINING_CURVES, waiting_caption, waiting_curves
+from repuniv_jax._report.formats import (
+    SIGNIFICANT,
+    change,
+    interval,
+    number_text,
+    time_to_goal,
+)
+from repuniv_jax._report.reporter import Drawing, Reporter, Response, Success, Table
 from repuniv_jax._report.style import (
+    FAILED,
+    GREY,
     PALETTE,
     annotate,
     canvas,
     colours,
+    error_bars,
     label_ticks,
     legend,
     literal,
@@ -19,13 +28,17 @@ from repuniv_jax._report.tables import frame_table
 from repuniv_jax._results import Results
 
 __all__ = [
+    "FAILED",
+    "GREY",
     "PALETTE",
     "SIGNIFICANT",
     "TRAINING_CURVES",
     "Arm",
     "Drawing",
     "Reporter",
+    "Response",
     "Results",
+    "Success",
     "Sweeps",
     "Table",
     "annotate",
@@ -34,13 +47,17 @@ __all__ = [
     "change",
     "colours",
     "differences_from_source",
+    "error_bars",
     "frame_table",
     "interval",
     "label_ticks",
     "legend",
     "literal",
+    "number_text",
     "pick_arm",
+    "pick_successful",
     "step_axis",
     "time_to_goal",
+    "waiting_caption",
     "waiting_curves",
 ]

@@ -8,6 +8,9 @@ from repuniv_jax.subleq._computer.machine import INSTRUCTIONS, Machine, make_mac
 
 _width = integer(1, 16_384)
 
+GOOD_ACCURACY = 0.99
+"""A network has learned the step if it gets this share of next states exactly right."""
+
 
 @dataclass(frozen=True)
 class SubleqSettings(Settings):

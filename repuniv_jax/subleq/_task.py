@@ -16,9 +16,7 @@ from repuniv_jax.subleq._model.construction import construct, native_shape
 from repuniv_jax.subleq._model.loss import training_loss
 from repuniv_jax.subleq._model.network import evaluate
 from repuniv_jax.subleq._model.transformer import Transformer
-from repuniv_jax.subleq._settings import SubleqSettings
-
-_GOOD_ACCURACY = 0.99
+from repuniv_jax.subleq._settings import GOOD_ACCURACY, SubleqSettings
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class SubleqTask(SubleqSettings):
     Its fields are those of `SubleqSettings`: `SubleqTask(norm="layer", n_layers=6)`.
     """
 
-    goal = Goal(f"reached {_GOOD_ACCURACY:.0%}", "step_acc", _GOOD_ACCURACY)
+    goal = Goal(f"reached {GOOD_ACCURACY:.0%}", "step_acc", GOOD_ACCURACY)
     embeddings = ("W_E", "W_pos", "W_type", "W_U")
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:

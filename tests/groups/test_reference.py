@@ -58,6 +58,7 @@ def test_every_column_of_every_run_matches(reference, analysed):
 def test_the_mainline_table(analysed):
     found = analysed.analysis.sel(run="S5_MLP_seed2", irrep=["sign", "standard"])
     np.testing.assert_allclose(found.similarity, [0.509, 0.767], atol=1e-3)
+    assert found.used_irreps == "sign standard"
     assert (*found.cluster_size.values, found.dead_neurons) == (7, 119, 2)
     np.testing.assert_allclose(found.cluster_variance_share, [1.000, 0.880], atol=1e-3)
     np.testing.assert_allclose(found.cluster_readout_share, [0.999, 0.934], atol=1e-3)
@@ -97,8 +98,12 @@ def test_released_folders_are_the_same_networks(reference, run):
 def test_the_phase_rule_finds_the_papers_phases(reference):
     curve = np.genfromtxt(reference / "groups/mainline_curve.csv", delimiter=",", names=True)
     columns = ("step", "weight_norm_sq", "step", "restricted_loss", "excluded_loss")
-    found = groups.phases(*(curve[name] for name in columns))
-    assert found == pytest.approx((2_000, 87_000, 120_000), rel=0.25)
+    fitted, grokked = (
+        curve["step"][x][0] for x in (curve["train_loss"] < 0.1, curve["test_acc"] >= 0.99)
+    )
+    for known in ((), (fitted, grokked)):
+        found = groups.phases(*(curve[name] for name in columns), *known)
+        assert found == pytest.approx((2_000, 87_000, 120_000), rel=0.25)
 
 
 def test_the_paper_recipe_follows_the_authors_curve(reference):

@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import re
-import shutil
 import subprocess
 import sys
 
@@ -14,12 +13,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from matplotlib.figure import Figure
-from support import TINY_GROUP, assert_trees_close, released_columns, run, words
+from support import TINY_GROUP, assert_trees_close, released_columns, run, unfinished_copy, words
 
 import repuniv_jax
-from repuniv_jax import InputError, figures, groups, load
-from repuniv_jax._report import formats
+from repuniv_jax import InputError, groups, load
 from repuniv_jax.groups._report.published import S5_KEY_COUNTS
 
 GROKKING = {"group": "C31", "d_embed": 32, "train_frac": 0.7, "steps": 800}
@@ -34,18 +31,13 @@ def grid(tmp_path_factory):
     return load(folder), printed
 
 
-def unfinished_copy(results, folder):
-    shutil.copytree(results.folder, folder)
-    (folder / "summary.json").write_text(json.dumps(results.summary | {"finished": False}))
-    return folder
-
-
 def test_what_the_command_prints(grid):
     _, printed = grid
     assert printed.startswith("Recipe fast: differs") and "lr 0.03 (paper: 0.001)" in printed
     assert re.search(r"step 800/800 .* left  train \S+  test \S+  grokked 4/8", printed)
-    for expected in ("Disk:", "95% Wilson", "commonest sets", "Grok steps", "No run grokked"):
-        assert expected in printed
+    before, after = printed.split("Compiling.")
+    assert "Disk:" in before and "without weight decay they only memorise" in before
+    assert "4 of 8 C31 MLPs generalised" in after and "4 memorised" in after
 
 
 def test_runs_csv_follows_from_the_metrics(grid):
@@ -63,7 +55,15 @@ def test_runs_csv_follows_from_the_metrics(grid):
         learned = [min(similarity.index[similarity[key] > 0.05], default=np.inf) for key in keys]
         assert learned == sorted(learned) and row.n_key_irreps == len(keys)
     grokked = runs[runs.weight_decay == 1]
-    assert (grokked.memorisation_end <= grokked.circuit_formation_end).all()
+    assert runs.outcome.tolist() == ["generalised"] * 4 + ["memorised"] * 4
+    assert grokked.used_irreps.notna().all() and runs.used_irreps[4:].isna().all()
+    with_phases = runs.dropna(subset="cleanup_end")
+    assert (
+        len(with_phases)
+        and with_phases.eval(
+            "memorisation_end < circuit_formation_end <= grok_step <= cleanup_end"
+        ).all()
+    )
     assert (grokked.restricted_loss < 0.01).all() and (grokked.excluded_loss > 1).all()
 
 
@@ -76,28 +76,7 @@ def test_the_summary(grid):
     assert decayed["universality"]["gcr_explains"]["value"] == 1
     assert "same_up_to_automorphism" in decayed["universality"]
     later = next(x for x in summary["statistics"]["comparisons"] if x["outcome"] == "grok_step")
-    assert later["test"] == "paired t" and later["low"] > 0 and later["p_holm"] >= later["p"]
-
-
-def test_many_arms_are_summed_up_by_their_extremes(grid, tmp_path, monkeypatch):
-    for limit in ("_MOST_ARMS_IN_OPENING", "_MOST_ARMS_DRAWN"):
-        monkeypatch.setattr(f"repuniv_jax._report.page.{limit}", 0)
-    figures.write_report(grid[0], page := tmp_path / "report.html")
-    opening, counts = re.sub("(<[^>]*>)+", " ", page.read_text()), grid[0].runs.n_key_irreps
-    assert "8 runs in 2 arms." in opening and "4 of 8 group networks" in opening
-    assert f"from {counts.min()} (weight_decay=1.0) to {counts.max()} (weight_decay=0.0)" in opening
-
-
-@pytest.mark.parametrize(
-    ("numbers", "text"),
-    [
-        ((1250.4, 1100.2, 1400.6), "+1,250 (+1,100 to +1,401)"),
-        ((-0.04461, -0.0519, -0.03732), "-0.045 (-0.052 to -0.037)"),
-        ((0.5, np.nan, np.nan), "+0.50"),
-    ],
-)
-def test_a_change_is_rounded_by_its_interval(numbers, text):
-    assert formats.change(numbers) == text
+    assert later["bound"] == "lower" and later["difference"] > 0 and later["p_holm"] >= later["p"]
 
 
 def test_weights_come_stacked_single_and_by_snapshot(grid):
@@ -120,44 +99,19 @@ def test_weights_come_stacked_single_and_by_snapshot(grid):
 def test_analyze_takes_a_sweep_and_an_export_with_an_awkward_name(grid, tmp_path):
     results, _ = grid
     results.export(1, exported := tmp_path / "=1+<b>$x$.npz")
-    sweep = unfinished_copy(results, tmp_path / "sweep")
+    sweep = unfinished_copy(results.folder, tmp_path / "sweep")
     printed = run("analyze", sweep, exported, f"out={tmp_path / 'both'}")
     assert "The paper's table" in printed and "sweep is unfinished" in printed
     runs = load(tmp_path / "both").runs
     assert runs.run.iloc[-1] == "=1+<b>$x$" and pd.isna(runs.grok_step.iloc[-1])
     columns = ["fve_logits", "fve_hidden", "restricted_loss", "test_loss", "n_key_irreps"]
     np.testing.assert_allclose(runs[columns], results.runs[columns].iloc[[*range(8), 1]], rtol=1e-3)
+    assert runs.group.unique().tolist() == ["C31"]
     assert runs.grok_step[:8].equals(results.runs.grok_step)
     with (tmp_path / "both/runs.csv").open() as file:
         assert list(csv.reader(file))[-1][0] == "'=1+<b>$x$"
     with pytest.raises(InputError, match="holds other results"):
         repuniv_jax.run_analysis(exported, out=results.folder)
-
-
-def test_reports_are_self_contained_and_keep_names_as_text(grid, tmp_path):
-    copy = unfinished_copy(grid[0], tmp_path / "<i>$a_$")
-    run("report", grid[0].folder, copy, f"out={tmp_path / 'both.html'}")
-    page = (tmp_path / "both.html").read_text()
-    assert "&lt;i&gt;$a_$ is unfinished" in page and "<i>" not in page
-    assert (
-        page.count("<img") == page.count('src="data:image/png') == page.count("<figcaption>") == 34
-    )
-    assert "http" not in re.sub('src="[^"]*"', "", page) and "Arms compared" in page
-    assert "not a sweep folder" in run("report", tmp_path, status=2)
-
-
-def test_figures_are_functions_that_save_as_pdf(grid, tmp_path):
-    figure = figures.irrep_frequencies(grid[0], arm="weight_decay=1.0")
-    assert isinstance(figure, Figure)
-    key = grid[0].analysis.similarity[:4, 1:] > 0.005
-    np.testing.assert_allclose(
-        [bar.get_height() for bar in figure.axes[0].patches], key.mean("run")
-    )
-    figure.savefig(tmp_path / "figure.pdf")
-    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
-    for other_study in (figures.key_overlaps, figures.program_table, figures.k_off_by_network):
-        with pytest.raises(InputError, match="another task"):
-            other_study(grid[0])
 
 
 def test_a_table_file_is_copied_and_config_yaml_reruns_it(tmp_path):

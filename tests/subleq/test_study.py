@@ -76,6 +76,11 @@ def test_a_sweep_gives_its_columns_its_report_and_a_computer(tmp_path):
     assert (runs.programs_passed < 804).all() and (runs.k_off != runs.k_off_init).all()
     np.testing.assert_allclose(analysis.k_off_of.sel(network="constructed"), 0.891, atol=1e-3)
     np.testing.assert_array_equal(analysis.path_acc.sel(path="constructed", fraction=0), 1)
-    assert results.folder.joinpath("report.html").read_text().count("<img") == 8
+    page = results.folder.joinpath("report.html").read_text()
+    assert "No run learned the step" in page and page.count("<img") == 2
+    results.runs["step_acc"] = [0.5, 1.0]  # as if one had
+    repuniv_jax.figures.write_report(results, tmp_path / "learned.html")
+    page = (tmp_path / "learned.html").read_text()
+    assert "Head roles in seed1" in page and page.count("<img") == 8
     outcome = run("subleq", "add", f"network={tmp_path}", "run=seed1", "format=json")
     assert json.loads(outcome)["first_wrong_step"] == 1

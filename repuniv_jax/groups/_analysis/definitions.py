@@ -4,6 +4,8 @@ KEY_THRESHOLD = 0.005
 """An irrep is key if its final logit similarity is above this."""
 LEARNED_THRESHOLD = 0.05
 """An irrep is learned at the first step at which its similarity is above this."""
+USED_LOSS_RATIO = 1.5
+"""An irrep is used if removing it multiplies the training loss by more than this."""
 GROK_ACCURACY = 0.99
 
 ABLATIONS = {

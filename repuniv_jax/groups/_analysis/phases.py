@@ -24,19 +24,28 @@ class Phases(NamedTuple):
     cleanup_end: float
 
 
+_NO_PHASES = Phases(np.nan, np.nan, np.nan)
+
+
 def phases(
-    steps: Curve, weight_norm_sq: Curve, snapshot_steps: Curve, restricted: Curve, excluded: Curve
+    steps: Curve,
+    weight_norm_sq: Curve,
+    snapshot_steps: Curve,
+    restricted: Curve,
+    excluded: Curve,
+    fit_step: float = 0,
+    grok_step: float | None = None,
 ) -> Phases:
     """Split a run into memorisation, circuit formation and cleanup.
 
-    - Circuit formation ends where the excluded loss rises above the restricted loss for good:
-      the circuit alone now beats all the rest. Between snapshots, their log ratio is
-      interpolated.
-    - Memorisation ends at the peak of the weight norm before that.
-    - Cleanup ends when the squared norm has made 98% of its fall from that peak to its lowest
-      later value.
+    - Circuit formation ends where the excluded loss rises above the restricted loss for good: the
+      circuit alone now beats all the rest. Between snapshots, their log ratio is interpolated. It
+      ends at grokking if that comes first.
+    - Memorisation ends at the peak of the weight norm between fitting the training set and that.
+    - Cleanup ends, at or after grokking, when the squared norm has made 98% of its fall from that
+      peak to its lowest later value.
 
-    A run whose circuit leads from the start never memorises, and has no phases.
+    A run has no phases if it never groks, or if its circuit leads before it has memorised.
 
     Args:
         steps: The steps at which the run was measured.
@@ -44,6 +53,8 @@ def phases(
         snapshot_steps: The steps of its snapshots.
         restricted: Its restricted loss at each snapshot.
         excluded: Its excluded loss at each snapshot.
+        fit_step: The first step at which it fitted the training set.
+        grok_step: The step at which it grokked, NaN for never, or None if that is not known.
 
     Returns:
         The step at which each ends.
@@ -51,13 +62,18 @@ def phases(
     tiny = np.finfo(np.float32).tiny
     lead = np.log(np.maximum(excluded, tiny)) - np.log(np.maximum(restricted, tiny))
     behind = np.flatnonzero(lead <= 0)
-    if not behind.any() or not lead[-1] > 0:
-        return Phases(np.nan, np.nan, np.nan)
+    if not behind.any() or not lead[-1] > 0 or np.isnan(grok_step or 0):
+        return _NO_PHASES
     around = slice(behind[-1], behind[-1] + 2)
     crossing = round(np.interp(0, lead[around], snapshot_steps[around]))
+    grokked = crossing if grok_step is None else grok_step
+    formed = min(crossing, grokked)
 
-    peak = np.argmax(np.where(steps <= crossing, weight_norm_sq, -np.inf))
-    later = steps >= crossing
+    is_between = (steps >= fit_step) & (steps < formed)
+    if not is_between.any():
+        return _NO_PHASES
+    peak = np.argmax(np.where(is_between, weight_norm_sq, -np.inf))
+    later = steps >= grokked
     lowest = weight_norm_sq[later].min()
     settled = later & (weight_norm_sq <= lowest + _SETTLED * abs(weight_norm_sq[peak] - lowest))
-    return Phases(float(steps[peak]), float(crossing), float(steps[settled][0]))
+    return Phases(float(steps[peak]), float(formed), float(steps[settled][0]))

@@ -18,8 +18,10 @@ from repuniv_jax.groups._analysis.definitions import (
     LEARNED_THRESHOLD,
 )
 from repuniv_jax.groups._analysis.fourier import IrrepMask
+from repuniv_jax.groups._analysis.outcomes import outcomes
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means
 from repuniv_jax.groups._analysis.phases import Phases, phases
+from repuniv_jax.groups._analysis.usage import is_used
 from repuniv_jax.groups._model.plain import initial_weights
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.stats import pairwise_cka
@@ -41,6 +43,7 @@ def summarise(task: GroupSettings, history: xr.Dataset) -> xr.Dataset:
     return xr.Dataset(
         {
             "key_irreps": ("run", np.array([" ".join(names) for names in keys], dtype=object)),
+            "outcome": ("run", np.array([str(x) for x in outcomes(history)], dtype=object)),
             "n_key_irreps": is_key.sum("irrep"),
             "fve_logits": (similarity**2).sum("irrep", skipna=False),
             "similarity": similarity,
@@ -76,7 +79,17 @@ def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
     progress = _progress(task, trained, is_key)
     parts = [_fractions_explained(dataset.share, is_key), progress, dataset]
     parts += [_phases(trained.history, progress), _compare(task, trained, untrained)]
-    return xr.merge(parts, join="exact", compat="equals")
+    analysis = xr.merge(parts, join="exact", compat="equals")
+    return analysis.assign(_usage(analysis, trained.history))
+
+
+def _usage(analysis: xr.Dataset, history: xr.Dataset) -> dict[str, xr.DataArray]:
+    used = is_used(analysis, history.test_acc.isel(step=-1).values >= GROK_ACCURACY)
+    names = [" ".join(used.irrep.values[row]) for row in used.values]
+    return {
+        "used_irreps": xr.DataArray(np.array(names, dtype=object), dims="run"),
+        "n_used_irreps": used.sum("irrep"),
+    }
 
 
 def _fresh_weights(task: GroupSettings, trained: Trained) -> Params:
@@ -151,14 +164,20 @@ def _progress(task: GroupSettings, trained: Trained, is_key: np.ndarray) -> xr.D
 
 
 def _phases(history: xr.Dataset, progress: xr.Dataset) -> xr.Dataset:
-    curves = (progress.progress_restricted_loss.values, progress.progress_excluded_loss.values)
+    fitted, grokked = (first_step(history[x] >= GROK_ACCURACY) for x in ("train_acc", "test_acc"))
     found = [
-        phases(history.step.values, norm, progress.snapshot.values, restricted, excluded)
-        for norm, restricted, excluded in zip(history.weight_norm_sq.values, *curves, strict=True)
+        phases(
+            history.step.values,
+            history.weight_norm_sq.values[row],
+            progress.snapshot.values,
+            progress.progress_restricted_loss.values[row],
+            progress.progress_excluded_loss.values[row],
+            fitted.values[row],
+            grokked.values[row],
+        )
+        for row in range(history.sizes["run"])
     ]
-    has_grokked = (history.test_acc >= GROK_ACCURACY).any("step").values
-    ends = np.where(has_grokked, np.transpose(found), np.nan)
-    return labelled(dict(zip(Phases._fields, ends, strict=True)), ["run"], {})
+    return labelled(dict(zip(Phases._fields, np.transpose(found), strict=True)), ["run"], {})
 
 
 def _compare(task: GroupSettings, trained: Trained, untrained: Params) -> xr.Dataset:

@@ -4,8 +4,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from repuniv_jax.groups._analysis.definitions import ABLATIONS
-from repuniv_jax.groups._report.statistics import by_irrep, irreps_of, table_means
+from repuniv_jax.groups._report.features import by_irrep, irreps_of
+from repuniv_jax.groups._report.statistics import table_means
 from repuniv_jax.study import (
+    FAILED,
+    GREY,
     PALETTE,
     Arm,
     Results,
@@ -17,13 +20,15 @@ from repuniv_jax.study import (
     label_ticks,
     legend,
     literal,
+    number_text,
     pick_arm,
+    pick_successful,
+    shorten,
     step_axis,
     waiting_curves,
 )
 
 BLUE, ORANGE, GREEN, PINK = PALETTE[:4]
-GREY = "#777777"
 _PHASES = {"memorisation": "#EEEEEE", "circuit_formation": "#FFF3D6", "cleanup": "#DFF0FA"}
 _TINY = 1e-12
 
@@ -41,10 +46,12 @@ def progress_measures(
     Returns:
         The figure.
     """
-    chosen = pick_arm(results, arm, needs="progress_restricted_loss")
+    pick = pick_arm if run else pick_successful
+    chosen = pick(results, arm, needs="progress_restricted_loss")
     run = run or _typical_run(chosen)
     found, metrics = chosen.analysis.sel(run=run), chosen.metrics.sel(run=run)
-    figure, (top, bottom) = canvas(2, 1, height=5, sharex=True, height_ratios=(5, 2))
+    metrics = metrics.dropna("step", how="all")
+    figure, (top, bottom) = canvas(2, 1, height=5, of=chosen, sharex=True, height_ratios=(5, 2))
     for name, colour in (("train", BLUE), ("test", ORANGE)):
         top.plot(metrics.step, metrics[f"{name}_loss"], color=colour, label=f"{name} loss")
     for name, colour in (("restricted", GREEN), ("excluded", PINK)):
@@ -74,9 +81,9 @@ def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
     Returns:
         The figure.
     """
-    chosen = pick_arm(results, arm, needs="ablated_loss")
+    chosen = pick_successful(results, arm, needs="ablated_loss")
     losses = chosen.analysis.ablated_loss.to_pandas().clip(lower=_TINY)
-    figure, axes = canvas(height=3.8)
+    figure, axes = canvas(height=3.8, of=chosen)
     spread = np.linspace(-0.2, 0.2, len(losses) + 2)[1:-1]
     for row, name in enumerate(ABLATIONS):
         axes.plot(losses[name], row + spread, "o", ms=4, color=BLUE, alpha=0.5, mew=0)
@@ -100,12 +107,12 @@ def neuron_clusters(results: Results | Arm, arm: str | None = None) -> Figure:
     Returns:
         The figure.
     """
-    chosen = pick_arm(results, arm, needs="cluster_size")
+    chosen = pick_successful(results, arm, needs="cluster_size")
     sizes = by_irrep(chosen, "cluster_size").assign(dead=chosen.column("dead_neurons"))
     sizes = sizes.sort_values(list(sizes.sum().nlargest(2).index), ascending=False)
     palette = colours(irreps_of(chosen)) | {"dead": "#CCCCCC"}
     named = sizes.sum().nlargest(14).index
-    figure, axes = canvas(height=3.8)
+    figure, axes = canvas(height=3.8, of=chosen)
     below = np.zeros(len(sizes))
     for name, counts in sizes.loc[:, sizes.any()].items():
         style = {"color": palette[str(name)], "edgecolor": "white", "lw": 0.3}
@@ -129,12 +136,13 @@ def paper_table(results: Sweeps) -> Figure:
     Returns:
         The figure.
     """
-    arms = arms_with("fve_hidden", results)
+    everyone = arms_with("fve_hidden", results)
+    arms = [arm.successful for arm in everyone if arm.successful] or everyone
     means = table_means(arms)
     is_share = means.columns.str.startswith("fve")
     shades = np.where(is_share, means, 0)
     texts = [
-        [f"{x:.1%}" if share else f"{x:.3g}" for x, share in zip(row, is_share, strict=True)]
+        [number_text(x, ".1%" if share else ".3g") for x, share in zip(row, is_share, strict=True)]
         for row in means.to_numpy()
     ]
     figure, axes = canvas(height=0.8 + 0.3 * len(arms))
@@ -142,7 +150,9 @@ def paper_table(results: Sweeps) -> Figure:
     annotate(axes, shades, texts)
     headers = [name.removeprefix("fve_").replace("_", "\n") for name in means.columns]
     axes.set_xticks(range(len(headers)), headers, fontsize=9)
-    label_ticks(axes.yaxis, [arm.label for arm in arms])
+    label_ticks(axes.yaxis, [f"{shorten(arm.label, 34)} ({len(arm)})" for arm in arms])
+    if not arms[0].successful:
+        figure.suptitle("no run generalised", x=0.01, ha="left", size=10, color=FAILED)
     axes.xaxis.tick_top()
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -162,8 +172,9 @@ def survival_curves(results: Sweeps) -> Figure:
 
 
 def _typical_run(arm: Arm) -> str:
-    """The run with the median grok step, or the first sound one."""
-    grokked = arm.runs.dropna(subset="grok_step").sort_values("grok_step").run
-    if len(grokked):
-        return grokked.iloc[len(grokked) // 2]
+    """The run with the median grok step, among those with phases if any have them."""
+    for column in ("cleanup_end", "grok_step"):
+        having = arm.runs.dropna(subset=column).sort_values("grok_step").run
+        if len(having):
+            return having.iloc[len(having) // 2]
     return arm.runs.sort_values("diverged", kind="stable").run.iloc[0]

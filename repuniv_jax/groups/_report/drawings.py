@@ -1,39 +1,93 @@
-"""The report's figures, in order, with their captions."""
+"""The report's figures, in order, with captions that fit the runs at hand."""
+
+import numpy as np
 
 from repuniv_jax.groups._report import circuit_figures, irrep_figures
-from repuniv_jax.study import TRAINING_CURVES, Drawing
+from repuniv_jax.groups._report.features import (
+    are_on_several_groups,
+    irreps_of,
+    is_the_papers_problem,
+    key_table,
+    used_or_key,
+)
+from repuniv_jax.study import TRAINING_CURVES, Arm, Drawing, Sweeps, arms_with, waiting_caption
+
+
+def _frequencies(arm: Arm) -> str:
+    caption = "How often each irrep is key, with 95% Wilson intervals."
+    if not key_table(arm.successful).equals(used_or_key(arm.successful)):
+        caption += " A diamond marks how often it is used, where ablation disagrees."
+    return caption + " The paper's 50 seeds are in grey." * is_the_papers_problem(arm)
+
+
+def _heat_map(arm: Arm) -> str:
+    caption = (
+        "Each run's final logit similarity with each irrep. Darker is stronger, and white is below "
+        "the threshold for a key irrep."
+    )
+    key, used = key_table(arm.successful), used_or_key(arm.successful)
+    caption += " A cross marks a key irrep that is not used." * bool((key & ~used).any(axis=None))
+    caption += " A ring marks a used irrep that is not key." * bool((used & ~key).any(axis=None))
+    if len(arm.successful) < len(arm):
+        caption += " The hatched runs did not generalise, so theirs is no mechanism."
+    return caption
+
+
+def _over_time(arm: Arm) -> str:
+    is_cut = len(irreps_of(arm)) > irrep_figures.MOST_PANELS
+    which = f"the {irrep_figures.MOST_PANELS} strongest irreps" if is_cut else "each irrep"
+    return (
+        f"Logit similarity with {which} through training, one line per run. An irrep counts as "
+        "learned when it crosses the dotted line."
+    )
+
+
+def _phases(arm: Arm) -> str:
+    runs = arm.successful
+    caption = (
+        "One typical run. Restricted loss keeps only the neurons' key rho(ab) directions, and "
+        "excluded loss removes them; both come from the snapshots."
+    )
+    if with_phases := np.isfinite(runs.column("cleanup_end")).sum():
+        return f"{caption} {with_phases} of {len(runs)} pass through the three shaded phases."
+    return f"{caption} No run has three phases: the circuit leads before memorisation is over."
+
+
+def _group_arms(sweeps: Sweeps) -> list[Arm]:
+    return arms_with("n_key_irreps", sweeps)
+
 
 DRAWINGS = (
     Drawing(
         "How often each irrep is key",
         irrep_figures.irrep_frequencies,
-        "How often each irrep is key, with 95% Wilson intervals. For S5 MLPs, the paper's 50 "
-        "seeds are in grey.",
+        _frequencies,
         needs="n_key_irreps",
+        shows_mechanism=True,
     ),
     Drawing(
         "Irreps by run",
         irrep_figures.irrep_heatmap,
-        "Each run's final logit similarity with each irrep. White is below the threshold for a "
-        "key irrep, and runs with the same set stand together.",
+        _heat_map,
         needs="n_key_irreps",
+        shows_mechanism=True,
     ),
     TRAINING_CURVES,
     Drawing(
         "Irreps over time",
         irrep_figures.similarity_over_time,
-        "Logit similarity through training, one line per run, for up to 12 of the strongest "
-        "irreps. An irrep counts as learned when it crosses the dotted line.",
+        _over_time,
         needs="n_key_irreps",
         needs_history=True,
+        shows_mechanism=True,
     ),
     Drawing(
         "Phases",
         circuit_figures.progress_measures,
-        "One run's progress measures and phases. Restricted loss keeps only the neurons' key "
-        "rho(ab) directions and excluded loss removes them; both come from the snapshots.",
+        _phases,
         needs="progress_restricted_loss",
         needs_history=True,
+        shows_mechanism=True,
     ),
     Drawing(
         "Ablations",
@@ -41,12 +95,14 @@ DRAWINGS = (
         "The loss on all pairs under each ablation of a run's key irreps: one dot per run, and a "
         "bar at the median. The dotted line is the loss of a uniform guess.",
         needs="ablated_loss",
+        shows_mechanism=True,
     ),
     Drawing(
         "Neuron clusters",
         circuit_figures.neuron_clusters,
         "Each run's neurons, by the irrep that explains most of their variance.",
         needs="cluster_size",
+        shows_mechanism=True,
     ),
     Drawing(
         "Are two runs the same?",
@@ -54,22 +110,33 @@ DRAWINGS = (
         "Linear CKA between the neurons of every two runs, beside that of untrained networks. "
         "Runs with the same key irreps stand together.",
         needs="cka",
+        shows_mechanism=True,
+        when=lambda arm: len(arm.successful) > 1,
+    ),
+    Drawing(
+        "Irreps by dimension and type",
+        irrep_figures.irreps_by_type,
+        "The share of a group's irreps of each complex dimension and type that a run uses: the "
+        "mean over the runs that generalised, with its 95% interval. Grey shows what a group has.",
+        needs="n_key_irreps",
+        across_arms=True,
+        when=lambda sweeps: are_on_several_groups(_group_arms(sweeps)),
     ),
     Drawing(
         "Time to grok",
         circuit_figures.survival_curves,
-        "The share of runs that have not yet grokked (Kaplan-Meier), with 95% bands for up to six"
-        " arms. A cross marks runs that were still waiting at the end.",
-        needs="n_key_irreps",
+        lambda sweeps: waiting_caption(_group_arms(sweeps), "grok_step", "grokked"),
+        needs="grok_step",
         needs_history=True,
         across_arms=True,
     ),
     Drawing(
         "The paper's table",
         circuit_figures.paper_table,
-        "The paper's table, averaged over each arm: the share of variance that the key irreps "
-        "explain in each part of the network, and the test, excluded and restricted losses.",
+        "The paper's table, averaged over the runs that generalised: the share of variance that "
+        "the key irreps explain in each part of the network, and three losses.",
         needs="fve_hidden",
         across_arms=True,
+        shows_mechanism=True,
     ),
 )

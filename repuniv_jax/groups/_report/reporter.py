@@ -1,13 +1,22 @@
 """The group study's reporter."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from repuniv_jax.groups._report import sentences, statistics, tables
+from repuniv_jax import stats
+from repuniv_jax.groups._report import sentences, statistics, tables, verdict
 from repuniv_jax.groups._report.drawings import DRAWINGS
-from repuniv_jax.groups._report.statistics import GroupStatistics, irreps_of, key_table
-from repuniv_jax.study import Arm, Reporter, Table
+from repuniv_jax.groups._report.features import (
+    are_on_several_groups,
+    has_generalised,
+    key_table,
+    used_by_kind,
+    used_or_key,
+    used_table,
+)
+from repuniv_jax.groups._report.statistics import GroupStatistics
+from repuniv_jax.study import Arm, Reporter, Response, Success, Table
 
 _RANGES = {
     "grok_step": ("The grok step", ",.0f"),
@@ -22,29 +31,51 @@ class GroupReporter(Reporter[GroupStatistics]):
     ranges = _RANGES
     figures = DRAWINGS
 
+    def success(self, arm: Arm) -> Success:
+        return Success("generalised", has_generalised(arm))
+
+    def is_mechanism(self, name: str) -> bool:
+        return name not in ("generalised", "grok_step")
+
+    def limits(self, name: str) -> tuple[float, float]:
+        return (0, 1) if name.startswith("fve_") else super().limits(name)
+
     def statistics(self, arm: Arm) -> GroupStatistics:
         return statistics.statistics(arm)
+
+    def verdict(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
+        return verdict.verdict(list(found))
 
     def sentences(self, arm: Arm, found: GroupStatistics) -> Iterable[str]:
         return sentences.about_arm(arm, found)
 
     def tables(self, arm: Arm, found: GroupStatistics) -> Iterable[Table]:
-        return tables.of_arm(arm, found)
+        return tables.of_arm(found.among_generalised) if found.among_generalised else ()
 
     def outcomes(self, arm: Arm, other: Arm) -> Mapping[str, np.ndarray]:
         found = {name: arm.column(name) for name in ("n_key_irreps", "fve_logits")}
-        found["generalised"] = statistics.has_generalised(arm)
+        found["generalised"] = has_generalised(arm)
         if arm.has_history:
             found["grok_step"] = arm.column("grok_step")
-        if irreps_of(arm) == irreps_of(other):
+        if (used := used_table(arm)) is not None:
+            found["n_used_irreps"] = used.sum(axis=1).to_numpy(float)
+        if np.array_equal(arm.setting("group").table, other.setting("group").table):
             key, other_key = key_table(arm), key_table(other)
-            in_either = key.columns[key.any() | other_key.any()]
-            found |= {f"{irrep} is key": key[irrep].to_numpy() for irrep in in_either}
-        return found
+            in_either = [x for x in key if x in other_key and (key[x].any() or other_key[x].any())]
+            return found | {f"{irrep} is key": key[irrep].to_numpy() for irrep in in_either}
+        kinds = used_by_kind(arm)
+        return found | {f"{kind} irreps used": kinds[kind].to_numpy(float) for kind in kinds}
+
+    def responses(self, arm: Arm, found: GroupStatistics) -> Iterator[Response]:
+        grokked = found.grokking.events if found.grokking else found.generalised
+        yield Response("share grokked", stats.wilson(grokked, len(arm)), ".0%")
+        if found.grokking:
+            yield Response("median grok step", found.grokking.median, ",.0f")
+        counts = used_or_key(arm.successful).sum(axis=1) if arm.successful else []
+        yield Response("mean number of irreps used", stats.mean_interval(counts, least=0), ".1f")
 
     def pooled_sentences(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
-        generalised, runs = sum(x.generalised for x in found.values()), sum(map(len, found))
-        return [f"{generalised} of {runs} group networks end {sentences.ACCURATE}."]
+        return sentences.kinds_side_by_side(found) if are_on_several_groups(list(found)) else ()
 
     def pooled_tables(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[Table]:
-        return [tables.paper_table(list(found))]
+        return tables.across_arms(found)

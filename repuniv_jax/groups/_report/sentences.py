@@ -1,16 +1,15 @@
-"""The findings on one arm of the group study, in plain sentences."""
+"""The findings of the group study, in plain sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from repuniv_jax import stats
-from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
-from repuniv_jax.groups._report.statistics import AgainstPaper, GroupStatistics
+from repuniv_jax.groups._report.statistics import AgainstPaper, GroupStatistics, Mechanism
 from repuniv_jax.study import SIGNIFICANT, Arm, interval, time_to_goal
 
-ACCURATE = f"at {GROK_ACCURACY:.0%} test accuracy or more"
+_MOST_NAMED = 4
 
 
 def as_set(names: Sequence[str]) -> str:
@@ -23,22 +22,30 @@ def percent(row: pd.Series) -> str:
 
 
 def about_arm(arm: Arm, found: GroupStatistics) -> Iterator[str]:
-    network = f"{arm.setting('group')} {arm.settings['model'].replace('mlp', 'MLP')}"
-    if len(arm) == 1:
-        yield f"{found.generalised} of 1 {network} ends {ACCURATE}."
-    else:
-        yield f"{found.generalised} of {len(arm)} {network}s end {ACCURATE}."
-    if found.grokking:
-        yield time_to_goal(found.grokking, "grokked")
-    if found.grokking and found.grokking.events > 1:
-        yield _spread_of_grok_steps(arm)
-    if found.generalised + arm.diverged < len(arm):
-        yield "A run that only memorises shows a little of most irreps, and they count as key."
-    if len(arm) == 1:
+    if found.among_generalised:
+        yield from _about_mechanism(found.among_generalised)
+    if found.grokking and found.grokking.events:
+        yield time_to_goal(found.grokking, "grokked") + _spread_of_grok_steps(arm)
+
+
+def kinds_side_by_side(found: Mapping[Arm, GroupStatistics]) -> Iterator[str]:
+    mechanisms = {arm: x.among_generalised for arm, x in found.items() if x.among_generalised}
+    for arm, mechanism in mechanisms.items() if len(mechanisms) <= _MOST_NAMED else ():
+        counts = [
+            f"{row.mean_used:.1f} of the {row.in_group} {row.feature}"
+            for row in mechanism.kinds.itertuples()
+        ]
+        yield f"In {arm.label}, the average run uses {', '.join(counts)} irreps."
+
+
+def _about_mechanism(found: Mechanism) -> Iterator[str]:
+    if found.runs == 1:
         yield f"Its key irreps: {as_set(found.sets.features[0])}."
+        yield from _where_used_differs(found)
         return
+    yield from _universality(found.universality, found.runs)
     yield _sets(found)
-    yield from _universality(found.universality)
+    yield from _where_used_differs(found)
     if found.paper:
         yield _against_paper(found.paper)
     if found.init_against_split is not None:
@@ -46,29 +53,54 @@ def about_arm(arm: Arm, found: GroupStatistics) -> Iterator[str]:
 
 
 def _spread_of_grok_steps(arm: Arm) -> str:
+    if np.isfinite(arm.column("grok_step")).sum() < 2:
+        return ""
     steps = np.nanquantile(arm.column("grok_step"), [0, 0.25, 0.75, 1], method="nearest")
     first, lower, upper, last = (f"{step:,.0f}" for step in steps)
-    return f"Grok steps: first {first}, quartiles {lower} and {upper}, last {last}."
+    return f" Grok steps: first {first}, quartiles {lower} and {upper}, last {last}."
 
 
-def _sets(found: GroupStatistics) -> str:
-    commonest, median = found.sets.iloc[0], f"{found.median_key_irreps:g}"
+def _sets(found: Mechanism) -> str:
+    commonest, median = found.sets.iloc[0], found.median_key_irreps
+    size = f"The median run has {median:g} key irrep{'s' * (median != 1)}"
     if commonest["count"] == 1:
-        return f"The median run has {median} key irreps, and no two runs have the same set."
+        return f"{size}, and no two runs have the same set."
+    if len(found.sets) == 1:
+        return f"All {found.runs} have the same key irreps: {as_set(commonest['features'])}."
     return (
-        f"The median run has {median} key irreps. Of {len(found.sets)} distinct sets the commonest "
-        f"is {as_set(commonest['features'])}, in {commonest['count']} runs: {percent(commonest)}."
+        f"{size}. Of {len(found.sets)} distinct sets the commonest is "
+        f"{as_set(commonest['features'])}, in {commonest['count']} runs: {percent(commonest)}."
     )
 
 
-def _universality(found: dict[str, stats.Estimate]) -> Iterator[str]:
+def _where_used_differs(found: Mechanism) -> Iterator[str]:
+    if found.used_irreps is None:
+        return
+    used = found.used_irreps.set_index("feature")
+    if not (used.only_key.any() or used.only_used.any()):
+        yield "Ablation confirms that the key irreps are the ones used."
+    if used.only_key.any():
+        yield f"Key, but without neurons or not missed when removed: {_named(used.only_key)}."
+    if used.only_used.any():
+        yield f"Used, but below the paper's threshold for key: {_named(used.only_used)}."
+
+
+def _named(runs_by_irrep: pd.Series) -> str:
+    counts = runs_by_irrep[runs_by_irrep > 0].sort_values(ascending=False, kind="stable")
+    named = [f"{irrep} in {runs} run{'s' * (runs > 1)}" for irrep, runs in counts.items()]
+    rest = len(named) - _MOST_NAMED
+    return ", ".join(named[:_MOST_NAMED]) + f", and {rest} more" * (rest > 0)
+
+
+def _universality(found: dict[str, stats.Estimate], runs: int) -> Iterator[str]:
     shares = {name: interval(estimate, ".0%") for name, estimate in found.items()}
     if "gcr_explains" in shares:
-        yield f"The GCR circuit explains {shares['gcr_explains']} of runs."
+        explained = round(found["gcr_explains"].value * runs)
+        yield f"The GCR circuit explains {explained} of the {runs}: {shares['gcr_explains']}."
     chance = shares["same_irreps"]
     if "same_up_to_automorphism" in shares:
         chance += f", or {shares['same_up_to_automorphism']} up to automorphisms"
-    yield f"Two runs pick the same irreps with chance {chance}."
+    yield f"Two of them have the same key irreps with chance {chance}."
 
 
 def _against_paper(found: AgainstPaper) -> str:
@@ -76,10 +108,13 @@ def _against_paper(found: AgainstPaper) -> str:
     if differing := " and ".join(found.irreps.irrep[found.irreps.p_holm < SIGNIFICANT]):
         verdict = f"The frequency of {differing} differs from {theirs}."
     else:
-        verdict = f"No irrep's frequency differs significantly from {theirs}."
+        verdict = (
+            f"No irrep's frequency differs significantly from {theirs}, though a difference of "
+            f"under {100 * min(1, found.detectable):.0f} points could go unseen."
+        )
     if not found.recipe_differences:
         return verdict
-    return f"{verdict} Note that the recipe differs: {', '.join(found.recipe_differences)}."
+    return f"{verdict} The recipe differs: {', '.join(found.recipe_differences)}."
 
 
 def _which_seed(shares: pd.DataFrame) -> Iterator[str]:
@@ -88,5 +123,5 @@ def _which_seed(shares: pd.DataFrame) -> Iterator[str]:
         yield (
             "Of the variance in which irreps are key, the initialisation explains "
             f"{percent(rows.loc['initialisation'])} and the split explains "
-            f"{percent(rows.loc['split'])}."
+            f"{percent(rows.loc['split'])}, in a full cross of {rows.runs.iloc[0]} runs."
         )

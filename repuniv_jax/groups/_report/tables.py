@@ -1,33 +1,23 @@
 """The group study's statistics as small tables of text."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from repuniv_jax.groups._analysis.definitions import USED_LOSS_RATIO
+from repuniv_jax.groups._analysis.outcomes import Outcome
+from repuniv_jax.groups._report.features import are_on_several_groups, kind_order, used_or_key
 from repuniv_jax.groups._report.sentences import as_set, percent
-from repuniv_jax.groups._report.statistics import TABLE_COLUMNS, GroupStatistics, table_means
-from repuniv_jax.study import Arm, Table, frame_table, interval
+from repuniv_jax.groups._report.statistics import (
+    TABLE_COLUMNS,
+    GroupStatistics,
+    Mechanism,
+    table_means,
+)
+from repuniv_jax.study import Arm, Table, frame_table, interval, number_text
 
 _MOST_IRREPS_ALWAYS_LISTED = 12
-_PRECEDENCE = "first second first_earlier second_earlier tied only_first only_second neither p_holm"
-# The field of the statistics, the table's title, and its columns.
-_FRAMES = (
-    ("n_key_irreps", "Number of key irreps", "size count share"),
-    (
-        "thresholds",
-        "With other thresholds for a key irrep",
-        "threshold mean_size distinct_sets agreement",
-    ),
-    ("co_occurrence", "Irreps that are key together", "first second both expected p_holm"),
-    ("precedence", "Order of learning", _PRECEDENCE),
-    (
-        "prediction",
-        "Can the outcome be foreseen?",
-        "irrep predictor step auc chance_low chance_high p_holm",
-    ),
-    ("init_against_split", "Variance explained by each seed", "outcome factor share p_holm"),
-)
 _BESIDE_UNTRAINED = {
     "cka": "CKA of two runs' neurons",
     "barrier_direct": "loss barrier between two runs",
@@ -36,63 +26,158 @@ _BESIDE_UNTRAINED = {
 }
 
 
-def of_arm(arm: Arm, found: GroupStatistics) -> Iterator[Table]:
-    if len(arm) > 1:
-        yield _printed_only(_key_irreps(found))
-        yield _printed_only(_commonest_sets(found, 5))
-    yield _commonest_sets(found, 10)
-    for field, title, columns in _FRAMES:
-        if (frame := getattr(found, field)) is not None:
-            yield frame_table(title, frame, columns.split())
+def of_arm(found: Mechanism) -> Iterator[Table]:
+    if found.runs > 1:
+        yield _irreps(found)
+        yield _commonest_sets(found, 5)._replace(in_report=False, in_terminal=True)
+        yield _commonest_sets(found, 10)
+        yield from _frames(found)
     yield _means(found)
 
 
-def paper_table(arms: Sequence[Arm]) -> Table:
-    """The report has it as a figure."""
-    means = table_means(arms)
+def across_arms(found: Mapping[Arm, GroupStatistics]) -> Iterator[Table]:
+    if len(found) > 1:
+        yield _overview(found)
+    if are_on_several_groups(list(found)):
+        yield _kinds(found)
+    yield _paper_table([arm.successful for arm in found if arm.successful])
+
+
+def _overview(found: Mapping[Arm, GroupStatistics]) -> Table:
     rows = []
-    for arm in arms:
-        cells = [f"{x:.2%}" if "fve" in k else f"{x:.3g}" for k, x in means.loc[arm.name].items()]
+    for arm, own in found.items():
+        failures = [f"{n} {x}" for x, n in own.outcomes.items() if x is not Outcome.GENERALISED]
+        step = number_text(own.grokking.median.value if own.grokking else math.nan, ",.0f")
+        used = used_or_key(arm.successful).sum(axis=1).mean() if arm.successful else math.nan
+        counts = [f"{own.generalised}/{len(arm)}", step, number_text(used, ".1f")]
+        rows.append([arm.label, *counts, ", ".join(failures)])
+    header = ["arm", "generalised", "median grok step", "irreps used", "the other runs"]
+    caption = "Irreps used is the mean over the runs that generalised."
+    return Table("The arms", header, rows, in_terminal=True, caption=caption, in_opening=True)
+
+
+def _kinds(found: Mapping[Arm, GroupStatistics]) -> Table:
+    cells: dict[str, dict[str, str]] = {}
+    for arm, own in found.items():
+        if own.among_generalised:
+            cells[arm.label] = {
+                row["feature"]: f"{row['mean_used']:.1f} of {row['in_group']}"
+                for _, row in own.among_generalised.kinds.iterrows()
+            }
+    kinds = sorted({kind for own in cells.values() for kind in own}, key=kind_order)
+    rows = [[label, *(own.get(kind, "-") for kind in kinds)] for label, own in cells.items()]
+    caption = (
+        "How many of its group's non-trivial irreps of each complex dimension and type a run that "
+        "generalised uses, on average. A dash means that the group has none."
+    )
+    return Table("Irreps used, by kind", ["arm", *kinds], rows, in_terminal=True, caption=caption)
+
+
+def _paper_table(arms: list[Arm]) -> Table:
+    """The report has it as a figure."""
+    rows = []
+    for arm, (_, means) in zip(arms, table_means(arms).iterrows(), strict=True):
+        cells = [number_text(x, ".2%" if "fve" in name else ".3g") for name, x in means.items()]
         rows.append([arm.label, str(len(arm)), *cells])
     header = [name.removeprefix("fve_").removesuffix("_loss") for name in TABLE_COLUMNS]
     title = "The paper's table: variance explained by the key irreps, then three losses"
-    return _printed_only(Table(title, ["arm", "runs", *header], rows))
+    return Table(title, ["arm", "runs", *header], rows, in_report=False, in_terminal=True)
 
 
-def _printed_only(table: Table) -> Table:
-    return table._replace(in_report=False, in_terminal=True)
-
-
-def _key_irreps(found: GroupStatistics) -> Table:
-    irreps = found.irreps
-    if len(irreps) > _MOST_IRREPS_ALWAYS_LISTED:
-        irreps = irreps[irreps["count"] > 0]
-    header = ["irrep", "key in", "share (95% Wilson)"]
-    rows = [[row["feature"], _count(row), percent(row)] for _, row in irreps.iterrows()]
+def _irreps(found: Mechanism) -> Table:
+    key = found.irreps.set_index("feature")
+    columns = {
+        "key in": key.apply(_count, axis=1),
+        "share (95% Wilson)": key.apply(percent, axis=1),
+    }
+    is_shown = (key["count"] > 0) | (len(key) <= _MOST_IRREPS_ALWAYS_LISTED)
+    caption = (
+        f"Of the {found.runs} runs that generalised. Key is the paper's threshold on the logits."
+    )
+    if found.used_irreps is not None:
+        used = found.used_irreps.set_index("feature")
+        columns["used in"], is_shown = used.apply(_count, axis=1), is_shown | (used["count"] > 0)
+        caption += (
+            " An irrep is used if it has neurons, and removing it multiplies the training loss by "
+            f"more than {USED_LOSS_RATIO}."
+        )
     if found.paper:
         counts = found.paper.irreps.set_index("irrep").paper
-        header.append("paper")
-        rows = [[*row, f"{counts[row[0]]}/{found.paper.runs}"] for row in rows]
-    return Table("How often each irrep is key", header, rows)
+        columns["paper"] = counts.astype(str) + f"/{found.paper.runs}"
+    cells = pd.DataFrame(columns, index=key.index).reset_index()
+    shown, folded = (cells[rows.values].values.tolist() for rows in (is_shown, ~is_shown))
+    header = ["irrep", *columns]
+    return Table("Each irrep", header, shown, in_terminal=True, caption=caption, folded=folded)
 
 
-def _commonest_sets(found: GroupStatistics, most: int) -> Table:
+def _commonest_sets(found: Mechanism, most: int) -> Table:
     commonest = found.sets.head(most).iterrows()
     rows = [[as_set(row["features"]), _count(row), percent(row)] for _, row in commonest]
-    return Table("The commonest sets", ["key irreps", "runs", "share (95% Wilson)"], rows)
+    caption = f"{len(rows)} of the {len(found.sets)} sets of key irreps that occur."
+    return Table(
+        "The commonest sets", ["key irreps", "runs", "share (95% Wilson)"], rows, caption=caption
+    )
 
 
-def _means(found: GroupStatistics) -> Table:
+def _frames(found: Mechanism) -> Iterator[Table]:
+    yield frame_table(
+        "Number of key irreps",
+        found.n_key_irreps,
+        ["size", "count", "share"],
+        "How many runs have each number of key irreps.",
+    )
+    yield frame_table(
+        "With other thresholds for a key irrep",
+        found.thresholds,
+        ["threshold", "mean_size", "distinct_sets", "agreement"],
+        "The paper's is 0.005. Agreement is the chance that two runs have the same set.",
+    )
+    yield frame_table(
+        "Irreps that are key together",
+        together := found.co_occurrence,
+        ["first", "second", "both", "expected", "p_holm"],
+        "Runs that have both, beside the number expected if the two were independent (Fisher's "
+        "test). Pairs within one run of that number are folded away.",
+        says_nothing=(together.both - together.expected).abs() <= 1,
+    )
+    if (order := found.precedence) is not None:
+        yield frame_table(
+            "Order of learning",
+            order,
+            ["first", "second", "first_earlier", "second_earlier", "tied", "p_holm"],
+            "Runs that learned both, by which came first (sign test). It takes six that agree, "
+            "and more with every row, to be significant.",
+            says_nothing=order.first_earlier + order.second_earlier + order.tied < 2,
+        )
+    if found.prediction is not None:
+        yield frame_table(
+            "Can the outcome be foreseen?",
+            found.prediction,
+            ["irrep", "predictor", "step", "auc", "chance_low", "chance_high", "p_holm"],
+            "Held-out AUC for whether the irrep ends up key, beside 95% of what shuffled labels "
+            "give. A predictor that is weaker than chance high cannot be found with these runs.",
+        )
+    if (shares := found.init_against_split) is not None:
+        yield frame_table(
+            "Variance explained by each seed",
+            shares,
+            ["outcome", "factor", "runs", "share", "p_holm"],
+            "Any share up to the top of its interval is consistent with these runs.",
+        )
+
+
+def _means(found: Mechanism) -> Table:
     means = found.same_solution | found.means
     rows = [
         [text, interval(means[name]), interval(means[f"untrained_{name}"])]
         for name, text in _BESIDE_UNTRAINED.items()
-        if name in means and f"untrained_{name}" in means
+        if name in means and f"untrained_{name}" in means and math.isfinite(means[name].value)
     ]
     if (tau := found.order_against_dimension) and math.isfinite(tau.value):
         rows.append(["Kendall's tau of learning step against dimension", interval(tau), ""])
-    return Table("Means with 95% intervals", ["", "trained", "untrained"], rows)
+    caption = "The runs that generalised, beside the same networks before training."
+    return Table("Means with 95% intervals", ["", "trained", "untrained"], rows, caption=caption)
 
 
 def _count(row: pd.Series) -> str:
-    return f"{row['count']}/{row['runs']}"
+    return f"{row['count']:.0f}/{row['runs']:.0f}"

@@ -8,8 +8,9 @@ DRAWINGS = (
     Drawing(
         "Key overlaps",
         figures.key_overlaps,
-        "Cosines between the position keys of the two heads that point best, in the first run.",
+        "Cosines between the position keys of the two heads that point best, in one run.",
         needs="overlap",
+        shows_mechanism=True,
     ),
     Drawing(
         "Score against offset",
@@ -18,12 +19,14 @@ DRAWINGS = (
         "target, for each run's two pointing heads. A parabola is a Gaussian pointer; a spike is "
         "not.",
         needs="offset_score",
+        shows_mechanism=True,
     ),
     Drawing(
         "Interpolation",
         figures.interpolation_curves,
         "Exact-step accuracy along straight lines in weight space that end at a trained network.",
         needs="path_acc",
+        shows_mechanism=True,
     ),
     Drawing(
         "Head roles",
@@ -31,14 +34,16 @@ DRAWINGS = (
         "The attention that each head of one run pays to each role, from the query position that "
         "pays most; and the exact-step accuracy when that head is removed.",
         needs="head_attention",
+        shows_mechanism=True,
     ),
     Drawing(
         "k_off by network",
         figures.k_off_by_network,
-        "k_off and s_off of every network, trained and untrained, with 95% intervals for arms of "
+        "k_off and s_off of each network, trained and untrained, with 95% intervals for arms of "
         "several seeds. Read k_off beside that of random keys, which is above the Welch bound. "
         "Also, k_off can change while attention does not; s_off cannot.",
         needs="k_off_of",
+        shows_mechanism=True,
         across_arms=True,
     ),
     Drawing(
@@ -47,6 +52,7 @@ DRAWINGS = (
         "Two measures of how Gaussian a pointer is: the fit of a parabola to score against "
         "offset, and k_off.",
         needs="k_off_of",
+        shows_mechanism=True,
         across_arms=True,
     ),
     Drawing(

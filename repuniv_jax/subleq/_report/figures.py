@@ -6,6 +6,8 @@ from matplotlib.figure import Figure
 
 from repuniv_jax import stats
 from repuniv_jax.study import (
+    FAILED,
+    GREY,
     PALETTE,
     Arm,
     Results,
@@ -16,11 +18,10 @@ from repuniv_jax.study import (
     label_ticks,
     legend,
     literal,
-    pick_arm,
+    pick_successful,
 )
 
 BLUE, ORANGE, GREEN, _, RED = PALETTE[:5]
-GREY = "#777777"
 _NETWORKS = {
     "constructed": ("hand-built", RED),
     "trained": ("trained", BLUE),
@@ -43,9 +44,9 @@ def key_overlaps(results: Results | Arm, arm: str | None = None) -> Figure:
     Returns:
         The figure.
     """
-    chosen = pick_arm(results, arm, needs="overlap")
+    chosen = pick_successful(results, arm, needs="overlap")
     overlap = chosen.analysis.overlap.isel(run=0)
-    figure, panels = canvas(2, 3, height=5.4, sharex=True, sharey=True)
+    figure, panels = canvas(2, 3, height=5.4, of=chosen, sharex=True, sharey=True)
     for column, (network, (title, _)) in enumerate(_NETWORKS.items()):
         for pointer, axes in enumerate(panels[:, column]):
             matrix = overlap.sel(network=network, pointer=pointer).to_pandas()
@@ -68,8 +69,8 @@ def score_offsets(results: Results | Arm, arm: str | None = None) -> Figure:
     Returns:
         The figure.
     """
-    chosen = pick_arm(results, arm, needs="offset_score")
-    figure, panels = canvas(1, 3, height=3)
+    chosen = pick_successful(results, arm, needs="offset_score")
+    figure, panels = canvas(1, 3, height=3, of=chosen)
     for axes, (network, (title, colour)) in zip(panels, _NETWORKS.items(), strict=True):
         curves = chosen.analysis.offset_score.sel(network=network)
         axes.plot(
@@ -93,8 +94,9 @@ def k_off_by_network(results: Sweeps) -> Figure:
     Returns:
         The figure.
     """
-    arms = arms_with("k_off_of", results)
+    arms = _learned(results)
     figure, panels = canvas(2, 1, height=6, sharex=True)
+    _say_which_runs(figure, arms)
     for axes, name in zip(panels, ("k_off", "s_off"), strict=True):
         for place, arm in enumerate(arms):
             for shift, network in ((-0.15, "untrained"), (0.15, "trained")):
@@ -109,7 +111,7 @@ def k_off_by_network(results: Sweeps) -> Figure:
                     alpha=0.7,
                     label=None if place else label,
                 )
-                axes.vlines(place + shift, *stats.mean_interval(values)[1:], color=colour)
+                axes.vlines(place + shift, *stats.mean_interval(values, 0, 1)[1:], color=colour)
         built = arms[0].analysis[f"{name}_of"].sel(network="constructed")[0]
         axes.axhline(built, color=RED, label="hand-built")
         axes.set(ylabel=name, ylim=(0, 1.05), xlim=(-0.6, len(arms) - 0.4))
@@ -134,8 +136,9 @@ def fit_against_k_off(results: Sweeps) -> Figure:
     Returns:
         The figure.
     """
-    arms = arms_with("k_off_of", results)
+    arms = _learned(results)
     figure, axes = canvas(height=3.8)
+    _say_which_runs(figure, arms)
     for (network, (label, colour)), marker in zip(_NETWORKS.items(), "*ox", strict=True):
         x, y = (
             np.concatenate([arm.analysis[name].sel(network=network) for arm in arms])
@@ -159,8 +162,8 @@ def interpolation_curves(results: Results | Arm, arm: str | None = None) -> Figu
     Returns:
         The figure.
     """
-    chosen = pick_arm(results, arm, needs="path_acc")
-    figure, axes = canvas()
+    chosen = pick_successful(results, arm, needs="path_acc")
+    figure, axes = canvas(of=chosen)
     for path, (label, colour) in _PATHS.items():
         curves = chosen.analysis.path_acc.sel(path=path).dropna("run")
         if curves.size:
@@ -182,12 +185,14 @@ def head_roles(results: Results | Arm, arm: str | None = None, run: str | None =
     Returns:
         The figure.
     """
-    chosen = pick_arm(results, arm, needs="head_attention")
+    chosen = pick_successful(results, arm, needs="head_attention")
     own = chosen.analysis.sel(run=run or chosen.runs.run.iloc[0])
     attention = own.head_attention.stack(at=("layer", "head")).to_pandas()
     attention = attention.dropna(how="all").dropna(axis=1, how="all")
     without = own.ablated_acc.to_series().reindex(attention.columns).to_numpy()[None]
-    figure, panels = canvas(2, 1, height=3.6, sharex=True, height_ratios=(len(attention) or 1, 1))
+    figure, panels = canvas(
+        2, 1, height=3.6, of=chosen, sharex=True, height_ratios=(len(attention) or 1, 1)
+    )
     for axes, values, names in zip(
         panels,
         (attention.to_numpy(), without),
@@ -229,6 +234,18 @@ def program_table(results: Sweeps) -> Figure:
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return figure
+
+
+def _learned(results: Sweeps) -> list[Arm]:
+    """Each arm's runs that learned the step, or all runs if none did."""
+    arms = arms_with("k_off_of", results)
+    return [arm.successful for arm in arms if arm.successful] or arms
+
+
+def _say_which_runs(figure: Figure, arms: list[Arm]) -> None:
+    learned = sum(len(arm.successful) for arm in arms)
+    title = f"the {learned} that learned the step" if learned else "no run learned the step"
+    figure.suptitle(title, x=0.01, ha="left", size=10, color=GREY if learned else FAILED)
 
 
 def _pointer_names(arm: Arm) -> tuple[str, str]:

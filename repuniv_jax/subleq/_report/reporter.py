@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from repuniv_jax import stats
-from repuniv_jax.study import Arm, Reporter, Table, change, interval
+from repuniv_jax.study import Arm, Reporter, Response, Success, Table, change, interval
 from repuniv_jax.subleq._report import statistics
 from repuniv_jax.subleq._report.drawings import DRAWINGS
 from repuniv_jax.subleq._report.statistics import SubleqStatistics
+from repuniv_jax.subleq._settings import GOOD_ACCURACY
 
 _RANGES = {
     "step_acc": ("The share of exact next states", ".2%"),
@@ -27,8 +28,29 @@ class SubleqReporter(Reporter[SubleqStatistics]):
     ranges = _RANGES
     figures = DRAWINGS
 
+    def success(self, arm: Arm) -> Success:
+        return Success("learned the step", statistics.has_learned(arm))
+
+    def is_mechanism(self, name: str) -> bool:
+        return name in _GEOMETRY
+
     def statistics(self, arm: Arm) -> SubleqStatistics:
         return statistics.statistics(arm)
+
+    def verdict(self, found: Mapping[Arm, SubleqStatistics]) -> Iterator[str]:
+        runs, learned = sum(map(len, found)), sum(len(arm.successful) for arm in found)
+        criterion = f"{GOOD_ACCURACY:.0%} of next states exact"
+        if not learned:
+            yield f"No run learned the step ({criterion}), so there is no mechanism to report."
+        else:
+            yield f"{learned} of {runs} learned the step ({criterion})."
+        if 0 < learned < runs:
+            yield f"Findings on mechanism rest on {'those' if learned > 1 else 'that'} {learned}."
+        diverged = sum(arm.diverged for arm in found)
+        if diverged:
+            yield f"{diverged} of {runs} diverged. Try a lower lr."
+        if not learned and diverged < runs:
+            yield "Training data is fresh at every step, so nothing was memorised. Raise steps."
 
     def sentences(self, arm: Arm, found: SubleqStatistics) -> Iterator[str]:
         accuracy = interval(found.means["step_acc"], ".2%")
@@ -38,43 +60,68 @@ class SubleqReporter(Reporter[SubleqStatistics]):
             passed = f"{fewest} to {most}" if fewest < most else str(most)
             tried = statistics.programs_tried(arm)
             yield f"{passed} of the {tried} programs are exact at every step."
-        for name, built in (found.constructed or {}).items():
-            trained, untrained = (interval(found.means[x], ".2f") for x in (name, f"{name}_init"))
+        if not (learned := found.among_learned):
+            return
+        for name, built in (learned.constructed or {}).items():
+            trained, untrained = (interval(learned.means[x], ".2f") for x in (name, f"{name}_init"))
             yield f"{name} is {trained} trained, {untrained} untrained and {built:.2f} hand-built."
 
     def tables(self, arm: Arm, found: SubleqStatistics) -> Iterator[Table]:
-        if "head_attention" in arm.analysis:
-            run = arm.runs.run.iloc[0]
+        if "head_attention" in arm.analysis and arm.successful:
+            run = arm.successful.runs.run.iloc[0]
             roles = statistics.role_table(arm, run)
             rows = [
                 [f"{x:.2f}" if isinstance(x, float) else str(x) for x in row]
                 for row in roles.values
             ]
-            yield Table(f"Head roles in {run}", [*roles.columns[:-1], "accuracy without"], rows)
+            header = [*roles.columns[:-1], "accuracy without"]
+            caption = "What each head reads, from which position, and the accuracy without it."
+            yield Table(f"Head roles in {run}", header, rows, caption=caption)
+
+    def responses(self, arm: Arm, found: SubleqStatistics) -> Iterator[Response]:
+        yield Response("share of exact next states", found.means["step_acc"], ".1%")
+        learned = found.among_learned.means if found.among_learned else {}
+        for name in ("k_off", "s_off"):
+            yield Response(f"mean {name}", learned.get(name, stats.mean_interval([])), ".2f")
 
     def outcomes(self, arm: Arm, other: Arm) -> Mapping[str, np.ndarray]:
         return {x: arm.column(x) for x in ("step_acc", "k_off", "s_off") if x in arm.runs}
 
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
-        changes = _changes_in_computers(arms)
-        return {"trained_against_untrained": changes} if changes else {}
+        found = {
+            "trained_against_untrained": _changes_in_computers(arms),
+            "learned_against_untrained": _changes_in_computers(arm.successful for arm in arms),
+        }
+        return {name: changes for name, changes in found.items() if changes}
 
     def pooled_sentences(self, found: Mapping[Arm, SubleqStatistics]) -> Iterator[str]:
-        for name, comparison in _changes_in_computers(found).items():
-            yield f"Over all arms but reversal, training changes {name} by {change(comparison)}."
+        arms = _computers(arm.successful for arm in found)
+        seeds = len({seed for arm in arms for seed, _ in arm.seeds})
+        if changes := _changes_in_computers(arms):
+            listed = " and ".join(f"{name} by {change(x)}" for name, x in changes.items())
+            yield (
+                f"Training changes {listed}, over {sum(map(len, arms))} computers that learned "
+                f"the step. Those from one seed count as one, which leaves {seeds}."
+            )
 
     def pooled_tables(self, found: Mapping[Arm, SubleqStatistics]) -> Iterator[Table]:
-        columns = [*_BEHAVIOUR_STYLES, *_GEOMETRY]
-        rows = [
-            [arm.label, str(len(arm)), *(_cell(own.means, name) for name in columns)]
-            for arm, own in found.items()
-        ]
-        title = "Means by arm, with 95% intervals for the geometry"
-        yield Table(title, ["arm", "runs", *columns], rows, in_terminal=True)
+        rows = []
+        for arm, own in found.items():
+            learned = own.among_learned.means if own.among_learned else {}
+            cells = [_cell(own.means, name) for name in _BEHAVIOUR_STYLES]
+            cells += [_cell(learned, name) for name in _GEOMETRY]
+            rows.append([arm.label, f"{len(arm.successful)}/{len(arm)}", *cells])
+        header = ["arm", "learned", *_BEHAVIOUR_STYLES, *_GEOMETRY]
+        caption = "The geometry is that of the runs that learned the step, with 95% intervals."
+        yield Table("Means by arm", header, rows, in_terminal=True, caption=caption)
+
+
+def _computers(arms: Iterable[Arm]) -> list[Arm]:
+    return [arm for arm in arms if arm and arm.settings["instruction"] != "reverse"]
 
 
 def _changes_in_computers(arms: Iterable[Arm]) -> dict[str, stats.Comparison]:
-    computers = [arm for arm in arms if arm.settings["instruction"] != "reverse"]
+    computers = _computers(arms)
     return statistics.against_untrained(computers) if computers else {}
 
 

@@ -1,13 +1,14 @@
 """Statistics of one arm of the SUBLEQ study."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from repuniv_jax import stats
 from repuniv_jax.study import Arm
+from repuniv_jax.subleq._settings import GOOD_ACCURACY
 
 _SHARES = ("step_acc", "k_off", "k_off_init", "k_off_inputs", "s_off", "s_off_init")
 _LEAST_ATTENTION = 0.3
@@ -15,16 +16,31 @@ _LEAST_ATTENTION = 0.3
 
 @dataclass(frozen=True)
 class SubleqStatistics:
-    """The keys of an arm in summary.json. The last three need the analysis."""
+    """The keys of an arm in summary.json. Those that may be None need the analysis.
+
+    `among_learned` has the same for the runs that learned the step, if there are any.
+    """
 
     means: dict[str, stats.Estimate]
     trained_against_untrained: dict[str, stats.Comparison]
     constructed: dict[str, float] | None = None
     levels: dict[str, float] | None = None
     lowest_accuracy_on_path: dict[str, stats.Estimate] | None = None
+    among_learned: "SubleqStatistics | None" = None
+
+
+def has_learned(arm: Arm) -> np.ndarray:
+    return arm.column("step_acc") >= GOOD_ACCURACY
 
 
 def statistics(arm: Arm) -> SubleqStatistics:
+    of_all = _of_runs(arm)
+    if not arm.successful:
+        return of_all
+    return replace(of_all, among_learned=_of_runs(arm.successful))
+
+
+def _of_runs(arm: Arm) -> SubleqStatistics:
     means = {name: _mean(arm.column(name), 1) for name in _SHARES if name in arm.runs}
     if "programs_passed" in arm.runs:
         means["programs_passed"] = _mean(arm.column("programs_passed"), programs_tried(arm))
@@ -48,10 +64,13 @@ def programs_tried(arm: Arm) -> int:
 
 
 def against_untrained(arms: Sequence[Arm]) -> dict[str, stats.Comparison]:
-    """Each network's change from its own initial weights."""
+    """The change from the initial weights. Networks that share their seed count as one."""
+    seeds = [seed for arm in arms for seed, _ in arm.seeds]
 
     def pooled(name: str) -> np.ndarray:
-        return np.concatenate([arm.column(name) for arm in arms])
+        values = pd.Series(np.concatenate([arm.column(name) for arm in arms]))
+        is_sound = ~np.concatenate([arm.runs.diverged for arm in arms])
+        return values.where(is_sound).groupby(np.array(seeds)).mean().to_numpy()
 
     return {
         name: stats.compare_means(pooled(f"{name}_init"), pooled(name), paired=True)
@@ -73,4 +92,4 @@ def role_table(arm: Arm, run: str) -> pd.DataFrame:
 
 
 def _mean(values: np.ndarray, most: float) -> stats.Estimate:
-    return stats.Estimate(*np.clip(stats.mean_interval(values), 0, most).tolist())
+    return stats.mean_interval(values, 0, most)

@@ -1,0 +1,101 @@
+"""What to change so that networks generalise: before training, and after it has failed.
+
+The numbers are rules of thumb for AdamW at the default widths. docs/settings.md has the evidence.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from repuniv_jax.groups._analysis.outcomes import Outcome
+from repuniv_jax.groups._settings import GroupSettings
+
+Settings = Mapping[str, Any]
+
+_GOOD_RATE = {"mlp": 0.03, "transformer": 0.01}
+_RUINOUS_RATE = {"mlp": 1.0, "transformer": 0.03}
+_NEURONS = {"mlp": "d_hidden", "transformer": "d_mlp"}
+# The share of the pairs that a group needs falls as one over the square root of its order.
+_LEAST_PAIRS, _AMPLE_PAIRS, _MOST_TRAIN_FRAC = 2.6, 3.6, 0.9
+_TRANSFORMERS_TRAIN_FRAC = 0.6
+_SMALLEST_RELIABLE_ORDER = 12
+# Weight decay sets the pace of grokking, so time is counted as lr x weight_decay x steps.
+_LEAST_DECAY, _AMPLE_DECAY = 2, 120
+
+
+class _Doubt(NamedTuple):
+    reason: str
+    name: str
+    better: float
+
+
+def cautions(settings: Settings) -> Iterator[str]:
+    if doubts := list(_doubts(settings)):
+        reasons = "; ".join(doubt.reason for doubt in doubts)
+        changes = _as_typed({doubt.name: doubt.better for doubt in doubts})
+        yield f"These runs will probably not generalise: {reasons}. Try {changes}."
+
+
+def remedy(outcome: Outcome, settings: Settings) -> str:
+    """Settings to type."""
+    changes = {doubt.name: doubt.better for doubt in _doubts(settings)}
+    advice = _as_typed(changes or _next_best(outcome, settings))
+    if settings["group"].order < _SMALLEST_RELIABLE_ORDER:
+        return f"{advice}, or better a group of order {_SMALLEST_RELIABLE_ORDER} or more"
+    return advice
+
+
+def _doubts(settings: Settings) -> Iterator[_Doubt]:
+    group, model, lr = settings["group"], settings["model"], settings["lr"]
+    if settings["train_frac"] < min(_MOST_TRAIN_FRAC, _LEAST_PAIRS / math.sqrt(group.order)):
+        reason = f"{settings['train_frac']:.0%} of the pairs is too few for order {group.order}"
+        yield _Doubt(reason, "train_frac", _ample_train_frac(settings))
+    if settings["optimizer"] != "adamw":
+        return
+    if lr >= _RUINOUS_RATE[model]:
+        yield _Doubt(f"lr={lr:g} is too high for the {model}", "lr", _GOOD_RATE[model])
+    if settings["weight_decay"] == 0:
+        yield _Doubt("without weight decay they only memorise", "weight_decay", 1)
+    elif lr * settings["weight_decay"] * settings["steps"] < _LEAST_DECAY:
+        yield _Doubt(f"{settings['steps']:,} steps are too few", "steps", _ample_steps(settings))
+
+
+def _next_best(outcome: Outcome, settings: Settings) -> dict[str, Any]:
+    """For a failure that nothing foretold."""
+    lr, good_rate = settings["lr"], _GOOD_RATE[settings["model"]]
+    if outcome is Outcome.IMPROVING:
+        return {"steps": max(2 * settings["steps"], _ample_steps(settings))}
+    if outcome is Outcome.DIVERGED:
+        return {"lr": min(good_rate, lr / 10)}
+    if outcome is Outcome.RELAPSED and settings["schedule"] == "constant":
+        return {"schedule": "linear"}
+    if settings["optimizer"] != "adamw":
+        return {"optimizer": "adamw", "lr": good_rate, "weight_decay": 1}
+    if outcome is Outcome.UNFITTED:
+        neurons = _NEURONS[settings["model"]]
+        if settings[neurons] < getattr(GroupSettings, neurons):
+            return {neurons: getattr(GroupSettings, neurons)}
+        if settings["weight_decay"] > 1:
+            return {"weight_decay": 1}
+        return {"lr": good_rate if lr != good_rate else good_rate / 3}
+    if settings["train_frac"] < _ample_train_frac(settings):
+        return {"train_frac": _ample_train_frac(settings)}
+    if settings["steps"] < _ample_steps(settings):
+        return {"steps": _ample_steps(settings)}
+    return {"train_frac": round((1 + settings["train_frac"]) / 2, 3)}
+
+
+def _ample_train_frac(settings: Settings) -> float:
+    share = math.ceil(10 * _AMPLE_PAIRS / math.sqrt(settings["group"].order)) / 10
+    least = _TRANSFORMERS_TRAIN_FRAC if settings["model"] == "transformer" else 0
+    return min(_MOST_TRAIN_FRAC, max(least, share))
+
+
+def _ample_steps(settings: Settings) -> int:
+    decay = settings["lr"] * settings["weight_decay"]
+    return int(float(f"{_AMPLE_DECAY / decay:.2g}")) if decay else 0
+
+
+def _as_typed(changes: Mapping[str, Any]) -> str:
+    words = {name: f"{x:g}" if isinstance(x, float) else x for name, x in changes.items()}
+    return " ".join(f"{name}={word}" for name, word in words.items())

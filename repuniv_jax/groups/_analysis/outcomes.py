@@ -1,0 +1,51 @@
+"""How a run's training ended, read from its curves."""
+
+import enum
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
+
+_CURVES = ["train_loss", "test_loss", "train_acc", "test_acc"]
+_LEAST_STEPS_TO_JUDGE = 100
+_LEAST_GAIN_IN_ACCURACY, _LEAST_FALL_IN_LOSS = 0.03, 0.1
+
+
+class Outcome(enum.StrEnum):
+    GENERALISED = "generalised"
+    RELAPSED = "relapsed"
+    IMPROVING = "still improving"
+    MEMORISED = "memorised"
+    UNFITTED = "never fitted"
+    DIVERGED = "diverged"
+
+
+def outcomes(history: xr.Dataset) -> list[Outcome]:
+    """One for each run. Runs may have been measured at different steps."""
+    by_run = history[_CURVES].to_dataframe(["run", "step"]).dropna(how="all")
+    return [_outcome(by_run.loc[run]) for run in history.run.values]
+
+
+def _outcome(curves: pd.DataFrame) -> Outcome:
+    """Losses spike at these rates, so the last quarter is set against the third by medians."""
+    last, steps = curves.iloc[-1], curves.index[-1]
+    if not np.isfinite([last.train_loss, last.test_loss]).all():
+        return Outcome.DIVERGED
+    if last.test_acc >= GROK_ACCURACY:
+        return Outcome.GENERALISED
+    if curves.test_acc.max() >= GROK_ACCURACY:
+        return Outcome.RELAPSED
+    if 0 < steps < _LEAST_STEPS_TO_JUDGE:
+        return Outcome.IMPROVING
+    # Each begins at the last measurement before it, so that neither is ever empty.
+    half, three_quarters = curves.index.get_indexer([steps // 2, 3 * steps // 4], method="ffill")
+    third, fourth = curves.iloc[half : three_quarters + 1], curves.iloc[three_quarters:]
+    before, after = third.median(), fourth.median()
+    if after.test_acc - before.test_acc >= _LEAST_GAIN_IN_ACCURACY:
+        return Outcome.IMPROVING
+    if fourth.train_acc.max() >= GROK_ACCURACY:
+        return Outcome.MEMORISED
+    is_fitting = after.train_loss < (1 - _LEAST_FALL_IN_LOSS) * before.train_loss
+    return Outcome.IMPROVING if is_fitting else Outcome.UNFITTED

@@ -1,0 +1,71 @@
+"""Which irreps an arm's runs have, as tables with a row for each run."""
+
+import numpy as np
+import pandas as pd
+
+from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY, KEY_THRESHOLD
+from repuniv_jax.groups._analysis.usage import can_tell_usage, is_used
+from repuniv_jax.groups._report import published
+from repuniv_jax.study import Arm
+
+_TYPES = {1: "real", 0: "complex", -1: "quaternionic"}
+
+
+def has_generalised(arm: Arm) -> np.ndarray:
+    return arm.column("test_acc") >= GROK_ACCURACY
+
+
+def irreps_of(arm: Arm) -> list[str]:
+    """The group's non-trivial irreps."""
+    return arm.setting("group").irrep_names[1:]
+
+
+def by_irrep(arm: Arm, variable: str) -> pd.DataFrame:
+    """Unlike `arm.analysis`, it has a variable that is all NaN too."""
+    return (
+        arm.results.analysis[variable].sel(run=list(arm.runs.run), irrep=irreps_of(arm)).to_pandas()
+    )
+
+
+def key_table(arm: Arm) -> pd.DataFrame:
+    return by_irrep(arm, "similarity") > KEY_THRESHOLD
+
+
+def used_table(arm: Arm) -> pd.DataFrame | None:
+    """None before the analysis."""
+    if not can_tell_usage(arm.analysis):
+        return None
+    used = is_used(arm.analysis, has_generalised(arm))
+    return used.sel(irrep=irreps_of(arm)).to_pandas()
+
+
+def used_or_key(arm: Arm) -> pd.DataFrame:
+    used = used_table(arm)
+    return key_table(arm) if used is None else used
+
+
+def kinds_of(arm: Arm) -> pd.Series:
+    """Each irrep's complex dimension and type, which mean the same in any group."""
+    irreps = sorted(arm.setting("group").irreps[1:], key=lambda x: (x.degree, -x.indicator))
+    return pd.Series({x.name: f"{x.degree}-d {_TYPES[x.indicator]}" for x in irreps})
+
+
+def kind_order(kind: str) -> tuple[int, int]:
+    degree, name = kind.split("-d ")
+    return int(degree), list(_TYPES.values()).index(name)
+
+
+def used_by_kind(arm: Arm) -> pd.DataFrame:
+    """How many irreps of each kind a run uses."""
+    kinds = kinds_of(arm)
+    return used_or_key(arm)[kinds.index].T.groupby(kinds, sort=False).sum().T
+
+
+def are_on_several_groups(arms: list[Arm]) -> bool:
+    """Counting only the arms that have a mechanism to show."""
+    return len({arm.setting("group") for arm in arms if arm.successful}) > 1
+
+
+def is_the_papers_problem(arm: Arm) -> bool:
+    """Whether it is S5 and the MLP, for which the paper has 50 seeds."""
+    return arm.settings["model"] == "mlp" and set(irreps_of(arm)) == set(published.S5_KEY_COUNTS)

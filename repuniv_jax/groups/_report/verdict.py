@@ -1,0 +1,72 @@
+"""Whether the runs generalised, and if not, why not and what to change."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from repuniv_jax.groups._advice import remedy
+from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
+from repuniv_jax.groups._analysis.outcomes import Outcome
+from repuniv_jax.groups._report.statistics import outcomes_of
+from repuniv_jax.study import Arm
+
+_ACCURATE = f"{GROK_ACCURACY:.0%} test accuracy"
+_WHAT_HAPPENED = {
+    Outcome.MEMORISED: "memorised the training pairs, and test accuracy stalled at {test}",
+    Outcome.UNFITTED: "never fitted the training pairs: accuracy on them stalled at {train}",
+    Outcome.IMPROVING: "still improving, with training accuracy at {train} and test at {test}",
+    Outcome.RELAPSED: "grokked, but fell back to a test accuracy of {test}",
+    Outcome.DIVERGED: "diverged",
+}
+
+
+def verdict(arms: Sequence[Arm]) -> Iterator[str]:
+    runs = pd.concat(
+        [arm.runs.assign(outcome=outcomes_of(arm), place=place) for place, arm in enumerate(arms)],
+        ignore_index=True,
+    )
+    yield _headline(arms, np.sum(runs.outcome == Outcome.GENERALISED), len(runs))
+    failed = runs[runs.outcome != Outcome.GENERALISED]
+    # Where some arms worked, those show the way better than advice does.
+    needs_advice = len(arms) == 1 or len(failed) == len(runs)
+    advised = set()
+    for outcome in map(Outcome, failed.outcome.value_counts().index):
+        alike = failed[failed.outcome == outcome]
+        sentence = _what_happened(outcome, alike, len(runs))
+        nearest = alike.sort_values("test_acc").iloc[-1]
+        arm = arms[nearest.place]
+        if needs_advice and arm.has_history and nearest.final_step >= arm.settings["steps"]:
+            settings = {name: arm.setting(name) for name in arm.settings}
+            advice = remedy(outcome, settings | {"steps": int(nearest.final_step)})
+            where = f", starting from {arm.name}" if len(arms) > 1 else ""
+            sentence += "" if advice in advised else f" Try {advice}{where}."
+            advised.add(advice)
+        yield sentence
+
+
+def _headline(arms: Sequence[Arm], generalised: int, runs: int) -> str:
+    problems = {f"{x.setting('group')} {x.settings['model'].replace('mlp', 'MLP')}" for x in arms}
+    networks = (problems.pop() if len(problems) == 1 else "network") + "s" * (runs > 1)
+    count = f"{generalised} of {runs} {networks}"
+    if not generalised:
+        return (
+            f"No run generalised, so there is no mechanism to report: {count} end at {_ACCURATE}."
+        )
+    if generalised == runs:
+        return f"{count} generalised, to {_ACCURATE} or more."
+    those = "that one" if generalised == 1 else f"those {generalised}"
+    return f"{count} generalised, to {_ACCURATE} or more. Findings on mechanism rest on {those}."
+
+
+def _what_happened(outcome: Outcome, alike: pd.DataFrame, runs: int) -> str:
+    def typical(column: str) -> str:
+        # Rounded down, so that 98.8% does not read as the 99% that it missed.
+        share = math.floor(round(100 * float(alike[column].median()), 2))
+        return f"{share:.0f}%" + " (median)" * (len(alike) > 1 and share < 100)
+
+    happened = _WHAT_HAPPENED[outcome].format(train=typical("train_acc"), test=typical("test_acc"))
+    if outcome is Outcome.IMPROVING:
+        happened = f"{'were' if len(alike) > 1 else 'was'} {happened}"
+    return f"{len(alike)} of {runs} {happened}."

@@ -1,0 +1,90 @@
+"""Some of a folder's runs trained further than the rest."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from support import TINY_GROUP, Regression, assert_trees_close
+
+from repuniv_jax import InputError, load, run_sweep, train
+from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._engine.learner import State
+from repuniv_jax._pipeline.cohorts import _with_progress_of, make_cohorts
+
+FIRST = {"task": Regression(), "seeds": 3, "lr": [0.01, 0.02], "steps": 20, "devices": 1}
+
+
+def sweep(out, **changes):
+    return run_sweep(out=out, verbose=False, **FIRST | changes)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _without_pages():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("repuniv_jax._report.page._fits", lambda *_: False)
+        patch.setattr("repuniv_jax._report.page._pictures_across_arms", lambda *_: [])
+        yield
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    return sweep(tmp_path_factory.mktemp("first"))
+
+
+@pytest.fixture
+def folder(first, tmp_path):
+    return Path(shutil.copytree(first.folder, tmp_path / "X"))
+
+
+def test_some_seeds_then_an_arm_then_all_end_as_if_trained_at_once(first, folder):
+    whole = train(**FIRST | {"steps": 60})
+    some = sweep(folder, seeds=[0, 2], steps=40)
+    assert some.runs.final_step.tolist() == [40, 20, 40] * 2
+    assert_trees_close(some.params([1, 4]), first.params([1, 4]))
+    assert sweep(folder).runs.equals(some.runs)
+
+    arm = sweep(folder, lr=0.02, steps=60)
+    assert arm.runs.final_step.tolist() == [40, 20, 40, 60, 60, 60]
+    assert arm.runs.run.equals(first.runs.run)
+    with pytest.raises(InputError, match=r"steps=60 for lr=0\.02_seed0, not 50"):
+        sweep(folder, lr=0.02, seeds=[0], steps=50)
+
+    assert_trees_close(sweep(folder, steps=60).params(), whole, 1e-6)
+    assert "steps_by_run" not in load(folder).config
+
+
+@pytest.mark.parametrize(
+    ("change", "conflict"),
+    [({"seeds": [0, 7]}, "seeds=3"), ({"seeds": [0], "lr": 0.5}, "seeds=3"), ({"lr": 0.5}, "lr=")],
+)
+def test_runs_that_the_folder_lacks_are_refused(change, conflict, first):
+    with pytest.raises(InputError, match=f"holds a sweep with {conflict}"):
+        sweep(first.folder, steps=40, **change)
+
+
+def test_a_rate_that_has_decayed_is_refused(tmp_path):
+    sweep(tmp_path, lr=0.01, schedule="linear", analysis=False)
+    with pytest.raises(InputError, match="schedule=linear, which has ended for seed1"):
+        sweep(tmp_path, lr=0.01, schedule="linear", seeds=[1], steps=40)
+
+
+def test_a_group_sweep_is_analysed_whole_and_its_config_yaml_repeats_it(tmp_path):
+    settings = TINY_GROUP | {"out": tmp_path, "verbose": False}
+    run_sweep(seeds=3, steps=20, analysis=False, **settings)
+    results = run_sweep(seeds=[1], steps=40, **settings)
+    assert (
+        results.runs.final_step.tolist() == [20, 40, 20] and results.runs.fve_hidden.notna().all()
+    )
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["steps_by_run"] == {"seed1": 40}
+    again = configure(tmp_path / "config.yaml", {})
+    assert [run.settings["steps"] for run in again.runs] == [20, 40, 20]
+
+
+def test_a_part_of_a_stack_keeps_its_own_variants():
+    settings = {"instruction": "subleq,addleq,subneg", "seeds": 1}
+    (whole,) = make_cohorts(configure("subleq", settings))
+    (part,) = make_cohorts(configure("subleq", settings | {"instruction": "addleq,subneg"}))
+    whole.state = State(whole.stack.starts, {}, {}, ())
+    numbers = _with_progress_of(whole, part).state.start.variant
+    assert [part.learner.variants[x].instruction for x in numbers] == ["addleq", "subneg"]

@@ -1,0 +1,141 @@
+"""What is said of a sweep follows from its runs.csv, and from the runs that generalised."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from repuniv_jax import InputError, stats
+from repuniv_jax._report import formats
+from repuniv_jax._report.arms import arms_of
+from repuniv_jax._report.findings import Findings
+from repuniv_jax._report.terminal import closing_text
+from repuniv_jax.subleq._report.statistics import against_untrained
+
+
+def printed(results):
+    return closing_text(Findings.of(results)).replace("\n  ", " ")
+
+
+@pytest.fixture(scope="module")
+def dic6(two_groups):
+    return two_groups.select(group="Dic6")
+
+
+def test_a_failed_sweep_says_so_first_then_why_and_nothing_of_irreps(grid):
+    lines = printed(grid.select(train_frac=0.5, weight_decay=0.1)).split("\n")
+    assert lines[0].startswith("No run generalised") and "0 of 3 C23 MLPs" in lines[0]
+    assert re.match(r"3 of 3 memorised .* Try train_frac=0\.8\.", lines[1]) and len(lines) == 2
+
+
+def test_mechanism_rests_on_the_runs_that_generalised_and_released_keys_on_all(dic6):
+    found = dic6.summary["statistics"]["arms"]["group=Dic6"]
+    generalised = dic6.runs[dic6.runs.test_acc >= 0.99]
+    for own, runs in ((found, dic6.runs), (found["among_generalised"], generalised)):
+        for table, column in (("irreps", "key_irreps"), ("used_irreps", "used_irreps")):
+            counts = {row["feature"]: row["count"] for row in own[table] if row["count"]}
+            assert counts == runs[column].str.split().explode().value_counts().to_dict()
+    text = printed(dic6)
+    assert text.startswith("5 of 8 Dic6 MLPs generalised") and "rest on those 5" in text
+    assert "/5" in text and "/8" not in text
+
+
+def test_used_irreps_have_neurons_and_differences_are_named(two_groups):
+    d12 = two_groups.select(group="D12")
+    for row in d12.runs.itertuples():
+        sizes = d12.analysis.cluster_size.sel(run=row.run, irrep=row.used_irreps.split())
+        assert (sizes > 0).all()
+    idle = [set(x.key_irreps.split()) - set(x.used_irreps.split()) for x in d12.runs.itertuples()]
+    assert f"when removed: freq_2 in {sum('freq_2' in x for x in idle)} runs" in printed(d12)
+
+
+def test_a_censored_difference_reads_as_a_bound_and_a_null_gives_its_power(two_groups):
+    text, steps = printed(two_groups), two_groups.runs.grok_step.fillna(2000)
+    assert f"grok_step changes by at least +{steps[8:].mean() - steps[:8].mean():.0f}" in text
+    assert "would probably miss a difference of less than" in text
+    rows = {x["outcome"]: x for x in two_groups.select().summary["statistics"]["fair_comparisons"]}
+    assert [rows[x]["second_runs"] for x in ("grok_step", "n_used_irreps")] == [8, 5]
+
+
+def test_groups_stand_side_by_side_by_kind_of_irrep(two_groups):
+    """Dic6 has three quaternionic irreps, which are 4-dimensional over the reals. D12 has none."""
+    arms = two_groups.select().summary["statistics"]["arms"]
+    d12, dic6 = ({x["feature"]: x for x in y["among_generalised"]["kinds"]} for y in arms.values())
+    assert {kind: x["in_group"] for kind, x in d12.items()} == {"1-d real": 3, "2-d real": 5}
+    assert dic6["2-d quaternionic"]["in_group"] == 3
+    used = two_groups.runs.query("group == 'Dic6' and test_acc >= 0.99").used_irreps
+    assert dic6["2-d quaternionic"]["mean_used"] == pytest.approx(used.str.count("4d").mean())
+
+
+def test_a_grid_gets_a_screen_of_responses_and_no_tests_against_a_corner(grid):
+    text = closing_text(Findings.of(grid))
+    assert text.count("\n") < 36 and "comparisons" not in text
+    counts = (grid.runs.test_acc >= 0.99).groupby(grid.runs.train_frac).sum()
+    assert f"by train_frac: {counts[0.5]} of 12 at 0.5, {counts[0.6]} of 12 at 0.6" in text
+    assert len(grid.select().summary["statistics"]["comparisons"]) > 15
+
+
+def test_many_arms_off_a_grid_are_summed_up_by_their_extremes(grid):
+    runs = grid.runs[grid.runs.arm != grid.runs.arm[0]]
+    text, counts = printed(grid.select(runs.run)), runs[runs.test_acc >= 0.99].n_key_irreps
+    assert "45 runs in 15 arms." in text
+    assert re.search(rf"key irreps ranges from {counts.min()} \(.*\) to {counts.max()} ", text)
+
+
+def test_select_narrows_everything(two_groups):
+    chosen = two_groups.select(two_groups.runs.grok_step < 300, seed=[0, 1, 5], group="D12")
+    expected = two_groups.runs.query("grok_step < 300 and seed in (0, 1, 5)").run.tolist()
+    assert chosen.runs.run.tolist() == list(chosen.metrics.run) == list(chosen.analysis.run)
+    assert chosen.runs.run.tolist() == expected and len(two_groups.runs) == 16
+    (arm,) = chosen.summary["statistics"]["arms"].values()
+    assert arm["runs"] == arm["grokking"]["events"] == len(expected)
+    assert two_groups.select([0, "group=Dic6_seed2"]).settings(1)["group"] == "Dic6"
+    with pytest.raises(InputError, match="Did you mean seed"):
+        two_groups.select(seeds=1)
+    with pytest.raises(InputError, match=r"group is one of \['D12', 'Dic6'\]"):
+        two_groups.select(group="S5")
+
+
+def test_a_barrier_counts_only_if_both_of_its_runs_do(two_groups):
+    barriers = two_groups.analysis.barrier.sel(neurons="direct").values
+    (arm,) = two_groups.select([0, 2, 3, 5]).summary["statistics"]["arms"].values()
+    assert arm["same_solution"]["barrier_direct"]["value"] == pytest.approx(barriers[2])
+
+
+def test_an_accuracys_interval_stops_at_one(dic6):
+    (arm,) = arms_of(dic6)
+    assert stats.mean_interval(arm.column("test_acc")).high > 1 == arm.mean("test_acc").high
+
+
+def test_networks_from_one_seed_count_as_one():
+    class Variant:
+        def __init__(self, seeds, changes):
+            self.seeds = [(seed, seed) for seed in seeds]
+            self.runs = pd.DataFrame({"k_off": changes, "k_off_init": 0.0, "diverged": False})
+            self.column = lambda name: self.runs[name].to_numpy()
+
+    arms = [Variant([0, 1, 2], [0.3, 0.1, -0.1]), *(Variant([0], [0.3]) for _ in range(11))]
+    found = against_untrained(arms)["k_off"]
+    assert found[:4] == pytest.approx(
+        stats.compare_means([0] * 3, [0.3, 0.1, -0.1], paired=True)[:4]
+    )
+
+
+@pytest.mark.parametrize(
+    ("numbers", "bound", "text"),
+    [
+        ((1250.4, 1100.2, 1400.6), "", "+1,250 (+1,100 to +1,401)"),
+        ((-0.04461, -0.0519, -0.03732), "", "-0.045 (-0.052 to -0.037)"),
+        ((0.5, np.nan, np.nan), "", "+0.50"),
+        ((-900, -1500, -300), "upper", "at most -900 (-300 or less)"),
+        (
+            (90, -10, 190),
+            "neither",
+            "an unknown amount: +90 (-10 to +190) if waiting ends at step 500",
+        ),
+    ],
+)
+def test_a_change_is_rounded_by_its_interval_and_says_if_it_is_a_bound(numbers, bound, text):
+    row = dict(zip(("difference", "low", "high"), numbers, strict=True))
+    assert formats.bounded_change(row | {"bound": bound, "horizon": 500}) == text
