@@ -14,7 +14,7 @@ _BOOKKEEPING = ("measure_every", "snapshots")
 
 
 def from_source(config: SweepConfig) -> list[str]:
-    by_arm = {run.arm: run.settings for run in config.runs}
+    by_arm = {(run.arm, run.settings["steps"]): run.settings for run in config.runs}
     return differences_from_source(config.task, by_arm.values())
 
 

@@ -68,8 +68,9 @@ def waiting_curves(arms: Sequence[Arm], column: str, label: str) -> Figure:
         axes.step(time, waiting, where="post", ls=dashes, color=colour, label=name)
         if len(arms) <= _MOST_ARMS_WITH_BANDS:
             axes.fill_between(time, low, high, step="post", color=colour, alpha=0.15, lw=0)
-        if found.censored:
-            axes.plot(time[-1], waiting[-1], "x", color=colour, clip_on=False)
+        ends = arm.column("final_step")[np.isnan(arm.column(column))]
+        ended = found.curve[found.curve.time.isin(ends)]
+        axes.plot(ended.time, ended.waiting, "x", color=colour, clip_on=False)
     axes.set(xlabel="step", ylabel=literal(label), ylim=(-0.02, 1.02), xlim=(0, None))
     legend(figure, axes)
     return figure
@@ -94,7 +95,7 @@ def waiting_caption(arms: Sequence[Arm], column: str, verb: str) -> str:
     caption = f"The share of runs that have not yet {verb} (Kaplan-Meier)"
     caption += ", with 95% bands." if len(arms) <= _MOST_ARMS_WITH_BANDS else "."
     if any(np.isnan(arm.column(column)).any() for arm in arms):
-        caption += " A cross marks runs that were still waiting at the end."
+        caption += " A cross marks runs that were still waiting when they ended."
     return caption
 
 

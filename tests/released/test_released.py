@@ -52,6 +52,17 @@ def test_a_folder_opens_whole(version, study, tmp_path):
     assert repuniv_jax.run_sweep(folder / "config.yaml", out=folder).summary == results.summary
 
 
+def test_a_released_folder_extends_to_what_one_sweep_would_give(tmp_path):
+    with tarfile.open(RELEASED / "format1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    config, more = tmp_path / "group/config.yaml", {"seeds": 3, "steps": 14}
+    before = repuniv_jax.load(config.parent).params(step=0)
+    assert_trees_close(repuniv_jax.initialize(config)[0], before, 1e-6)
+    expected = repuniv_jax.train(config, **more)
+    extended = repuniv_jax.run_sweep(config, out=config.parent, **more)
+    assert_trees_close(extended.params(), expected, 1e-3)
+
+
 @pytest.mark.parametrize("study", ["group", "subleq"])
 def test_a_released_checkpoint_goes_onto_the_devices_and_back_unchanged(study, tmp_path):
     with tarfile.open(RELEASED / "format1.tar.xz") as archive:

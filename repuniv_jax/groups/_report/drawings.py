@@ -53,6 +53,16 @@ def _phases(arm: Arm) -> str:
     return f"{caption} No run has three phases: the circuit leads before memorisation is over."
 
 
+def _likeness(arm: Arm) -> str:
+    caption = (
+        "Linear CKA between the neurons of every two runs, beside that of untrained networks. "
+        "Runs with the same key irreps stand together."
+    )
+    if arm.successful.runs.final_step.nunique() > 1:
+        caption += " Runs that ended at different steps are not compared."
+    return caption
+
+
 def _group_arms(sweeps: Sweeps) -> list[Arm]:
     return arms_with("n_key_irreps", sweeps)
 
@@ -107,8 +117,7 @@ DRAWINGS = (
     Drawing(
         "Are two runs the same?",
         irrep_figures.run_similarity,
-        "Linear CKA between the neurons of every two runs, beside that of untrained networks. "
-        "Runs with the same key irreps stand together.",
+        _likeness,
         needs="cka",
         shows_mechanism=True,
         when=lambda arm: len(arm.successful) > 1,

@@ -43,8 +43,14 @@ def _about_mechanism(found: Mechanism) -> Iterator[str]:
         yield f"Its key irreps: {as_set(found.sets.features[0])}."
         yield from _where_used_differs(found)
         return
-    yield from _universality(found.universality, found.runs)
-    yield _sets(found)
+    if explains := found.universality.get("gcr_explains"):
+        count = round(explains.value * found.runs)
+        yield f"The GCR circuit explains {count} of the {found.runs}: {interval(explains, '.0%')}."
+    if (found.irreps["count"] == found.runs).all():
+        yield "Every irrep of the group is key in each of them, so their agreement says little."
+    else:
+        yield _agreement(found.universality)
+        yield _sets(found)
     yield from _where_used_differs(found)
     if found.paper:
         yield _against_paper(found.paper)
@@ -53,7 +59,7 @@ def _about_mechanism(found: Mechanism) -> Iterator[str]:
 
 
 def _spread_of_grok_steps(arm: Arm) -> str:
-    if np.isfinite(arm.column("grok_step")).sum() < 2:
+    if np.isfinite(arm.column("grok_step")).sum() < 4:
         return ""
     steps = np.nanquantile(arm.column("grok_step"), [0, 0.25, 0.75, 1], method="nearest")
     first, lower, upper, last = (f"{step:,.0f}" for step in steps)
@@ -92,15 +98,12 @@ def _named(runs_by_irrep: pd.Series) -> str:
     return ", ".join(named[:_MOST_NAMED]) + f", and {rest} more" * (rest > 0)
 
 
-def _universality(found: dict[str, stats.Estimate], runs: int) -> Iterator[str]:
-    shares = {name: interval(estimate, ".0%") for name, estimate in found.items()}
-    if "gcr_explains" in shares:
-        explained = round(found["gcr_explains"].value * runs)
-        yield f"The GCR circuit explains {explained} of the {runs}: {shares['gcr_explains']}."
-    chance = shares["same_irreps"]
-    if "same_up_to_automorphism" in shares:
-        chance += f", or {shares['same_up_to_automorphism']} up to automorphisms"
-    yield f"Two of them have the same key irreps with chance {chance}."
+def _agreement(found: dict[str, stats.Estimate]) -> str:
+    chance = interval(found["same_irreps"], ".0%")
+    relabelled = found.get("same_up_to_automorphism")
+    if relabelled and relabelled != found["same_irreps"]:
+        chance += f", or {interval(relabelled, '.0%')} up to automorphisms"
+    return f"The chance that two runs have the same key irreps is {chance}."
 
 
 def _against_paper(found: AgainstPaper) -> str:

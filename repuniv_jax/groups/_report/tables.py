@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from repuniv_jax.groups._analysis.definitions import USED_LOSS_RATIO
+from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD, USED_LOSS_RATIO
 from repuniv_jax.groups._analysis.outcomes import Outcome
 from repuniv_jax.groups._report.features import are_on_several_groups, kind_order, used_or_key
 from repuniv_jax.groups._report.sentences import as_set, percent
@@ -113,7 +113,9 @@ def _irreps(found: Mechanism) -> Table:
 def _commonest_sets(found: Mechanism, most: int) -> Table:
     commonest = found.sets.head(most).iterrows()
     rows = [[as_set(row["features"]), _count(row), percent(row)] for _, row in commonest]
-    caption = f"{len(rows)} of the {len(found.sets)} sets of key irreps that occur."
+    caption = "How many runs have exactly each set of key irreps."
+    if len(found.sets) > most:
+        caption += f" Another {len(found.sets) - most} occur."
     return Table(
         "The commonest sets", ["key irreps", "runs", "share (95% Wilson)"], rows, caption=caption
     )
@@ -130,7 +132,9 @@ def _frames(found: Mechanism) -> Iterator[Table]:
         "With other thresholds for a key irrep",
         found.thresholds,
         ["threshold", "mean_size", "distinct_sets", "agreement"],
-        "The paper's is 0.005. Agreement is the chance that two runs have the same set.",
+        "Agreement is the chance that two runs have the same set. A threshold is folded away if it "
+        f"gives what the paper's {KEY_THRESHOLD} does.",
+        says_nothing=_like_the_papers(found.thresholds),
     )
     yield frame_table(
         "Irreps that are key together",
@@ -146,8 +150,8 @@ def _frames(found: Mechanism) -> Iterator[Table]:
             order,
             ["first", "second", "first_earlier", "second_earlier", "tied", "p_holm"],
             "Runs that learned both, by which came first (sign test). It takes six that agree, "
-            "and more with every row, to be significant.",
-            says_nothing=order.first_earlier + order.second_earlier + order.tied < 2,
+            "and more with every row, to be significant. Near ties are folded away.",
+            says_nothing=(order.first_earlier - order.second_earlier).abs() <= 2,
         )
     if found.prediction is not None:
         yield frame_table(
@@ -164,6 +168,11 @@ def _frames(found: Mechanism) -> Iterator[Table]:
             ["outcome", "factor", "runs", "share", "p_holm"],
             "Any share up to the top of its interval is consistent with these runs.",
         )
+
+
+def _like_the_papers(thresholds: pd.DataFrame) -> pd.Series:
+    is_the_papers = thresholds.threshold == KEY_THRESHOLD
+    return (thresholds.mean_size == thresholds.mean_size[is_the_papers].item()) & ~is_the_papers
 
 
 def _means(found: Mechanism) -> Table:

@@ -13,6 +13,7 @@ from repuniv_jax.groups._report.statistics import outcomes_of
 from repuniv_jax.study import Arm
 
 _ACCURATE = f"{GROK_ACCURACY:.0%} test accuracy"
+_MOST_ACCURACY_BY_ROTE = 0.5
 _WHAT_HAPPENED = {
     Outcome.MEMORISED: "memorised the training pairs, and test accuracy stalled at {test}",
     Outcome.UNFITTED: "never fitted the training pairs: accuracy on them stalled at {train}",
@@ -37,7 +38,8 @@ def verdict(arms: Sequence[Arm]) -> Iterator[str]:
         sentence = _what_happened(outcome, alike, len(runs))
         nearest = alike.sort_values("test_acc").iloc[-1]
         arm = arms[nearest.place]
-        if needs_advice and arm.has_history and nearest.final_step >= arm.settings["steps"]:
+        planned = arm.results.settings(nearest.run).get("steps", 0)
+        if needs_advice and arm.has_history and nearest.final_step >= planned:
             settings = {name: arm.setting(name) for name in arm.settings}
             advice = remedy(outcome, settings | {"steps": int(nearest.final_step)})
             where = f", starting from {arm.name}" if len(arms) > 1 else ""
@@ -67,6 +69,8 @@ def _what_happened(outcome: Outcome, alike: pd.DataFrame, runs: int) -> str:
         return f"{share:.0f}%" + " (median)" * (len(alike) > 1 and share < 100)
 
     happened = _WHAT_HAPPENED[outcome].format(train=typical("train_acc"), test=typical("test_acc"))
+    if alike.test_acc.median() > _MOST_ACCURACY_BY_ROTE:
+        happened = happened.replace("memorised", "fitted")
     if outcome is Outcome.IMPROVING:
         happened = f"{'were' if len(alike) > 1 else 'was'} {happened}"
     return f"{len(alike)} of {runs} {happened}."
