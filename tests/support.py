@@ -128,6 +128,9 @@ def take(stack, index):
 if __name__ == "__main__":
     from repuniv_jax import run_sweep
     from repuniv_jax._core import command
+    from repuniv_jax._engine import cluster
+
+    cluster._HEARTBEAT_SECONDS = 8  # a test waits this long for a process that it has killed
 
     def toy(_, settings):
         run_sweep(task=Regression(), **settings)

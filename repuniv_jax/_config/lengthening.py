@@ -1,6 +1,7 @@
 """Training some of a folder's runs further than the rest."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from repuniv_jax._config.runs import Run
 from repuniv_jax._config.sweep_config import NOT_SETTINGS, STEPS_BY_RUN, SweepConfig
 from repuniv_jax._config.task_fields import own_fields
 from repuniv_jax._config.values import Layer, parse_layer, plain_layer, to_plain
-from repuniv_jax._core.errors import shorten
+from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._store import succession
 from repuniv_jax._store.folder import Folder
 
@@ -40,13 +41,15 @@ def within_its_folder(config: SweepConfig) -> SweepConfig:
 
 def _as_some_of(config: SweepConfig, folder: Folder) -> dict[str, int]:
     """Each run's steps by its name in the folder, if they are some of its runs but not all."""
-    if config.steps_by_run or not folder.index.is_file():
+    try:
+        index = folder.read_index()
+    except InputError:  # the whole sweep's command rebuilds it
         return {}
-    by_seeds: dict[tuple[int, int], list[dict[str, Any]]] = {}
-    for record in (index := folder.read_index()):
-        by_seeds.setdefault((record["init_seed"], record["split_seed"]), []).append(record)
-    if len(config.runs) >= len(index):
+    if config.steps_by_run or len(config.runs) >= len(index):
         return {}
+    by_seeds = defaultdict(list)
+    for record in index:
+        by_seeds[record["init_seed"], record["split_seed"]].append(record)
     asked = {}
     for run in config.runs:
         same_seeds = by_seeds.get((run.init_seed, run.split_seed), [])

@@ -1,7 +1,7 @@
 """Group composition as a Task."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,10 @@ class GroupTask(GroupSettings):
 
     goal = Goal("grokked", "test_acc", GROK_ACCURACY, column="grok_step")
     embeddings = ("W_a", "W_b", "W_E", "W_pos", "W_U")
+
+    if TYPE_CHECKING:  # the field holds a `Group`, but takes whatever `make_group` does
+
+        def __init__(self, group: Any = ..., *others: Any, **settings: Any) -> None: ...
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
         """Start one run.

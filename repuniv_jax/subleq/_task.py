@@ -1,7 +1,7 @@
 """Predicting a machine's next state as a Task."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax.numpy as jnp
 import xarray as xr
@@ -28,6 +28,10 @@ class SubleqTask(SubleqSettings):
 
     goal = Goal(f"reached {GOOD_ACCURACY:.0%}", "step_acc", GOOD_ACCURACY)
     embeddings = ("W_E", "W_pos", "W_type", "W_U")
+
+    if TYPE_CHECKING:  # the field holds a `Machine`, but takes whatever `make_machine` does
+
+        def __init__(self, machine: Any = ..., *others: Any, **settings: Any) -> None: ...
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
         """Start one run.

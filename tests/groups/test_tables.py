@@ -2,6 +2,7 @@ import contextlib
 import csv
 import io
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -170,7 +171,7 @@ def test_any_group_is_read_in_any_form(form, table):
 def test_awkward_labels_never_give_another_group(table, awkward):
     labels = [*awkward, *(f"g{k}" for k in range(len(table)))][: len(table)]
     for form, write in (WRITERS | BARE_WRITERS).items():
-        if form == "bare spaces" and any(len(label.split()) != 1 for label in labels):
+        if form == "bare spaces" and not all(re.fullmatch(r"[^\s,;|&]+", x) for x in labels):
             continue  # such labels leave the very text of another group's table
         with contextlib.suppress(InputError):
             found = parse_table(write(with_labels(labels, "", table)))

@@ -42,7 +42,7 @@ def test_a_studys_task_from_python_gets_its_whole_analysis_and_report(kind, tmp_
     assert results.task() == groups.GroupTask(**TINY_GROUP)
     assert ("overlap" in results.runs) == (kind is Subclass)
     page = (tmp_path / "report.html").read_text()
-    assert "Neuron clusters" in page and "Key overlaps" not in page
+    assert "S3 MLPs end at" in page and "Key overlaps" not in page
 
 
 def test_an_own_tasks_fields_make_a_grid(tmp_path):

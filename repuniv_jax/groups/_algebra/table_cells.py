@@ -74,6 +74,8 @@ def _group_explorer_rows(text: str) -> Rows:
     except ElementTree.ParseError as error:
         raise InputError(f"its XML is broken: {error}. Export it again.") from None
     rows = [(row.text or "").split() for row in root.iterfind(".//multtable/row")]
+    if any(len(row) != len(rows) for row in rows):
+        raise InputError("its multtable is not square. Export it again.")
     return [[_label(cell) for cell in row] for row in rows]
 
 
@@ -103,6 +105,8 @@ def _pieces_of_list(text: str, start: int) -> tuple[list[str], int]:
 
 def _the_table_among(lists: list[_NestedList], text: str) -> Rows:
     """The list that is called `table`, or else the widest, if nothing else could be meant."""
+    if any(re.search(r"[\[{,]\s*,", re.sub(_QUOTED, "x", found.text)) for found in lists):
+        raise InputError("one of its lists has an empty place before a comma. Fill it in.")
     keys = {key.end() for key in re.finditer(r"""\btable["']?\s*(:=|:|=)\s*""", text)}
     candidates = [found.rows for found in lists if found.start in keys]
     if not candidates:
