@@ -23,7 +23,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 if jax.__version_info__ < (
     0,
     11,
-):  # while XLA has its older code generator, which is twice as quick
+):  # XLA still has its older code generator, twice as quick
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 # Each search for garbage goes through the million lasting objects of JAX and its neighbours.
 gc.set_threshold(200_000)

@@ -8,6 +8,8 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 from repuniv_jax._core.target import platform
 
 
@@ -28,6 +30,8 @@ _OPTIONS: dict[tuple[str, Effort], dict[str, Any]] = {
     # Level 0 would round differently, and so change a seed's initial weights.
     ("cpu", Effort.ONCE): {"xla_backend_optimization_level": 1},
 }
+if jax.__version_info__ < (0, 11):  # XLA still has its older code generator, which compiles sooner
+    _OPTIONS["cpu", Effort.ONCE]["xla_cpu_use_fusion_emitters"] = False
 
 
 def build(jitted: Callable, *arguments: Any, effort: Effort) -> Any:
