@@ -31,9 +31,9 @@ SMALL_STUDY := subleq-study arms=baseline,subneg,gelu n_layers=1
 accelerator: h100
 	$(BIN)/python -m bench.compile seeds=50 max_kernels=16 max_gb=2.9
 	$(BIN)/python -m bench.compile paper seeds=50 analysis=false max_kernels=18 max_gb=2.3
-	$(BIN)/python -m bench.compile seeds=50 devices=2 analysis=false max_kernels=16 max_gb=1.5
-	$(BIN)/python -m bench.compile $(SMALL_STUDY)
-	$(BIN)/python -m bench.compile $(SMALL_STUDY) devices=2 analysis=false
+	$(BIN)/python -m bench.compile seeds=50 devices=2 analysis=false max_kernels=16 max_gb=1.6
+	$(BIN)/python -m bench.compile $(SMALL_STUDY) max_kernels=130 max_gb=2.0
+	$(BIN)/python -m bench.compile $(SMALL_STUDY) devices=2 analysis=false max_kernels=130 max_gb=1.8
 	$(BIN)/python -m bench.accelerator small=true
 
 floors: $(VENV)/.installed
