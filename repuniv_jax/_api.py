@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 from repuniv_jax._config.conflicts import check_folder
 from repuniv_jax._config.declared import Invocation
 from repuniv_jax._config.lengthening import within_its_folder
+from repuniv_jax._config.registry import reading_options
 from repuniv_jax._config.sweep_config import SweepConfig, configure
 from repuniv_jax._core.errors import InputError, explaining_memory_errors
+from repuniv_jax._core.settings import check_names
 from repuniv_jax._core.task import Data, Measure, Params
 
 if TYPE_CHECKING:
@@ -114,20 +116,26 @@ def _train(config: SweepConfig) -> tuple[Params, Data]:
     return train_in_memory(config)
 
 
-def run_analysis(*paths: str | Path, out: str | Path, verbose: bool = True) -> Results:
+def run_analysis(
+    *paths: str | Path, out: str | Path, verbose: bool = True, **options: Any
+) -> Results:
     """Do what `python -m repuniv_jax.analyze` does, and return the results.
 
     Args:
         *paths: Sweep folders, and networks that were trained elsewhere.
         out: The folder to write.
         verbose: Whether to print progress and findings.
+        **options: What a network's file does not say, such as `group="C113"`. The command's
+            `--help` lists them.
 
     Returns:
         The results.
     """
+    check_names(options, reading_options())
     if not paths:
-        raise InputError("Give at least one sweep folder, .npz file or released run folder.")
+        raise InputError("Give at least one sweep folder, or a network's file or folder.")
     from repuniv_jax._pipeline.analysis import analyse_paths
 
     with explaining_memory_errors():
-        return analyse_paths([Path(p).expanduser() for p in paths], Path(out).expanduser(), verbose)
+        files = [Path(path).expanduser() for path in paths]
+        return analyse_paths(files, Path(out).expanduser(), verbose, options)

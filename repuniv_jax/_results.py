@@ -19,6 +19,7 @@ from repuniv_jax._core.errors import InputError, shorten, suggest
 from repuniv_jax._core.labelled import join_runs, labelled
 from repuniv_jax._core.study import imported
 from repuniv_jax._core.task import Data, Measure, Params, axes_of
+from repuniv_jax._core.weight_files import STATE_DICT_SUFFIXES, write_state_dict
 from repuniv_jax._store import succession
 from repuniv_jax._store.datasets import read_dataset, runs_table
 from repuniv_jax._store.folder import Folder
@@ -202,7 +203,10 @@ class Results:
         return join_runs(datasets)
 
     def export(self, run: str | int, path: Path | str) -> None:
-        """Write a network as an `.npz` that `analyze` reads, if its study has such a format.
+        """Write a network in a form that `analyze` reads, if its study has one.
+
+        A path that ends in `.pt`, `.pth` or `.safetensors` gets a state dict, and any other an
+        `.npz`. A transformer's `.pt` holds a `model` and a `config` for TransformerLens.
 
         Args:
             run: A run's name or row.
@@ -214,8 +218,13 @@ class Results:
         study = study_or_none(self._record(run).task)
         if study is None or study.export_network is None:
             raise InputError("This run's study has no exchange format. Use params(run).")
-        arrays = imported(study.export_network)(self.task(run), self.params(run), self.data(run))
-        write_tree(Path(path), arrays)
+        path, network = Path(path), (self.task(run), self.params(run), self.data(run))
+        if path.suffix not in STATE_DICT_SUFFIXES:
+            write_tree(path, imported(study.export_network)(*network))
+        elif study.export_state_dict:
+            write_state_dict(path, *imported(study.export_state_dict)(*network))
+        else:
+            raise InputError("This run's study writes no state dict. End the path in .npz.")
 
     def _record(self, run: str | int) -> Record:
         names = self.runs.run

@@ -17,6 +17,7 @@ from repuniv_jax.groups._report.irrep_figures import (
     run_similarity,
     similarity_over_time,
 )
+from repuniv_jax.subleq._report.attention import attention_on_state
 from repuniv_jax.subleq._report.figures import (
     fit_against_k_off,
     head_roles,
@@ -29,6 +30,7 @@ from repuniv_jax.subleq._report.figures import (
 
 __all__ = [
     "ablations",
+    "attention_on_state",
     "fit_against_k_off",
     "head_roles",
     "interpolation_curves",

@@ -36,7 +36,7 @@ def check_folder(config: SweepConfig) -> None:
 def extends(saved: Mapping[str, Any], config: SweepConfig) -> bool:
     """Whether a sweep that may go on from the saved one asks for anything else than it."""
     is_lengthened = saved.get(STEPS_BY_RUN, {}) != config.steps_by_run
-    return is_lengthened or any(_changes(saved, config.to_plain()))
+    return is_lengthened or any(_changes(saved, config))
 
 
 def _conflict(saved: Mapping[str, Any], config: SweepConfig, is_finished: bool) -> str | None:
@@ -49,7 +49,7 @@ def _conflict(saved: Mapping[str, Any], config: SweepConfig, is_finished: bool) 
         return f"arms={list(saved['arms'])}, not {list(new['arms'])}"
     if saved.get("from_python") != new.get("from_python"):
         return f"{saved.get('from_python', 'nothing')} from Python, not {new.get('from_python')}"
-    for name, old, settings in _changes(saved, new):
+    for name, old, settings in _changes(saved, config):
         if not _may_become(name, old, settings, is_finished):
             return f"{name}={old}, not {settings[name]}"
     return _conflict_in_one_run(saved.get(STEPS_BY_RUN, {}), config, is_finished)
@@ -67,8 +67,9 @@ def _conflict_in_one_run(
     return None
 
 
-def _changes(saved: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any, dict]]:
+def _changes(saved: Mapping[str, Any], config: SweepConfig) -> Iterator[tuple[str, Any, dict]]:
     """Each setting that differs in some arm, with its old value and the arm's new settings."""
+    saved, new = {**config.unrecorded_defaults, **saved}, config.to_plain()
     for arm in new["arms"] or [None]:
         before, after = ({**x, **x["arms"].get(arm, {})} for x in (saved, new))
         for name in after:

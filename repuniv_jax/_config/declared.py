@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass
 from typing import Any
 
+from repuniv_jax._config.beginnings import Beginning
 from repuniv_jax._config.registry import CUSTOM
 from repuniv_jax._config.task_fields import study_fields
 from repuniv_jax._core.errors import InputError
@@ -90,7 +91,10 @@ class Invocation(Placement):
 
 def run_fields(task: str) -> dict[str, Field]:
     """The settings that one run has one value of, and that a comma list sweeps."""
-    own, general = {} if task == CUSTOM else study_fields(task), fields_of(Rates, Training)
+    own, general = (
+        {} if task == CUSTOM else study_fields(task),
+        fields_of(Rates, Training, Beginning),
+    )
     if taken := sorted(own.keys() & {*general, *fields_of(Seeds, Invocation), "task", "arms"}):
         raise InputError(
             f"The study {task} has a field {taken[0]}, which is our setting. Rename it."

@@ -1,5 +1,6 @@
 """The sweep command's list of settings."""
 
+from repuniv_jax._config.beginnings import Beginning
 from repuniv_jax._config.declared import Invocation, Seeds
 from repuniv_jax._config.recipes import load_recipe
 from repuniv_jax._config.registry import study_names, working_studies
@@ -17,7 +18,7 @@ def describe_settings() -> str:
     )
     sections = {
         "Runs": f"{describe_fields(fields_of(Seeds), usual.settings)}\n{choosing}",
-        "Training": describe_fields(fields_of(Rates, Training), usual.settings),
+        "Training": describe_fields(fields_of(Rates, Training, Beginning), usual.settings),
     }
     for name in working_studies():
         defaults = load_recipe(None, name).settings

@@ -5,10 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from repuniv_jax._config.declared import run_fields
 from repuniv_jax._config.runs import Run
 from repuniv_jax._config.sweep_config import NOT_SETTINGS, STEPS_BY_RUN, SweepConfig
-from repuniv_jax._config.task_fields import own_fields
 from repuniv_jax._config.values import Layer, parse_layer, plain_layer, to_plain
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._store import succession
@@ -62,19 +60,17 @@ def _as_some_of(config: SweepConfig, folder: Folder) -> dict[str, int]:
 
 def _has_settings(config: SweepConfig, run: Run, recorded: Mapping[str, Any]) -> bool:
     own = {name: to_plain(value) for name, value in config.recorded_settings(run).items()}
-    return all(own.get(name) == value for name, value in recorded.items() if name != "steps")
+    had = {**config.unrecorded_defaults, **recorded}
+    return all(own.get(name) == value for name, value in had.items() if name != "steps")
 
 
 def _widened(config: SweepConfig, saved: Mapping[str, Any], folder: Folder) -> SweepConfig:
     """The folder's settings, with the objects from Python that only `config` has."""
-    fields = (own_fields(config.custom_task) if config.custom_task else {}) | run_fields(
-        config.task
-    )
 
     def layer(plain: Mapping[str, Any], given: Layer) -> Layer:
         same = plain_layer(given)
         differing = {name: value for name, value in plain.items() if same.get(name) != value}
-        parsed = given | parse_layer(fields, differing, folder.path)
+        parsed = given | parse_layer(config.fields, differing, folder.path)
         return {name: parsed[name] for name in plain}
 
     shared = {name: value for name, value in saved.items() if name not in NOT_SETTINGS}

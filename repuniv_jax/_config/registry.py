@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+from dataclasses import Field
 from importlib import metadata
 
 from repuniv_jax._core.errors import InputError, shorten, suggest
+from repuniv_jax._core.settings import fields_of
 from repuniv_jax._core.study import Study, imported
 
 BUILT_IN = {"group": "repuniv_jax.groups._study:STUDY", "subleq": "repuniv_jax.subleq._study:STUDY"}
@@ -60,6 +62,11 @@ def working_studies() -> dict[str, Study]:
         with contextlib.suppress(InputError):
             studies[name] = find_study(name)
     return studies
+
+
+def reading_options() -> dict[str, Field]:
+    """The settings that any study's reader takes."""
+    return fields_of(*(x.reading_options for x in working_studies().values() if x.reading_options))
 
 
 def study_of(task: object) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from repuniv_jax._config.arms import Arms, apply_typed, arms_by_name, parse_arms
+from repuniv_jax._config.beginnings import FRESH
 from repuniv_jax._config.declared import Invocation, Seeds, pick, run_fields
 from repuniv_jax._config.recipes import Recipe, load_recipe
 from repuniv_jax._config.registry import CUSTOM, find_study, study_name, study_of
@@ -20,6 +21,7 @@ from repuniv_jax._config.values import (
     comma_notices,
     describe_object,
     parse_layer,
+    plain_defaults_of_additions,
     plain_layer,
 )
 from repuniv_jax._core.errors import InputError, suggest
@@ -66,7 +68,17 @@ class SweepConfig:
     def has_python_parts(self) -> bool:
         optimizers = [run.settings["optimizer"] for run in self.runs]
         is_named = all(isinstance(optimizer, str) for optimizer in optimizers)
-        return bool(self.custom_task or self.measures) or not is_named
+        has_function = any(callable(run.settings["init"]) for run in self.runs)
+        return bool(self.custom_task or self.measures) or has_function or not is_named
+
+    @cached_property
+    def unrecorded_defaults(self) -> dict[str, Any]:
+        """The values of the settings that a folder from an earlier release does not record."""
+        return plain_defaults_of_additions(self.fields)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return (own_fields(self.custom_task) if self.custom_task else {}) | run_fields(self.task)
 
     def make_task(self, run: Run) -> Task:
         if self.custom_task is None:
@@ -98,7 +110,9 @@ class SweepConfig:
     @property
     def folder(self) -> Path:
         """`out`, or else a folder that the same settings always lead back to."""
-        digest = hashlib.sha256(json.dumps(self._by_names(), sort_keys=True).encode()).hexdigest()
+        unsaid = self.unrecorded_defaults.items()
+        named = dict(item for item in self._by_names().items() if item not in unsaid)
+        digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
         return Path(self.invocation.out or f"runs/{self.recipe}-{digest[:8]}").expanduser()
 
 
@@ -188,7 +202,10 @@ def _notices(
 ) -> tuple[str, ...]:
     of_arms = [recipe.arms[arm] or {} for arm in arms if arm in recipe.arms]
     written = [{**recipe.settings, **own, **typed} for own in of_arms or [{}]]
-    return tuple(dict.fromkeys(notice for raw in written for notice in comma_notices(fields, raw)))
+    notices = [notice for raw in written for notice in comma_notices(fields, raw)]
+    if any(isinstance(raw.get("init"), str | Path) and raw["init"] != FRESH for raw in written):
+        notices.append("init gives only weights. A run's data still follow from its own seed.")
+    return tuple(dict.fromkeys(notices))
 
 
 def _without_invocation(raw: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,18 +1,23 @@
 """Parsed values to and from the plain form in which a sweep folder records them."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from repuniv_jax._config.declared import Invocation, Seeds
 from repuniv_jax._core.advice import advice_on_value
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.files import is_file
-from repuniv_jax._core.settings import check_names, fields_of, parse_value, split_list
+from repuniv_jax._core.settings import (
+    check_names,
+    defaults_of_additions,
+    fields_of,
+    parse_value,
+    split_list,
+)
 from repuniv_jax._core.task import Task
 from repuniv_jax._store.folder import Folder
 
@@ -161,6 +166,9 @@ def describe_object(value: Any) -> str:
     if isinstance(value, tuple) and not isinstance(value, Task):
         value = getattr(value, "update", value)  # an optax transformation goes by this function
     text = getattr(value, "__qualname__", None) or repr(value)
+    if dataclasses.is_dataclass(value):
+        for name, default in defaults_of_additions(fields_of(type(value))).items():
+            text = re.sub(re.escape(f", {name}={default!r}") + "(?=[,)])", "", text)
     return _FROM_PYTHON + re.sub(r" at 0x[0-9a-f]+", "", text)
 
 
@@ -177,12 +185,16 @@ def plain_layer(layer: Layer) -> dict[str, Any]:
     return plain
 
 
-def copies_of(values: Iterable[Any]) -> dict[str, np.ndarray]:
+def copies_of(values: Iterable[Any]) -> dict[str, Any]:
     """The arrays that `to_plain` refers to, by their place in the folder."""
     # By identity, since a value from a file may equal one that needs no copy.
     distinct = {id(x): x for x in values if hasattr(x, "copy_to_keep")}
     copies = [x.copy_to_keep() for x in distinct.values()]
     return {f"{_COPIES}/{name}": array for name, array in filter(None, copies)}
+
+
+def plain_defaults_of_additions(fields: Mapping[str, Field]) -> dict[str, Any]:
+    return {name: to_plain(value) for name, value in defaults_of_additions(fields).items()}
 
 
 def from_plain(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -191,7 +203,7 @@ def from_plain(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def is_copy(plain: Any) -> bool:
-    return bool(re.fullmatch(rf"{_COPIES}/.*\.npy", str(plain)))
+    return bool(re.fullmatch(rf"{_COPIES}/.*\.np[yz]", str(plain)))
 
 
 def _plain_seeds(seeds: tuple[int, ...] | None) -> Any:

@@ -31,7 +31,7 @@ def read_text(path: Path, max_megabytes: int) -> str:
             raw = file.read(max_megabytes * _MEGABYTE + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    _check_is_fetched(path, raw)
+    _refuse_pointer(path, raw)
     if len(raw) > max_megabytes * _MEGABYTE:
         raise InputError(f"{path} is over the limit of {max_megabytes} MB for such files.")
     text = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
@@ -55,7 +55,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """
     try:
         with path.open("rb") as file:
-            _check_is_fetched(path, file.peek())
+            _refuse_pointer(path, file.peek())
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return {"": loaded}
@@ -75,7 +75,15 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from None
 
 
-def _check_is_fetched(path: Path, start: bytes) -> None:
+def check_is_fetched(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            _refuse_pointer(path, file.peek())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _refuse_pointer(path: Path, start: bytes) -> None:
     if start.startswith(_LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull` to fetch the file.")
 

@@ -16,7 +16,9 @@ Parser = Callable[[Any], Any]
 """From a value as typed to the checked value, or else to an `InputError`."""
 
 
-def setting(default: Any, parse: Parser, help: str, *, takes_files: bool = False) -> Any:
+def setting(
+    default: Any, parse: Parser, help: str, *, takes_files: bool = False, is_addition: bool = False
+) -> Any:
     """Declare a field of a `Settings` class.
 
     Args:
@@ -26,7 +28,10 @@ def setting(default: Any, parse: Parser, help: str, *, takes_files: bool = False
         help: One line for `--help`.
         takes_files: Whether a value may name a file, which is then looked for beside the recipe
             first. If the parsed value has a method `copy_to_keep()` that returns a path ending in
-            `.npy` and an array, the folder keeps that copy and later gives `parse` its path.
+            `.npy` and an array, or in `.npz` and a dict of them, the folder keeps that copy and
+            later gives `parse` its path.
+        is_addition: Whether folders were written before it existed. At its default it then leaves
+            the name of a sweep's folder as it was, so that those are still found.
 
     Returns:
         The dataclass field.
@@ -38,7 +43,12 @@ def setting(default: Any, parse: Parser, help: str, *, takes_files: bool = False
         >>> Sizes(width="1e2").width
         100
     """
-    metadata = {"parse": parse, "help": help, "takes_files": takes_files}
+    metadata = {
+        "parse": parse,
+        "help": help,
+        "takes_files": takes_files,
+        "is_addition": is_addition,
+    }
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -62,6 +72,11 @@ def fields_of(*classes: type) -> dict[str, dataclasses.Field]:
         for field in dataclasses.fields(declared)
         if "parse" in field.metadata
     }
+
+
+def defaults_of_additions(fields: Mapping[str, dataclasses.Field]) -> dict[str, Any]:
+    """What a folder that does not record these settings had for them."""
+    return {k: parse_value(x, x.default) for k, x in fields.items() if x.metadata["is_addition"]}
 
 
 def parse_value(field: dataclasses.Field, value: Any) -> Any:

@@ -31,6 +31,12 @@ class Study:
             which are printed before training.
         read_network: For `analyze`, a function from a path to `(task, params, data)`, or to None
             if the path is not this study's.
+        reading_options: A `Settings` class. Those of its settings that `analyze` is given are
+            passed on to `read_network` as keywords.
+        starting_weights: For `init=`, a function from a task and a file's arrays to the weights.
+            Without it, the arrays must have the weights' own names.
+        export_state_dict: For `Results.export` to PyTorch, a function from `(task, params, data)`
+            to a flat dict of arrays and a dict of plain values, which may include a `config`.
         export_network: For `Results.export`, a function from `(task, params, data)` to the arrays
             of an `.npz` file.
 
@@ -50,6 +56,9 @@ class Study:
     cautions: Callable | str | None = None
     read_network: Callable | str | None = None
     export_network: Callable | str | None = None
+    reading_options: type | None = None
+    starting_weights: Callable | str | None = None
+    export_state_dict: Callable | str | None = None
 
 
 def imported(part: object) -> Any:

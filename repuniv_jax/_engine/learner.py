@@ -37,7 +37,7 @@ _PRODUCTS = {
     "bfloat16": "BF16_BF16_F32",
 }
 _MEASURE_NAME = re.compile(r"(?!(run|step)\b)\w+(\[[\w, ]+\])?")
-_INIT_STREAM, _DATA_STREAM, _STEP_STREAM = range(3)
+_INIT_STREAM, _DATA_STREAM, _STEP_STREAM, _NOISE_STREAM = range(4)
 
 
 class Start(NamedTuple):
@@ -48,6 +48,7 @@ class Start(NamedTuple):
     lr: Float[Array, ""]
     weight_decay: Float[Array, ""]
     variant: Int[Array, ""] | None = None  # an index into the learner's variants, if it has any
+    weights: Params | None = None  # in place of the task's own. A state does not keep them
 
 
 class State(NamedTuple):
@@ -71,10 +72,13 @@ class Learner:
     extra_measures: tuple[Measure, ...] = ()
     variants: tuple[Task, ...] = ()
     native: bool = False  # whether the gradient comes from the task's kernel
+    is_given_weights: bool = False  # whether its starts bring them
 
     @full_precision
     def init(self, start: Start) -> State:
-        params, data = _init(self.task, start.init_seed, start.split_seed)
+        params, data = fresh_start(self.task, start.init_seed, start.split_seed)
+        if start.weights is not None:
+            params, start = start.weights, start._replace(weights=None)
         # An optimiser from Python may tell weights apart by name, or take norms of each.
         if isinstance(self.training.optimizer, str):
             params = self._packing.pack(params)
@@ -144,7 +148,7 @@ class Learner:
     @functools.cached_property
     def _packing(self) -> Packing:
         seed = jax.ShapeDtypeStruct((), "uint32")
-        params, _ = jax.eval_shape(functools.partial(_init, self.task), seed, seed)
+        params, _ = jax.eval_shape(functools.partial(fresh_start, self.task), seed, seed)
         return Packing.of(params, embeddings_of(self.task))
 
     def _task_of(self, start: Start) -> Task:
@@ -156,8 +160,12 @@ class Learner:
 
 def forget_traces() -> None:
     jitted: Any
-    for jitted in (Learner.step, _init):
+    for jitted in (Learner.step, fresh_start):
         jitted.clear_cache()
+
+
+def noise_key(init_seed: UInt32[Array, ""]) -> PRNGKeyArray:
+    return _key(init_seed, _NOISE_STREAM)
 
 
 def step_key(split_seed: UInt32[Array, ""], step: Int[Array, ""]) -> PRNGKeyArray:
@@ -166,7 +174,7 @@ def step_key(split_seed: UInt32[Array, ""], step: Int[Array, ""]) -> PRNGKeyArra
 
 @functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and for the program
 @full_precision
-def _init(
+def fresh_start(
     task: Task, init_seed: UInt32[Array, ""], split_seed: UInt32[Array, ""]
 ) -> tuple[Params, Data]:
     params, data = task.init(_key(init_seed, _INIT_STREAM), _key(split_seed, _DATA_STREAM))

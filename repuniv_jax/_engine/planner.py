@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
 from repuniv_jax._core.errors import HOW_TO_SAVE_MEMORY, InputError, is_out_of_memory
 from repuniv_jax._core.target import on_cpu, platform
@@ -52,7 +53,7 @@ def make_starts(
     """Stack each run's two seeds, learning rate and weight decay, and its variant if any."""
     dtypes = (np.uint32, np.uint32, np.float32, np.float32)
     columns: list[Any] = list(map(np.array, zip(*runs, strict=True), dtypes))
-    return Start._make([*columns, None if variants is None else np.array(variants, np.int32)])
+    return Start._make([*columns, None if variants is None else np.array(variants, np.int32), None])
 
 
 def make_leg(first: int, stop: int, *, measure: bool) -> Leg:
@@ -98,7 +99,14 @@ def abstract_arguments(program: TrainingProgram) -> tuple[list[State], list[Leg]
 
 def abstract_starts(program: TrainingProgram) -> list[Start]:
     """The shapes that `program.init` and `program.train` take."""
-    return [state.start for state in abstract_arguments(program)[0]]
+    starts = []
+    for learner, state in zip(program.learners, abstract_arguments(program)[0], strict=True):
+        weights = None
+        if learner.is_given_weights:
+            one_run = jax.eval_shape(learner.unpacked, _packed_shapes(learner).params)
+            weights = _stacked(one_run, len(state.start.lr), program.sharding)
+        starts.append(state.start._replace(weights=weights))
+    return starts
 
 
 def plan(stacks: Sequence[Stack], placement: Placement) -> Plan:
@@ -216,7 +224,7 @@ def _packed_shapes(learner: Learner) -> State:
     return jax.eval_shape(learner.init, jax.tree.map(lambda column: column[0], starts))
 
 
-def _stacked(shapes: State, runs: int, sharding: Any = None) -> State:
+def _stacked(shapes: PyTree, runs: int, sharding: Any = None) -> PyTree:
     return jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((runs, *x.shape), x.dtype, sharding=sharding), shapes
     )

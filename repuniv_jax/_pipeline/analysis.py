@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from repuniv_jax._config.task_fields import study_fields
 from repuniv_jax._config.values import copies_of, label, to_plain
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.labelled import labelled
+from repuniv_jax._core.settings import fields_of
 from repuniv_jax._core.study import imported
 from repuniv_jax._core.task import Data, Params, Task, axes_of
 from repuniv_jax._core.training_settings import Placement
@@ -38,11 +39,16 @@ class _Source(NamedTuple):
 
 
 @caching_compilations(True)
-def analyse_paths(paths: Sequence[Path], out: Path, verbose: bool) -> Results:
+def analyse_paths(
+    paths: Sequence[Path], out: Path, verbose: bool, options: Mapping[str, Any]
+) -> Results:
     home, say = Folder(out), printer(verbose)
-    config = {"analysed": [str(path) for path in paths]}
+    config: dict[str, Any] = {"analysed": [str(path) for path in paths]}
+    config |= {name: label(value) for name, value in options.items()}
     _check_out(home, config)
-    sources = [source for path in paths for source in _read(path, say, len(paths) == 1)]
+    sources = [source for path in paths for source in _read(path, say, len(paths) == 1, options)]
+    if options and all(Folder(path).is_ours for path in paths):
+        raise InputError(f"A sweep folder knows its own {min(options)}. Leave that out.")
     records = [source.entry.record for source in sources]
     ((commonest, count),) = Counter(record.run for record in records).most_common(1)
     if count > 1:
@@ -92,13 +98,15 @@ def _check_out(folder: Folder, config: dict[str, Any]) -> None:
         raise InputError(f"{folder.path} holds other results, which stay. Choose another out.")
 
 
-def _read(path: Path, say: Say, is_alone: bool) -> list[_Source]:
+def _read(path: Path, say: Say, is_alone: bool, options: Mapping[str, Any]) -> list[_Source]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if not Folder(path).is_ours:
         # Other packages' readers come first, since ours takes any file.
         for name, study in reversed(working_studies().items()):
-            if study.read_network and (network := imported(study.read_network)(path)):
+            known = fields_of(study.reading_options) if study.reading_options else {}
+            own = {key: value for key, value in options.items() if key in known}
+            if study.read_network and (network := imported(study.read_network)(path, **own)):
                 return [_from_network(path, name, *network)]
     results = Results(path)
     if not results.summary["finished"]:

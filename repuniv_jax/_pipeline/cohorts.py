@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from repuniv_jax._config.beginnings import is_fresh
 from repuniv_jax._config.declared import pick
 from repuniv_jax._config.sweep_config import Run, SweepConfig
 from repuniv_jax._core.errors import InputError
@@ -17,9 +19,10 @@ from repuniv_jax._core.labelled import labelled
 from repuniv_jax._core.task import Measures, Task, axes_of
 from repuniv_jax._core.training_settings import Training
 from repuniv_jax._core.variants import family_of
-from repuniv_jax._engine.learner import Learner, State
+from repuniv_jax._engine.learner import Learner, Start, State
 from repuniv_jax._engine.planner import Stack, make_starts, state_shapes
 from repuniv_jax._pipeline.schedule import Schedule, schedule_of
+from repuniv_jax._pipeline.starting_weights import starting_weights
 from repuniv_jax._store.checkpoints import EMPTY, Checkpoint
 
 
@@ -36,15 +39,20 @@ class Cohort:
     measured: list[Measures] = field(default_factory=list)
     state: State | None = None  # on the host, while it is not on the devices
 
-    @property
+    @functools.cached_property
     def stack(self) -> Stack:
+        weights = starting_weights(self.runs, self.tasks) if self.learner.is_given_weights else None
+        return Stack(self.learner, self.starts._replace(weights=weights))
+
+    @property
+    def starts(self) -> Start:
         starts = [
             (run.init_seed, run.split_seed, run.settings["lr"], run.settings["weight_decay"])
             for run in self.runs
         ]
         variants = self.learner.variants
         indices = [variants.index(task) for task in self.tasks] if variants else None
-        return Stack(self.learner, make_starts(starts, indices))
+        return make_starts(starts, indices)
 
     @property
     def schedule(self) -> Schedule:
@@ -84,7 +92,11 @@ def make_cohorts(config: SweepConfig, checkpoint: Checkpoint = EMPTY) -> list[Co
         tasks = [learner_of(run).task for run in runs]
         distinct = tuple(dict.fromkeys(tasks))
         variants = distinct if len(distinct) > 1 else ()
-        return Cohort(dataclasses.replace(learner_of(runs[0]), variants=variants), runs, tasks)
+        is_given = not all(is_fresh(run.settings) for run in runs)
+        learner = learner_of(runs[0])
+        return Cohort(
+            dataclasses.replace(learner, variants=variants, is_given_weights=is_given), runs, tasks
+        )
 
     def stackable(runs: Iterable[Run]) -> list[Cohort]:
         together = defaultdict(list)
@@ -115,7 +127,7 @@ def _with_progress_of(whole: Cohort, part: Cohort) -> Cohort:
         measured_steps=list(whole.measured_steps),
         snapshot_steps=list(whole.snapshot_steps),
         measured=measured,
-        state=state._replace(start=part.stack.starts),  # its variants are numbered anew
+        state=state._replace(start=part.starts),  # its variants are numbered anew
     )
 
 

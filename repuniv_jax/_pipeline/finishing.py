@@ -139,8 +139,8 @@ def _analyse(
     last = history.isel(step=-1, drop=True)
     found = last[[name for name, x in last.items() if x.dims == ("run",)]]
     is_sound = np.ones(history.sizes["run"], dtype=bool)
-    for name in found:
-        is_sound &= np.isfinite(found[name].values) | (not str(name).endswith("loss"))
+    if losses := [name for name in found if str(name).endswith("loss")]:
+        is_sound &= _has_sound_losses(history[losses])
     if goal := goal_of(task):
         has_history = history.sizes["step"] > 1
         found[goal.column] = first_step(goal.is_met(history[goal.measure]) & has_history)
@@ -155,6 +155,14 @@ def _analyse(
     steps = np.full(len(is_sound), int(history.step[-1]))
     found = found.assign(final_step=("run", steps), diverged=("run", ~is_sound))
     return found.assign_coords(run=history.run)
+
+
+def _has_sound_losses(losses: xr.Dataset) -> np.ndarray:
+    """A loss that was never a number does not apply to the run, unless that holds for all."""
+    curves = losses.to_dataarray()
+    is_finite = np.isfinite(curves.isel(step=-1))
+    is_sound = (is_finite | curves.isnull().all("step")).all("variable")
+    return (is_sound & is_finite.any("variable")).to_numpy()
 
 
 def _by_run(found: object, method: str) -> xr.Dataset:

@@ -8,7 +8,7 @@ function differently, and then the first steps are replayed and compared instead
 import dataclasses
 import glob
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -87,9 +87,19 @@ def _fingerprints(config: SweepConfig) -> dict[str, str]:
             for name in _PROGRAMS:
                 traced = jax.jit(getattr(own, name)).trace(*arguments[name])
                 texts[name].append(traced.lower(lowering_platforms=("cpu",)).as_text())
+            functions = dict.fromkeys(run.settings["init"] for run in cohort.runs)
+            weights = jax.eval_shape(own.unpacked, state.params)
+            texts["init"] += [_what_it_makes(x, weights) for x in functions if callable(x)]
     # Without repeats, since an arm falls into several cohorts when some of its runs go further.
     distinct = {name: _digest(dict.fromkeys(texts[name])) for name in _PROGRAMS}
     return distinct | {"traced_by": _tracing_code()}
+
+
+def _what_it_makes(init: Callable[[Params], Params], shapes: Params) -> str:
+    """A function of the fresh weights need not be traceable, so it is tried on fixed ones."""
+    random = np.random.RandomState(0)  # whose numbers NumPy never changes
+    sample = jax.tree.map(lambda x: jax.numpy.asarray(random.randn(*x.shape), x.dtype), shapes)
+    return _digest(np.asarray(x).tobytes().hex() for x in jax.tree.leaves(init(sample)))
 
 
 def _tracing_code() -> str:

@@ -109,7 +109,7 @@ class Folder:
         raise InputError(f"{self.index} is missing or damaged. Run the sweep's command again.")
 
     def describe(
-        self, config: Mapping[str, Any], index: list[dict], tables: Mapping[str, np.ndarray]
+        self, config: Mapping[str, Any], index: list[dict], copies: Mapping[str, Any]
     ) -> None:
         """Record what the folder is for. The summary comes first, so that it is always known."""
         text, summary = yaml.safe_dump(dict(config), sort_keys=False), self.summary_if_whole()
@@ -118,8 +118,11 @@ class Folder:
         if not summary or summary.get("config_yaml", on_disk) != text:
             self.write_summary({"finished": summary.get("finished", False), "config_yaml": text})
         files = {self.config: text.encode(), self.index: json.dumps(index).encode()}
-        for name, table in tables.items():
-            np.save(buffer := io.BytesIO(), table)
+        for name, copy in copies.items():
+            if isinstance(copy, Mapping):
+                np.savez(buffer := io.BytesIO(), **copy)
+            else:
+                np.save(buffer := io.BytesIO(), copy)
             files[self.path / name] = buffer.getvalue()
         for path, content in files.items():
             if not path.is_file() or path.read_bytes() != content:

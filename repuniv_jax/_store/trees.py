@@ -17,13 +17,17 @@ _SEPARATOR = "/"
 
 def write_tree(path: Path, tree: Tree) -> None:
     """Save nested dicts of arrays as an `.npz` with names like `block0/W_Q`."""
-    np.savez(buffer := io.BytesIO(), allow_pickle=False, **_flatten(tree))
+    np.savez(buffer := io.BytesIO(), allow_pickle=False, **flatten(tree))
     write_atomically(path, buffer.getbuffer())
 
 
 def read_tree(path: Path) -> Tree:
+    return unflatten(read_arrays(path))
+
+
+def unflatten(arrays: Mapping[str, np.ndarray]) -> Tree:
     tree: Tree = {}
-    for name, array in read_arrays(path).items():
+    for name, array in arrays.items():
         *parents, leaf = name.split(_SEPARATOR)
         branch = tree
         for parent in parents:
@@ -32,11 +36,11 @@ def read_tree(path: Path) -> Tree:
     return tree
 
 
-def _flatten(tree: Tree, prefix: str = "") -> dict[str, np.ndarray]:
+def flatten(tree: Tree, prefix: str = "") -> dict[str, np.ndarray]:
     flat: dict[str, np.ndarray] = {}
     for name, value in tree.items():
         if isinstance(value, Mapping):
-            flat |= _flatten(dict(value), f"{prefix}{name}{_SEPARATOR}")
+            flat |= flatten(dict(value), f"{prefix}{name}{_SEPARATOR}")
         else:
             flat[f"{prefix}{name}"] = np.asarray(value)
     return flat

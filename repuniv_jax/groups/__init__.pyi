@@ -21,7 +21,10 @@ from ._analysis.cosets import Cosets as Cosets
 from ._analysis.cosets import coset_fit as coset_fit
 from ._analysis.phases import Phases as Phases
 from ._analysis.phases import phases as phases
-from ._exchange import Network as Network
-from ._exchange import read_network as read_network
+from ._analysis.symmetry import distance_irrelevance as distance_irrelevance
+from ._analysis.symmetry import fve_equivariant as fve_equivariant
+from ._exchange.reading import Network as Network
+from ._exchange.reading import read_network as read_network
+from ._model.editing import edit_irreps as edit_irreps
 from ._settings import GroupSettings as GroupSettings
 from ._task import GroupTask as GroupTask

@@ -50,14 +50,21 @@ def _doubts(settings: Settings) -> Iterator[_Doubt]:
     if settings["train_frac"] < min(_MOST_TRAIN_FRAC, _LEAST_PAIRS / math.sqrt(group.order)):
         reason = f"{settings['train_frac']:.0%} of the pairs is too few for order {group.order}"
         yield _Doubt(reason, "train_frac", _ample_train_frac(settings))
-    if settings["optimizer"] != "adamw":
+    if settings["optimizer"] != "adamw" or settings["train_frac"] == 1:
         return
     if lr >= _RUINOUS_RATE[model]:
         yield _Doubt(f"lr={lr:g} is too high for the {model}", "lr", _GOOD_RATE[model])
     if settings["weight_decay"] == 0:
         yield _Doubt("without weight decay they only memorise", "weight_decay", 1)
-    elif lr * settings["weight_decay"] * settings["steps"] < _LEAST_DECAY:
+    elif (
+        _is_from_scratch(settings)
+        and lr * settings["weight_decay"] * settings["steps"] < _LEAST_DECAY
+    ):
         yield _Doubt(f"{settings['steps']:,} steps are too few", "steps", _ample_steps(settings))
+
+
+def _is_from_scratch(settings: Settings) -> bool:
+    return settings.get("init", "fresh") == "fresh"
 
 
 def _next_best(outcome: Outcome, settings: Settings) -> dict[str, Any]:

@@ -1,13 +1,41 @@
 """The settings of the group task. Defaults are the paper's."""
 
+import functools
 import math
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
 
 from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._algebra.spec import make_group
-from repuniv_jax.study import InputError, Settings, choice, integer, number, setting, word_or
+from repuniv_jax.study import (
+    InputError,
+    Settings,
+    choice,
+    flag,
+    integer,
+    number,
+    optional,
+    setting,
+    shorten,
+    text,
+    word_or,
+)
+
+ACTIVATION = choice("relu", "gelu", "square")
+NORM = choice("none", "layer", "rms", "final")
+EMBEDDING = choice("learned", "tied", "one_hot")
+OPERATION = choice("product", "quotient")
+_RECORDED = ("logits", "logits+neurons")  # what `analyze` calls a network without weights
 
 _width = integer(1, 16_384)
+_added = functools.partial(setting, is_addition=True)
+
+
+def _model(value: Any) -> str:
+    return value if value in _RECORDED else choice("mlp", "transformer")(value)
 
 
 @dataclass(frozen=True)
@@ -15,7 +43,7 @@ class GroupSettings(Settings):
     """The settings of `GroupTask`, which is what the analyses take.
 
     Attributes:
-        group: Cn, Dn, Sn, An, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file.
+        group: Cn, Dn, Sn, An, Un, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file.
         model: mlp or transformer.
         train_frac: share of the pairs to train on.
         activation: relu, gelu or square.
@@ -27,19 +55,26 @@ class GroupSettings(Settings):
         d_mlp: transformer: neurons.
         block_rows: training pairs held in memory at once.
         embedding_grad: auto, scatter (CPU) or matmul (GPU, TPU).
+        n_layers: hidden layers, or blocks.
+        bias: whether every layer has biases.
+        norm: none, layer, rms, or final (one LayerNorm, the last).
+        embedding: learned, one_hot, or tied (mlp: a and b share it; transformer: W_U does).
+        init_scale: multiplies every initial matrix.
+        batch_size: pairs drawn for each step, or full.
+        operation: product (ab) or quotient (a b^-1).
+        boost_irrep: an irrep to scale in the initial embeddings.
+        boost: what to scale it by.
     """
 
     group: Group = setting(
         "S5",
         make_group,
-        "Cn, Dn, Sn, An, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file",
+        "Cn, Dn, Sn, An, Un, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file",
         takes_files=True,
     )
-    model: str = setting("mlp", choice("mlp", "transformer"), "mlp or transformer")
-    train_frac: float = setting(
-        0.4, number(0, 1, above=True, below=True), "share of the pairs to train on"
-    )
-    activation: str = setting("relu", choice("relu", "gelu", "square"), "relu, gelu or square")
+    model: str = setting("mlp", _model, "mlp or transformer")
+    train_frac: float = setting(0.4, number(0, 1, above=True), "share of the pairs to train on")
+    activation: str = setting("relu", ACTIVATION, "relu, gelu or square")
     d_embed: int = setting(256, _width, "mlp: width of each embedding")
     d_hidden: int = setting(128, _width, "mlp: neurons")
     d_model: int = setting(128, _width, "transformer: residual width")
@@ -52,16 +87,70 @@ class GroupSettings(Settings):
     embedding_grad: str = setting(
         "auto", choice("auto", "scatter", "matmul"), "auto, scatter (CPU) or matmul (GPU, TPU)"
     )
+    n_layers: int = _added(1, integer(1, 64), "hidden layers, or blocks")
+    bias: bool = _added(False, flag, "whether every layer has biases")
+    norm: str = _added("none", NORM, "none, layer, rms, or final (one LayerNorm, the last)")
+    embedding: str = _added(
+        "learned",
+        EMBEDDING,
+        "learned, one_hot, or tied (mlp: a and b share it; transformer: W_U does)",
+    )
+    init_scale: float = _added(1.0, number(0, 1e6, above=True), "multiplies every initial matrix")
+    batch_size: int | str = _added(
+        "full", word_or(("full",), integer(1, 2**30)), "pairs drawn for each step, or full"
+    )
+    operation: str = _added("product", OPERATION, "product (ab) or quotient (a b^-1)")
+    boost_irrep: str | None = _added(
+        None, optional(text), "an irrep to scale in the initial embeddings"
+    )
+    boost: float = _added(1.0, number(0, 1e6), "what to scale it by")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        pairs = self.group.order**2
-        if not 0 < self.n_train < pairs:
+        if self.n_train == 0 or (self.train_frac < 1 and not self.has_test_pairs):
             empty = "training" if self.n_train == 0 else "test"
             raise InputError(
                 f"train_frac={self.train_frac:g} leaves the {empty} set empty: {self.group} has "
-                f"only {pairs} pairs. Choose a value nearer to 0.5."
+                f"only {self.group.order**2} pairs. Choose a value nearer to 0.5."
             )
+        has_fixed_tokens = (self.model, self.embedding) == ("transformer", "one_hot")
+        if has_fixed_tokens and self.d_model <= self.group.order:
+            raise InputError(
+                f"embedding=one_hot needs a dimension for each element of {self.group} and for "
+                f"'='. Give d_model={self.group.order + 1} or more."
+            )
+        if self.boost_irrep is not None:
+            self.group.irrep(self.boost_irrep)
+            if has_fixed_tokens:
+                raise InputError("A one-hot transformer has no embeddings to boost. Drop either.")
+        elif self.boost != 1:
+            names = shorten(", ".join(self.group.irrep_names[1:]), 200)
+            raise InputError(f"boost={self.boost:g} needs boost_irrep=, which is one of {names}.")
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether only the network's outputs are known, and not its weights."""
+        return self.model in _RECORDED
+
+    @property
+    def n_neurons(self) -> int:
+        """The width of the last layer."""
+        return {"transformer": self.d_mlp, "logits": 0}.get(self.model, self.d_hidden)
+
+    @property
+    def is_shallow(self) -> bool:
+        """Whether it has one layer and no norm, as the paper's networks do."""
+        return self.n_layers == 1 and self.norm == "none" and not self.is_recorded
+
+    @property
+    def answers(self) -> Int[np.ndarray, "n n"]:
+        """The correct output for each a and b."""
+        table = self.group.table
+        return table if self.operation == "product" else table[:, self.group.inverse]
+
+    @property
+    def has_test_pairs(self) -> bool:
+        return self.n_train < self.group.order**2
 
     @property
     def n_train(self) -> int:

@@ -1,5 +1,6 @@
 """The group study, as it registers itself."""
 
+from repuniv_jax.groups._exchange.options import ReadingOptions
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Study
 
@@ -12,6 +13,9 @@ STUDY = Study(
     naming=("group", "model"),
     bookkeeping=("block_rows", "embedding_grad"),
     cautions="repuniv_jax.groups._advice:cautions",
-    read_network="repuniv_jax.groups._exchange:read_if_network",
-    export_network="repuniv_jax.groups._exchange:exported_arrays",
+    read_network="repuniv_jax.groups._exchange.reading:read_if_network",
+    reading_options=ReadingOptions,
+    starting_weights="repuniv_jax.groups._exchange.reading:starting_weights",
+    export_network="repuniv_jax.groups._exchange.writing:exported_arrays",
+    export_state_dict="repuniv_jax.groups._exchange.writing:state_dict",
 )

@@ -1,10 +1,12 @@
 """Group composition as a Task."""
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import xarray as xr
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -12,10 +14,24 @@ from repuniv_jax.groups._analysis import runs
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 from repuniv_jax.groups._analysis.pairs import evaluate
 from repuniv_jax.groups._model import kernel
-from repuniv_jax.groups._model.loss import training_loss
-from repuniv_jax.groups._model.plain import initial_weights, plain_model
+from repuniv_jax.groups._model.editing import boosted
+from repuniv_jax.groups._model.folded import folds_fully
+from repuniv_jax.groups._model.loss import minibatch, training_loss
+from repuniv_jax.groups._model.plain import Elements, Logits, forward
+from repuniv_jax.groups._model.weights import initial_weights
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Data, Goal, Measures, Params, Trained, full_precision
+from repuniv_jax.study import (
+    Cache,
+    Data,
+    Goal,
+    InputError,
+    Measures,
+    Params,
+    Replacements,
+    Trained,
+    full_precision,
+    run_hooked,
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +42,7 @@ class GroupTask(GroupSettings):
     """
 
     goal = Goal("grokked", "test_acc", GROK_ACCURACY, column="grok_step")
-    embeddings = ("W_a", "W_b", "W_E", "W_pos", "W_U")
+    embeddings = ("W_a", "W_b", "W_ab", "W_E", "W_pos", "W_U")
 
     if TYPE_CHECKING:  # the field holds a `Group`, but takes whatever `make_group` does
 
@@ -44,7 +60,7 @@ class GroupTask(GroupSettings):
         """
         n = self.group.order
         ranks = jax.random.permutation(data_key, n * n).reshape(n, n)
-        return initial_weights(self, init_key), self.data_for(ranks < self.n_train)
+        return boosted(self, initial_weights(self, init_key)), self.data_for(ranks < self.n_train)
 
     def data_for(self, train_mask: Bool[Array, "n n"]) -> Data:
         """A run's data, given which `n_train` pairs it trains on.
@@ -53,12 +69,12 @@ class GroupTask(GroupSettings):
             train_mask: True at row a, column b if the pair is trained on.
 
         Returns:
-            The mask, and the training pairs with their products.
+            The mask, and the training pairs with their answers.
         """
         # `jnp.nonzero`, which is slow to compile.
         pairs = jnp.argsort(~jnp.ravel(train_mask), stable=True)[: self.n_train]
         a, b = jax.lax.div(pairs, self.group.order), jax.lax.rem(pairs, self.group.order)
-        examples = jnp.stack([a, b, jnp.asarray(self.group.table)[a, b]])
+        examples = jnp.stack([a, b, jnp.asarray(self.answers)[a, b]])
         return {"train_mask": train_mask, "train_examples": examples}
 
     def loss(
@@ -69,13 +85,13 @@ class GroupTask(GroupSettings):
         Args:
             params: One network's weights.
             data: Its data.
-            key: Unused.
+            key: The randomness for its minibatch.
             step: The step's number, from 0.
 
         Returns:
-            The mean cross-entropy on the training pairs.
+            The mean cross-entropy on the training pairs, or on a minibatch of them.
         """
-        return training_loss(self, params, data["train_examples"])
+        return training_loss(self, params, minibatch(self, data["train_examples"], key))
 
     @property
     def fits_kernel(self) -> bool:
@@ -83,7 +99,8 @@ class GroupTask(GroupSettings):
         has_own_loss = type(self).loss is not GroupTask.loss
         asks_for_xla = self.embedding_grad == "matmul" or self.block_rows != "auto"
         is_float32 = not jax.config.values["jax_enable_x64"]
-        return self.model == "mlp" and is_float32 and not (has_own_loss or asks_for_xla)
+        is_covered = self.model == "mlp" and folds_fully(self)
+        return is_covered and is_float32 and not (has_own_loss or asks_for_xla)
 
     def load_kernel(self) -> None:
         """Build the native kernel, unless it is in the user's cache.
@@ -101,13 +118,13 @@ class GroupTask(GroupSettings):
         Args:
             params: One network's weights.
             data: Its data.
-            key: Unused.
+            key: The randomness for its minibatch.
             step: The step's number, from 0.
 
         Returns:
             The same value as `loss`.
         """
-        return kernel.training_loss(self, params, data["train_examples"])
+        return kernel.training_loss(self, params, minibatch(self, data["train_examples"], key))
 
     def measure(self, params: Params, data: Data) -> Measures:
         """What is recorded during training.
@@ -120,6 +137,8 @@ class GroupTask(GroupSettings):
             Loss and accuracy on both sets, each irrep's similarity, and the squared weight norm.
         """
         squared_norm = jnp.stack([jnp.sum(x**2) for x in jax.tree.leaves(params)]).sum()
+        if self.is_recorded:
+            squared_norm = jnp.float32(jnp.nan)
         return evaluate(self, params, data["train_mask"]) | {"weight_norm_sq": squared_norm}
 
     @full_precision
@@ -134,9 +153,62 @@ class GroupTask(GroupSettings):
             b: The right elements.
 
         Returns:
-            A score for each element as the product.
+            A score for each element as the answer.
         """
-        return jnp.asarray(plain_model(self).apply({"params": params}, a, b))
+        shape = jnp.broadcast_shapes(np.shape(a), np.shape(b))
+        return forward(self, params, *self._pairs(a, b)).reshape(*shape, self.group.order)
+
+    @full_precision
+    def run_with_cache(
+        self, params: Params, a: Any = None, b: Any = None, hooks: Replacements = ()
+    ) -> tuple[Logits, Cache]:
+        """The forward pass with its activations. It is pure, so it can be jitted and vmapped.
+
+        Args:
+            params: One network's weights.
+            a: The left elements. By default it takes all pairs, with b varying fastest.
+            b: The right elements.
+            hooks: As for `run_with_hooks`.
+
+        Returns:
+            The logits, and the activations under TransformerLens's names and in its shapes.
+
+        Example:
+            >>> task = GroupTask(group="S3", model="transformer")
+            >>> params, _ = task.init(jax.random.key(0), jax.random.key(1))
+            >>> task.run_with_cache(params)[1]["blocks.0.attn.hook_pattern"].shape
+            (36, 4, 3, 3)
+        """
+        return run_hooked(functools.partial(forward, self, params, *self._pairs(a, b)), hooks)
+
+    def run_with_hooks(
+        self, params: Params, a: Any = None, b: Any = None, hooks: Replacements = ()
+    ) -> Logits:
+        """The forward pass with some activations replaced. It is pure too.
+
+        Args:
+            params: One network's weights.
+            a: The left elements. By default it takes all pairs, with b varying fastest.
+            b: The right elements.
+            hooks: By a name from `run_with_cache`, an array to put in that activation's place, or
+                a function from the activation to such an array.
+
+        Returns:
+            The logits.
+        """
+        return self.run_with_cache(params, a, b, hooks)[0]
+
+    def _pairs(self, a: Any, b: Any) -> tuple[Elements, Elements]:
+        n = self.group.order
+        if a is None and b is None:
+            return jnp.divmod(jnp.arange(n * n), n)
+        if a is None or b is None:
+            raise InputError("Give both a and b, or neither for all pairs.")
+        known = [np.asarray(x) for x in (a, b) if not isinstance(x, jax.core.Tracer)]
+        if any(np.any((x < -n) | (x >= n)) for x in known):  # JAX would take the nearest
+            raise InputError(f"The elements of {self.group} are numbered from 0 to {n - 1}.")
+        left, right = jnp.broadcast_arrays(jnp.asarray(a), jnp.asarray(b))
+        return left.ravel(), right.ravel()
 
     @property
     def axes(self) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 from ._computing import ACTIVATIONS as ACTIVATIONS
+from ._computing import Cache as Cache
+from ._computing import Hook as Hook
 from ._computing import OneOf as OneOf
+from ._computing import Replacements as Replacements
 from ._computing import RunMapper as RunMapper
 from ._computing import choose as choose
 from ._computing import compute as compute
@@ -10,17 +13,20 @@ from ._computing import full_precision as full_precision
 from ._computing import interpolate as interpolate
 from ._computing import labelled as labelled
 from ._computing import lookup as lookup
+from ._computing import no_hook as no_hook
 from ._computing import normal_weight as normal_weight
 from ._computing import on_cpu as on_cpu
 from ._computing import one_matrix_at_a_time as one_matrix_at_a_time
 from ._computing import ratio as ratio
 from ._computing import register_kernel as register_kernel
+from ._computing import run_hooked as run_hooked
 from ._computing import stack as stack
 from ._computing import sum_of_rows as sum_of_rows
 from ._computing import sum_over_blocks as sum_over_blocks
 from ._computing import take as take
 from ._computing import unchecked_replace as unchecked_replace
 from ._computing import unstack as unstack
+from ._computing import within as within
 from ._declaring import Data as Data
 from ._declaring import Goal as Goal
 from ._declaring import InputError as InputError
@@ -39,6 +45,7 @@ from ._declaring import number as number
 from ._declaring import optional as optional
 from ._declaring import read_arrays as read_arrays
 from ._declaring import read_text as read_text
+from ._declaring import read_weights as read_weights
 from ._declaring import run_command as run_command
 from ._declaring import setting as setting
 from ._declaring import shorten as shorten

@@ -1,6 +1,7 @@
 """What a study's task and analyses need."""
 
 from repuniv_jax._core.drawing import draw_weights, normal_weight
+from repuniv_jax._core.hooks import Cache, Hook, Replacements, no_hook, run_hooked, within
 from repuniv_jax._core.labelled import first_step, labelled
 from repuniv_jax._core.numerics import (
     ACTIVATIONS,
@@ -23,7 +24,10 @@ from repuniv_jax._device.native import register_kernel
 
 __all__ = [
     "ACTIVATIONS",
+    "Cache",
+    "Hook",
     "OneOf",
+    "Replacements",
     "RunMapper",
     "choose",
     "compute",
@@ -34,15 +38,18 @@ __all__ = [
     "interpolate",
     "labelled",
     "lookup",
+    "no_hook",
     "normal_weight",
     "on_cpu",
     "one_matrix_at_a_time",
     "ratio",
     "register_kernel",
+    "run_hooked",
     "stack",
     "sum_of_rows",
     "sum_over_blocks",
     "take",
     "unchecked_replace",
     "unstack",
+    "within",
 ]

@@ -18,6 +18,7 @@ from repuniv_jax._core.settings import (
 )
 from repuniv_jax._core.study import Study
 from repuniv_jax._core.task import Data, Goal, Measures, Params, Task, Trained
+from repuniv_jax._core.weight_files import read_weights
 
 __all__ = [
     "Data",
@@ -38,6 +39,7 @@ __all__ = [
     "optional",
     "read_arrays",
     "read_text",
+    "read_weights",
     "run_command",
     "setting",
     "shorten",

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import functools
 import json
+import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +30,7 @@ from repuniv_jax.study import (
     suggest,
     text,
 )
-from repuniv_jax.subleq._computer.assembler import Program, assemble
+from repuniv_jax.subleq._computer.assembler import Program, assemble, data_labels
 from repuniv_jax.subleq._computer.machine import Machine, make_machine
 from repuniv_jax.subleq._computer.programs import PROGRAMS, built_in_program
 
@@ -38,8 +40,16 @@ if TYPE_CHECKING:
 _BUILT_IN_NETWORKS = ("interpreter", "constructed")
 
 
-def _numbers(value: Any) -> list[int]:
-    return [integer(-(2**31), 2**31)(item) for item in split_list(value)]
+def _inputs(value: Any) -> dict[str, int] | list[int]:
+    """Values by label, as in `x:6,y:7`, or in order."""
+    items = [re.split("[:=]", item) for item in split_list(value)]
+    numbers = [integer(-(2**31), 2**31)(item[-1]) for item in items]
+    if all(len(item) == 1 for item in items):
+        return numbers
+    labels = [item[0].strip() for item in items if len(item) == 2]
+    if len(set(labels)) < len(items):
+        raise InputError("give each value a label of its own, as in x:6,y:7, or give none a label.")
+    return dict(zip(labels, numbers, strict=True))
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class _Options(Settings):
     run: str | None = setting(
         None, optional(text), "which run of that folder; by default the first"
     )
-    inputs: list[int] | None = setting(None, optional(_numbers), "for a built-in program: 6,7")
+    inputs: Any = setting(None, optional(_inputs), "values by label, x:6,y:7, or in order, 6,7")
     max_steps: int = setting(200, integer(0, 100_000), "stop after this many steps")
     format: str = setting("text", choice("text", "json"), "text or json")
 
@@ -77,7 +87,7 @@ def _main(programs: list[str], options: _Options) -> None:
     if options.format == "json":
         print(json.dumps(outcome))
         return
-    print(execution.as_text())
+    print(execution.as_text(program.labels))
     if "result" in outcome:
         print(f"result: {outcome['result']}")
     if options.network != "interpreter":
@@ -88,19 +98,34 @@ def _main(programs: list[str], options: _Options) -> None:
         print(f"The network {verdict}.")
 
 
-def _read_program(name: str, machine: Machine, inputs: list[int] | None) -> Program:
+def _read_program(name: str, machine: Machine, inputs: Any) -> Program:
     is_own = is_file(Path(name))
     if not is_own and name not in PROGRAMS:
         raise InputError(
             f"There is no file or program '{shorten(name)}'. {suggest(name, PROGRAMS)}"
         )
-    if is_own and inputs is not None:
-        raise InputError("inputs is for built-in programs. Write the values into your file.")
     source = read_text(Path(name), max_megabytes=1) if is_own else ""
     try:
-        return assemble(source, machine) if is_own else built_in_program(name, machine, inputs)
+        if not is_own:
+            return built_in_program(name, machine, inputs)
+        return assemble(source, machine, _by_label(source, machine, inputs))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def _by_label(source: str, machine: Machine, inputs: Any) -> dict[str, int] | None:
+    """Values without labels go to a program's first labelled data cells."""
+    if not isinstance(inputs, list):
+        return inputs
+    labels = data_labels(source, machine)
+    if len(inputs) > len(labels):
+        raise InputError(
+            f"it has {len(labels)} labelled data cells, too few for {len(inputs)} inputs. Label "
+            "them after a dot, as in '. x:0 y:0', or give inputs=x:6,y:7."
+        )
+    chosen = dict(zip(labels, inputs, strict=False))
+    print(f"inputs: {', '.join(f'{k} = {x}' for k, x in chosen.items())}", file=sys.stderr)
+    return chosen
 
 
 def _built_in_network(name: str, machine: Machine) -> Step:

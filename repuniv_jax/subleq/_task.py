@@ -7,14 +7,24 @@ import jax.numpy as jnp
 import xarray as xr
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from repuniv_jax.study import Data, Goal, Measures, Params, Trained, draw_weights, unchecked_replace
+from repuniv_jax.study import (
+    Cache,
+    Data,
+    Goal,
+    Measures,
+    Params,
+    Replacements,
+    Trained,
+    draw_weights,
+    unchecked_replace,
+)
 from repuniv_jax.subleq._analysis import runs
 from repuniv_jax.subleq._analysis.behaviour import MEASURED_CHUNKS, held_out_states
 from repuniv_jax.subleq._analysis.geometry import k_off
 from repuniv_jax.subleq._computer.machine import Machine, make_machine
 from repuniv_jax.subleq._model.construction import construct, native_shape
 from repuniv_jax.subleq._model.loss import training_loss
-from repuniv_jax.subleq._model.network import evaluate
+from repuniv_jax.subleq._model.network import Batch, evaluate, run_hooked_network
 from repuniv_jax.subleq._model.transformer import Transformer
 from repuniv_jax.subleq._settings import GOOD_ACCURACY, SubleqSettings
 
@@ -74,6 +84,37 @@ class SubleqTask(SubleqSettings):
         """
         states = held_out_states(self.machine, MEASURED_CHUNKS)
         return evaluate(self, params, states) | {"k_off": k_off(self, params)}
+
+    def run_with_cache(
+        self, params: Params, states: Batch, hooks: Replacements = ()
+    ) -> tuple[Float[Array, "batch positions outputs"], Cache]:
+        """The forward pass with its activations. It is pure, so it can be jitted and vmapped.
+
+        Args:
+            params: One network's weights.
+            states: Machine states: the pc, then the cells.
+            hooks: As for `run_with_hooks`.
+
+        Returns:
+            The logits, and the activations under TransformerLens's names and in its shapes.
+        """
+        return run_hooked_network(self, params, states, hooks)
+
+    def run_with_hooks(
+        self, params: Params, states: Batch, hooks: Replacements = ()
+    ) -> Float[Array, "batch positions outputs"]:
+        """The forward pass with some activations replaced. It is pure too.
+
+        Args:
+            params: One network's weights.
+            states: Machine states: the pc, then the cells.
+            hooks: By a name from `run_with_cache`, an array to put in that activation's place, or
+                a function from the activation to such an array.
+
+        Returns:
+            The logits. Class k stands for the value `machine.lowest + k`.
+        """
+        return run_hooked_network(self, params, states, hooks)[0]
 
     @property
     def traceable(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from repuniv_jax import load, run_sweep
 from repuniv_jax._core.drawing import draw_weights
 from repuniv_jax._device import compiler
 from repuniv_jax.groups import GroupTask
-from repuniv_jax.groups._model.plain import plain_model
+from repuniv_jax.groups._model.weights import RandomMatrices
 from repuniv_jax.subleq import SubleqTask
 from repuniv_jax.subleq._model.transformer import Transformer
 
@@ -95,8 +95,8 @@ def test_a_home_that_cannot_be_written_is_no_error(tmp_path):
 @pytest.mark.parametrize(
     ("model", "inputs"),
     [
-        (plain_model(GroupTask(**TINY_GROUP)), [np.zeros(1, int)] * 2),
-        (plain_model(GroupTask(group="S3", model="transformer")), [np.zeros(1, int)] * 2),
+        (RandomMatrices(GroupTask(**TINY_GROUP)), []),
+        (RandomMatrices(GroupTask(group="S3", model="transformer")), []),
         (Transformer(SubleqTask(**TINY_SUBLEQ, norm="layer")), [np.zeros((1, 9), int)]),
     ],
     ids=["mlp", "transformer", "subleq"],
@@ -104,4 +104,5 @@ def test_a_home_that_cannot_be_written_is_no_error(tmp_path):
 def test_weights_are_drawn_as_flax_draws_them(model, inputs):
     key = jax.random.key(3)
     ours = jax.jit(lambda key: draw_weights(model, key, *inputs))(key)
-    assert_trees_close(ours, jax.jit(model.init)(key, *inputs)["params"])
+    # The last bit depends on which products the compiler fuses.
+    assert_trees_close(ours, jax.jit(model.init)(key, *inputs)["params"], 2e-7)

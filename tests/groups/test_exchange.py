@@ -1,10 +1,12 @@
 import json
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_trees_close
+import safetensors.flax
+from support import assert_trees_close, run
 
-from repuniv_jax import InputError
+from repuniv_jax import InputError, groups, load, run_analysis
 from repuniv_jax.groups import make_group, read_network
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
@@ -44,7 +46,7 @@ def run_folder(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("name", ["bias", "b_in", "W_in2", "W_pos", "scale"])
+@pytest.mark.parametrize("name", ["bias", "b_out", "W_in2", "W_out", "scale"])
 def test_an_array_that_would_go_unused_is_named(name, tmp_path):
     np.savez(path := tmp_path / "net.npz", **MLP, **SPLIT, **{name: np.ones(5)})
     with pytest.raises(InputError, match=f"holds {name}, which would go unused"):
@@ -59,28 +61,44 @@ def test_a_bias_of_zeros_changes_nothing_but_a_gain_of_zeros_does(tmp_path):
         read_network(path)
 
 
-@pytest.mark.parametrize(
-    ("split", "reason"),
-    [
-        ({}, "lacks train_mask, and only networks with a known split"),
-        ({"train_mask": np.ones((3, 3))}, "train_mask marks every pair"),
-        ({"train_mask": np.zeros((3, 3))}, "train_mask marks no pair"),
-    ],
-)
-def test_a_missing_split_is_the_reason_given(split, reason, tmp_path):
-    np.savez(path := tmp_path / "net.npz", **MLP, table=SPLIT["table"], **split)
-    with pytest.raises(InputError, match=reason):
-        read_network(path)
+def test_logits_alone_or_with_neurons_give_what_the_weights_do(tmp_path):
+    np.savez(tmp_path / "weights.npz", **MLP, **SPLIT)
+    task, params, _ = read_network(tmp_path / "weights.npz")
+    logits, cache = task.run_with_cache(params)
+    outputs = {"logits": logits.reshape(3, 3, 3), "table": SPLIT["table"]}
+    np.savez(tmp_path / "logits.npz", **outputs)
+    neurons = cache["blocks.0.mlp.hook_post"].reshape(3, 3, 5)
+    np.savez(tmp_path / "neurons.npz", **outputs | SPLIT, neurons=neurons)
+    paths = [tmp_path / f"{name}.npz" for name in ("weights", "neurons", "logits")]
+    results = run_analysis(*paths, out=tmp_path / "out", verbose=False)
+    whole, with_neurons, bare = (row for _, row in results.runs.iterrows())
+    for name in ("fve_logits", "fve_equivariant", "distance_irrelevance"):
+        assert (bare[name], with_neurons[name]) == pytest.approx((whole[name],) * 2, abs=1e-6)
+    for name in ("test_loss", "dead_neurons", "fve_hidden"):
+        assert with_neurons[name] == pytest.approx(whole[name], abs=1e-5) and np.isnan(bare[name])
+    assert np.isnan([with_neurons.fve_unembed, with_neurons.restricted_loss, bare.train_acc]).all()
+    assert bare.all_loss == pytest.approx((whole.train_loss + 2 * whole.test_loss) / 3, 1e-5)
+    assert not results.runs.diverged.any()
+    assert "only the logits are known" in (results.folder / "report.html").read_text()
+    with pytest.raises(InputError, match="needs neurons"):
+        groups.neuron_clusters(results.task("logits"), results.params("logits"))
+
+
+def test_a_table_of_differences_is_read_as_a_quotient(tmp_path):
+    differences = np.subtract.outer(range(5), range(5)) % 5
+    np.savez(path := tmp_path / "net.npz", table=differences, logits=np.eye(5)[differences])
+    task, params, data = read_network(path)
+    assert task.operation == "quotient" and task.measure(params, data)["all_acc"] == 1
 
 
 @pytest.mark.parametrize(
     ("key", "array"),
     [
-        ("blocks.1.mlp.W_in", np.ones((6, 5))),
+        ("blocks.1.mlp.W_out", np.ones((5, 6))),
         ("head.W_U", np.ones((6, 3))),
         ("W_U", np.ones((6, 3))),
-        ("ln_final.w", np.ones(6)),
-        ("blocks.0.mlp.b_in", np.ones(5)),
+        ("blocks.0.mlp.ln.w", np.ones(5)),
+        ("blocks.0.mlp.b_gate", np.ones(5)),
         ("blocks.0.attn.mask", np.eye(3)),
         ("x_embed", np.ones((4, 6))),
         ("train_mask", np.ones((3, 3))),
@@ -111,13 +129,42 @@ def test_a_checkpoint_gives_its_weights(key, run_folder):
 
 def test_the_config_is_heeded(run_folder):
     assert read_network(run_folder(TRANSFORMER, act_fn="gelu")).task.activation == "gelu"
-    with pytest.raises(InputError, match="frac_train=1 leaves"):
-        read_network(run_folder(TRANSFORMER, frac_train=1))
+    assert read_network(run_folder(TRANSFORMER, frac_train=1)).data["train_mask"].all()
+    with pytest.raises(InputError, match="frac_train=40 is no share"):
+        read_network(run_folder(TRANSFORMER, frac_train=40))
+
+    def configured(**config):
+        folder = run_folder(TRANSFORMER, lambda state: {"model": state, "config": config})
+        return read_network(folder / "model.pt", group="C3")
+
+    task, params, _ = configured(act_fn="gelu", normalization_type="LNPre", lr=0.1)
+    assert (task.activation, task.norm) == ("gelu", "layer") and (params["ln2_w"] == 1).all()
+    with pytest.raises(InputError, match="attention_dir=bidirectional"):
+        configured(attention_dir="bidirectional")
 
 
 def test_weights_alone_are_told_what_they_lack(run_folder):
-    with pytest.raises(InputError, match="PyTorch file, which names neither its group"):
-        read_network(run_folder(TRANSFORMER) / "model.pt")
+    with pytest.raises(InputError, match="Name that, as in group="):
+        read_network(file := run_folder(TRANSFORMER) / "model.pt")
+    with pytest.raises(
+        InputError, match=r"embed.W_E is float32 of shape \(4, 6\).* C4, of order 4"
+    ):
+        read_network(file, group="C4")
+
+
+def test_an_npz_under_a_pytorch_name_is_still_read(tmp_path):
+    with (path := tmp_path / "net.pt").open("wb") as file:
+        np.savez(file, **MLP, **SPLIT)
+    assert_trees_close(read_network(path).params, MLP)
+
+
+def test_half_precision_safetensors_are_read(tmp_path):
+    rounded = {key: jnp.asarray(x, jnp.bfloat16) for key, x in TRANSFORMER.items()}
+    safetensors.flax.save_file(rounded, path := tmp_path / "net.safetensors")
+    assert_trees_close(read_network(path, group="C3").params, WEIGHTS, 2**-8)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged"):
+        read_network(path, group="C3")
 
 
 @pytest.mark.parametrize(
@@ -126,6 +173,7 @@ def test_weights_alone_are_told_what_they_lack(run_folder):
         ("model.pt", lambda path: read_network(path.parent)),
         ("cfg.json", lambda path: read_network(path.parent)),
         ("net.npz", read_network),
+        ("net.safetensors", read_network),
         ("table.npy", make_group),
         ("table.csv", make_group),
     ],
@@ -138,20 +186,37 @@ def test_a_git_lfs_pointer_is_recognised(name, read, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"),
+    ("name", "settings"),
     [
-        ("two_layers", "holds blocks.1.attn.W_Q, .*blocks.1.mlp.W_out,"),
-        ("layer_norm", "holds ln_final.w, ln_final.b,"),
-        ("bias_named_b", "holds b,"),
-        ("extra_arrays.npz", "holds bias, W_in2,"),
-        ("bias_b_in", "holds blocks.0.mlp.b_in,"),
-        ("bare.pt", "PyTorch file"),
-        ("no_split.npz", "lacks train_mask"),
-        ("whole_table.npz", "every pair"),
-        ("lfs_pointer", "git lfs pull"),
+        ("two_layers", {"n_layers": 2}),
+        ("layer_norm", {"norm": "final"}),
+        ("bias_named_b", {"model": "mlp", "bias": True}),
+        ("bias_b_in", {"model": "transformer", "bias": True}),
+        ("wrapped", {"n_layers": 1, "bias": False, "train_frac": 0.6}),
+        ("bare.pt", {"train_frac": 1}),
+        ("no_split.npz", {"train_frac": 1}),
+        ("whole_table.npz", {"train_frac": 1}),
     ],
 )
-def test_the_reference_networks_are_refused_for_their_reason(name, reason, reference):
+def test_the_reference_inputs_are_read_whole(name, settings, reference):
     pytest.importorskip("torch")
-    with pytest.raises(InputError, match=reason):
-        read_network(reference / "inputs" / name)
+    task = read_network(reference / "inputs" / name, group="C5").task
+    assert {name: getattr(task, name) for name in settings} == settings
+
+
+def test_networks_from_other_papers_give_their_published_figures(reference, tmp_path):
+    pytest.importorskip("torch")
+    folder = reference / "elsewhere"
+    for model, expected in (("A", (0.171736, 0.9948)), ("B", (0.848260, 0.9832))):
+        task, params, _ = read_network(folder / f"pizza_{model}_logits.npz")
+        assert groups.distance_irrelevance(task, params) == pytest.approx(expected[0], abs=1e-5)
+        assert groups.fve_equivariant(task, params) == pytest.approx(expected[1], abs=1e-4)
+
+    file, mask = folder / "wd_10-1_mod_addition_loss_curve.pth", folder / "wd_10-1_train_mask.npy"
+    printed = run("analyze", file, "group=C113", f"train_mask={mask}", f"out={tmp_path / 'out'}")
+    results = load(tmp_path / "out")
+    row, shares = results.runs.iloc[0], results.analysis.share.sel(part="embed_a")[0]
+    assert (row.train_loss, row.test_loss) == pytest.approx((9.20e-9, 4.99e-7), rel=0.02)
+    strongest = shares.to_pandas().nlargest(5)
+    assert [name.removeprefix("freq_") for name in strongest.index] == ["23", "6", "37", "41", "39"]
+    assert strongest.sum() == pytest.approx(0.830, abs=1e-3) and "1 of 1 C113" in printed

@@ -55,6 +55,12 @@ def test_every_column_of_every_run_matches(reference, analysed):
     assert (analysed.folder / "report.html").stat().st_size < 10e6
 
 
+def test_the_equivariant_share_matches_float64(reference, analysed):
+    expected = json.loads((reference / "groups/fve_equivariant.json").read_text())
+    ours = analysed.runs.set_index("run").fve_equivariant.filter(expected).to_dict()
+    assert len(ours) >= 5 and ours == pytest.approx({x: expected[x] for x in ours}, abs=1e-3)
+
+
 def test_the_mainline_table(analysed):
     found = analysed.analysis.sel(run="S5_MLP_seed2", irrep=["sign", "standard"])
     np.testing.assert_allclose(found.similarity, [0.509, 0.767], atol=1e-3)

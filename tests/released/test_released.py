@@ -52,6 +52,14 @@ def test_a_folder_opens_whole(version, study, tmp_path):
     assert repuniv_jax.run_sweep(folder / "config.yaml", out=folder).summary == results.summary
 
 
+@pytest.mark.parametrize("change", [{"activation": "gelu"}, {"batch_size": 4}, {"init_noise": 1}])
+def test_a_released_folder_had_the_defaults_of_later_settings(change, tmp_path):
+    with tarfile.open(RELEASED / "format1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with pytest.raises(repuniv_jax.InputError, match=f"holds a sweep with {min(change)}="):
+        repuniv_jax.run_sweep(tmp_path / "group/config.yaml", out=tmp_path / "group", **change)
+
+
 def test_a_released_folder_extends_to_what_one_sweep_would_give(tmp_path):
     with tarfile.open(RELEASED / "format1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

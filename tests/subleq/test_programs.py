@@ -121,3 +121,12 @@ def test_the_subleq_command(tmp_path):
     path.write_text("H -1; . H:'H'")
     assert "input and output" in run("subleq", path, "network=interpreter")
     assert "line" in run("subleq", "sort", status=2)
+
+
+def test_ones_own_file_takes_inputs_and_its_trace_has_labels(tmp_path):
+    (path := tmp_path / "minus.sq").write_text("start: x result -1\nZ Z -1\n. x:0 result:0 Z:0")
+    for inputs in ("inputs=result:9,x:4", "inputs=4,9"):
+        printed = run("subleq", path, "network=interpreter", inputs)
+        assert printed.splitlines()[1].split()[:4] == ["1", "start:0", "x:6", "result:7"]
+        assert "result: 5" in printed
+    assert "3 labelled data cells" in run("subleq", path, "inputs=1,2,3,4", status=2)

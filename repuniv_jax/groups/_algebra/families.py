@@ -28,6 +28,15 @@ def cyclic(n: int) -> Table:
     return np.add.outer(residues, residues) % n
 
 
+def units(n: int) -> Table:
+    """The residues that are coprime to n, in ascending order, under multiplication."""
+    import sympy  # slow to import, and only this family needs it
+
+    check_order(int(sympy.totient(n)))
+    residues = np.flatnonzero(np.gcd(np.arange(n), n) == 1)
+    return np.searchsorted(residues, np.outer(residues, residues) % n).astype(np.int32)
+
+
 def dihedral(n: int) -> Table:
     """Order 2n. Index r + n s is rotation^r reflection^s."""
     return _extend_cyclic(n, flip_squared=0)

@@ -19,6 +19,7 @@ _FAMILIES: dict[str, Callable[[int], Table]] = {
     "D{}": families.dihedral,
     "S{}": families.symmetric,
     "A{}": families.alternating,
+    "U{}": families.units,
     "Q{}": families.quaternion,
     "Dic{}": families.dicyclic,
     "SL(2,{})": families.special_linear,
@@ -66,9 +67,9 @@ def _from_text(spec: str) -> Group:
     if is_file(path):
         return Group(re.sub(r"(\.gap(-show)?)?\.\w+$", "", path.name) or "G", read_table(path))
     raise InputError(
-        f"'{shorten(spec)}' is neither a known group nor a file. Give Cn, Dn, Sn, An, Qn, Dicn, "
-        "SL(2,p), PSL(2,p), a product such as C3xS4, generators such as (1,2),(1,2,3), or the "
-        "path of a multiplication table."
+        f"'{shorten(spec)}' is neither a known group nor a file. Give Cn, Dn, Sn, An, Un, Qn, "
+        "Dicn, SL(2,p), PSL(2,p), a product such as C3xS4, generators such as (1,2),(1,2,3), or "
+        "the path of a multiplication table."
     )
 
 

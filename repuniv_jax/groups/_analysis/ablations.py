@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from repuniv_jax.groups._analysis import fourier
+from repuniv_jax.groups._algebra import fourier
+from repuniv_jax.groups._algebra.fourier import IrrepMask, Irreps
+from repuniv_jax.groups._analysis.applicability import require_weights
 from repuniv_jax.groups._analysis.circuit import clusters_given
-from repuniv_jax.groups._analysis.fourier import IrrepMask
 from repuniv_jax.groups._analysis.pairs import (
     NeuronMeans,
     Row,
@@ -14,16 +15,15 @@ from repuniv_jax.groups._analysis.pairs import (
     neuron_means,
     sum_over_rows,
 )
-from repuniv_jax.groups._model.folded import fold
+from repuniv_jax.groups._model.editing import element_weights
 from repuniv_jax.groups._model.loss import Block, in_blocks
+from repuniv_jax.groups._model.view import as_seen, view_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Data, Measures, Params, cross_entropy, full_precision, sum_over_blocks
 
 
 @full_precision
-def ablations(
-    task: GroupSettings, params: Params, irreps: IrrepMask
-) -> dict[str, Float[Array, ""]]:
+def ablations(task: GroupSettings, params: Params, irreps: Irreps) -> dict[str, Float[Array, ""]]:
     """The loss on all pairs under each of the paper's ablations of the chosen irreps.
 
     Hidden and unembedding ablations read the transformer's logits from its neurons alone,
@@ -32,18 +32,19 @@ def ablations(
     Args:
         task: The network's task, which holds its settings.
         params: One network's weights.
-        irreps: Which of the group's irreps to take, as a mask.
+        irreps: Which of the group's irreps to take, by name or as a mask.
 
     Returns:
         Each ablation's loss, by name.
     """
-    return ablations_given(task, params, neuron_means(task, params), irreps)
+    mask = fourier.mask_of(task.group, irreps)
+    return ablations_given(task, params, neuron_means(task, params), mask)
 
 
 def ablations_given(
     task: GroupSettings, params: Params, means: NeuronMeans, irreps: IrrepMask
 ) -> dict[str, Array]:
-    group, n, readout = task.group, task.group.order, fold(params).unembed.T
+    group, n, readout = task.group, task.group.order, view_of(task, params).readout.T
     from_a, from_b, from_ab = (fourier.project(group, x, irreps) @ readout for x in means[:3])
     projector = fourier.combine_projectors(group, jnp.asarray(irreps, jnp.float32))
     key_readout = readout @ projector
@@ -73,9 +74,7 @@ def ablations_given(
 
 
 @full_precision
-def progress_measures(
-    task: GroupSettings, params: Params, data: Data, irreps: IrrepMask
-) -> Measures:
+def progress_measures(task: GroupSettings, params: Params, data: Data, irreps: Irreps) -> Measures:
     """Restricted loss, excluded loss and squared weight norm, for the chosen irreps together
     and for each irrep alone.
 
@@ -87,26 +86,26 @@ def progress_measures(
         task: The network's task, which holds its settings.
         params: One network's weights.
         data: Its data.
-        irreps: Which of the group's irreps to take, as a mask.
+        irreps: Which of the group's irreps to take, by name or as a mask.
 
     Returns:
         The three measures of the irreps together, and as `irrep_...[irrep]` of each alone.
     """
-    group, network = task.group, fold(params)
-    by_product = neuron_means(task, params).by_ab @ network.unembed.T
-    masks = jnp.vstack([irreps, jnp.eye(len(irreps), dtype=bool)])
+    require_weights(task, "progress_measures")
+    group, view = task.group, view_of(task, params)
+    by_product = neuron_means(task, params).by_ab @ view.readout.T
+    masks = jnp.vstack([fourier.mask_of(group, irreps), jnp.eye(len(group.irreps), dtype=bool)])
     circuits = jax.lax.map(lambda mask: fourier.project(group, by_product, mask), masks)
 
     def excluded_losses(block: Block) -> Array:
         (a, b, ab), weights = block
-        logits = network(task, a, b)[0] @ network.unembed.T
+        logits = view.run(a, as_seen(task, b))[0] @ view.readout.T
         return jax.lax.map(lambda x: jnp.sum(weights * cross_entropy(logits - x[ab], ab)), circuits)
 
-    inputs = [params["W_a"], params["W_b"]] if "W_a" in params else [params["W_E"][:-1]]
     measures = {
         "restricted_loss": loss_by_product(circuits).mean(-1),
         "excluded_loss": sum_over_blocks(excluded_losses, in_blocks(task, data["train_examples"])),
-        "key_norm_sq": masks @ fourier.energy(group, jnp.hstack([*inputs, params["W_U"].T])).sum(1),
+        "key_norm_sq": masks @ fourier.energy(group, element_weights(task, params)).sum(1),
     }
     each = {f"irrep_{name.removeprefix('key_')}[irrep]": x[1:] for name, x in measures.items()}
     return {name: x[0] for name, x in measures.items()} | each

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from repuniv_jax.groups._algebra import fourier
 from repuniv_jax.groups._algebra.gcr import irrep_matrices
-from repuniv_jax.groups._analysis import fourier
+from repuniv_jax.groups._analysis.applicability import require_neurons, require_weights
 from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, evaluate, neuron_means, sum_over_rows
-from repuniv_jax.groups._model.folded import embeddings, fold
+from repuniv_jax.groups._model.view import view_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Params, full_precision, one_matrix_at_a_time, ratio
 
@@ -105,6 +106,7 @@ def neuron_clusters(task: GroupSettings, params: Params) -> Clusters:
     Returns:
         The clusters.
     """
+    require_neurons(task, "neuron_clusters")
     return clusters_given(task, params, neuron_means(task, params))
 
 
@@ -120,6 +122,7 @@ def recover_matrices(task: GroupSettings, params: Params, irrep: str) -> Recover
     Returns:
         The matrices, and how far they are off.
     """
+    require_neurons(task, "recover_matrices")
     rho = jnp.asarray(irrep_matrices(task.group, irrep), jnp.float32)
     means = neuron_means(task, params)
     members = clusters_given(task, params, means).irrep == task.group.irrep_names.index(irrep)
@@ -148,14 +151,19 @@ def readout_in_irrep_basis(
     Returns:
         A square matrix over the entries of the irrep's matrices.
     """
+    require_weights(task, "readout_in_irrep_basis")
     rho = jnp.asarray(irrep_matrices(task.group, irrep), jnp.float32).reshape(task.group.order, -1)
-    coordinates = jnp.linalg.pinv(rho, rtol=1e-4)
-    return coordinates @ neuron_means(task, params).by_ab @ fold(params).unembed.T @ coordinates.T
+    coordinates, readout = jnp.linalg.pinv(rho, rtol=1e-4), view_of(task, params).readout
+    return coordinates @ neuron_means(task, params).by_ab @ readout.T @ coordinates.T
 
 
 def shares_given(task: GroupSettings, params: Params, means: NeuronMeans) -> dict[str, Array]:
-    group, (from_a, from_b) = task.group, embeddings(params)
-    weights = {"embed_a": from_a, "embed_b": from_b, "unembed": fold(params).unembed}
+    group, view = task.group, view_of(task, params)
+    weights = {
+        "embed_a": view.embeddings[0],
+        "embed_b": view.embeddings[1],
+        "unembed": view.readout,
+    }
     hidden = {"hidden_a": means.by_a, "hidden_b": means.by_b, "hidden_ab": means.by_ab}
     totals = {name: jnp.sum(w**2) for name, w in weights.items()}
     totals |= dict.fromkeys(hidden, group.order * means.variance.sum())
@@ -169,7 +177,7 @@ def clusters_given(task: GroupSettings, params: Params, means: NeuronMeans) -> C
     is_dead = means.variance <= _DEAD_VARIANCE * means.variance.max()
     irrep = jnp.where(is_dead, DEAD, explained.argmax(0))
     members = jax.nn.one_hot(irrep, len(group.irreps), axis=0)
-    readout = fourier.energy(group, fold(params).unembed)
+    readout = fourier.energy(group, view_of(task, params).readout)
     return Clusters(
         irrep=irrep,
         size=members.sum(1).astype(int),

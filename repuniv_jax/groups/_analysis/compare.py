@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax.groups._model.folded import fold
+from repuniv_jax.groups._analysis.applicability import has_barriers
+from repuniv_jax.groups._model.folded import fold_mlp
+from repuniv_jax.groups._model.view import view_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.stats import barrier, match_neurons
 from repuniv_jax.study import InputError, Params, RunMapper, cross_entropy, interpolate
@@ -34,7 +36,7 @@ class Barriers(NamedTuple):
 def sampled_neurons(task: GroupSettings, params: Params) -> Float[Array, "pairs neurons"]:
     """The neurons' activations on a fixed sample of up to 4,096 pairs."""
     a, b, _ = _sampled_pairs(task)
-    return fold(params)(task, a, b)[0]
+    return view_of(task, params).run(a, b)[0]
 
 
 def interpolation_barriers(task: GroupSettings, first: Params, second: Params) -> Barriers:
@@ -51,8 +53,11 @@ def interpolation_barriers(task: GroupSettings, first: Params, second: Params) -
     Returns:
         Both barriers.
     """
-    if "W_a" not in second:
-        raise InputError("Interpolation barriers are defined for model=mlp only.")
+    if not has_barriers(task):
+        raise InputError(
+            "Interpolation barriers are defined for model=mlp only, with one layer and no biases "
+            "or norm."
+        )
     each_run = RunMapper()
     stacks = [jax.tree.map(lambda x: np.asarray(x)[None], params) for params in (first, second)]
     sampled = [(stack, each_run("", sampled_neurons, task, stack)) for stack in stacks]
@@ -75,7 +80,8 @@ def _losses_on_line(
     task: GroupSettings, first: Params, second: Params, order: Int[Array, "neurons"]
 ) -> Float[Array, "point"]:
     a, b, ab = _sampled_pairs(task)
-    start, end = fold(first), jax.tree.map(lambda weights: weights[..., order], fold(second))
+    start = fold_mlp(task, first)
+    end = jax.tree.map(lambda weights: weights[..., order], fold_mlp(task, second))
 
     def loss(fraction: Float[Array, ""]) -> Float[Array, ""]:
         _, logits = interpolate(start, end, fraction)(task, a, b)
@@ -85,8 +91,8 @@ def _losses_on_line(
 
 
 def _sampled_pairs(task: GroupSettings) -> tuple[Array, Array, Array]:
-    """The elements a, b and ab."""
+    """The elements a and b, and the answers."""
     n = task.group.order
     pairs = np.random.default_rng(0).choice(n * n, min(n * n, _MOST_PAIRS), replace=False)
     a, b = np.divmod(pairs, n)
-    return jnp.asarray(a), jnp.asarray(b), jnp.asarray(task.group.table[a, b])
+    return jnp.asarray(a), jnp.asarray(b), jnp.asarray(task.answers[a, b])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from repuniv_jax.groups._algebra.subgroups import MAX_ORDER, MAX_SUBGROUPS, subgroups
+from repuniv_jax.groups._analysis.applicability import require_neurons
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, PerElement, neuron_means
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import InputError, Params, full_precision, ratio
@@ -38,6 +39,7 @@ def coset_fit(task: GroupSettings, params: Params) -> Cosets:
     Returns:
         Each neuron's best subgroup.
     """
+    require_neurons(task, "coset_fit")
     return cosets_given(task, neuron_means(task, params))
 
 

@@ -1,6 +1,7 @@
 """How a run's training ended, read from its curves."""
 
 import enum
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,17 +16,35 @@ _LEAST_GAIN_IN_ACCURACY, _LEAST_FALL_IN_LOSS = 0.03, 0.1
 
 class Outcome(enum.StrEnum):
     GENERALISED = "generalised"
+    FITTED = "fitted the table"  # with no pair known to be held out
     RELAPSED = "relapsed"
     IMPROVING = "still improving"
     MEMORISED = "memorised"
     UNFITTED = "never fitted"
     DIVERGED = "diverged"
 
+    @property
+    def is_success(self) -> bool:
+        return self in (Outcome.GENERALISED, Outcome.FITTED)
+
 
 def outcomes(history: xr.Dataset) -> list[Outcome]:
     """One for each run. Runs may have been measured at different steps."""
-    by_run = history[_CURVES].to_dataframe(["run", "step"]).dropna(how="all")
-    return [_outcome(by_run.loc[run]) for run in history.run.values]
+    curves = history[_CURVES]
+    has_test_pairs = curves.test_acc.notnull().any("step").values
+    if "all_acc" in history:
+        curves = curves.fillna({name: history[f"all_{name.partition('_')[2]}"] for name in _CURVES})
+    by_run = curves.to_dataframe(["run", "step"]).dropna(how="all")
+    found = [_outcome(by_run.loc[run]) for run in history.run.values]
+    return [
+        Outcome.FITTED if outcome is Outcome.GENERALISED and not is_tested else outcome
+        for outcome, is_tested in zip(found, has_test_pairs, strict=True)
+    ]
+
+
+def judged_accuracy(measures: Any) -> Any:
+    """From a table or a dataset, the accuracy on the test pairs, or else on all pairs."""
+    return measures.test_acc.fillna(measures.get("all_acc", np.nan))
 
 
 def _outcome(curves: pd.DataFrame) -> Outcome:

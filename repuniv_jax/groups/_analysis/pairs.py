@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from repuniv_jax.groups._analysis import fourier
-from repuniv_jax.groups._model.folded import fold
+from repuniv_jax.groups._algebra import fourier
+from repuniv_jax.groups._model.view import as_seen, view_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import (
     Measures,
@@ -42,11 +42,11 @@ class NeuronMeans(NamedTuple):
 
 
 def sum_over_rows(task: GroupSettings, params: Params, read: Callable[[Row], PyTree]) -> PyTree:
-    network, group = fold(params), task.group
+    view, group = view_of(task, params), task.group
 
     def visit(block: tuple[Array, Array]) -> PyTree:
         a, b = block
-        return read(Row(a, b, *network(task, jnp.full_like(b, a), b)))
+        return read(Row(a, b, *view.run(jnp.full_like(b, a), b)))
 
     return sum_over_blocks(
         visit, (jnp.arange(group.order), jnp.asarray(group.table[group.inverse]))
@@ -73,11 +73,14 @@ def neuron_means(task: GroupSettings, params: Params) -> NeuronMeans:
 
 @full_precision
 def evaluate(task: GroupSettings, params: Params, train_mask: Bool[Array, "n n"]) -> Measures:
-    """Loss and accuracy on both sets, and each irrep's logit similarity."""
+    """Loss and accuracy on both sets, and each irrep's logit similarity.
+
+    Without test pairs, or without a known split, loss and accuracy on all pairs are added.
+    """
     n, train_mask = task.group.order, jnp.asarray(train_mask)
 
     def read(row: Row) -> tuple[Array, ...]:
-        in_train = train_mask[row.a, row.b]
+        in_train = train_mask[row.a, as_seen(task, row.b)]
         sets = jnp.stack([in_train, ~in_train])
         best_wrong = jnp.where(jnp.eye(n, dtype=bool), -jnp.inf, row.logits).max(-1)
         scores = jnp.stack([loss_by_product(row.logits), jnp.diagonal(row.logits) > best_wrong])
@@ -86,7 +89,11 @@ def evaluate(task: GroupSettings, params: Params, train_mask: Bool[Array, "n n"]
 
     totals, by_product, squared_norm = sum_over_rows(task, params, read)
     train, test = totals[0] / train_mask.sum(), totals[1] / (~train_mask).sum()
-    return {
+    whole = {}
+    if not task.has_test_pairs:
+        all_loss, all_acc = totals.sum(0) / n**2
+        whole, test = {"all_loss": all_loss, "all_acc": all_acc}, jnp.full(2, jnp.nan)
+    return whole | {
         "train_loss": train[0],
         "test_loss": test[0],
         "train_acc": train[1],

@@ -1,13 +1,17 @@
 """Every analysis of the group study, applied to a stack of runs."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jaxtyping import Array, Float, Int
 
+from repuniv_jax.groups._algebra.fourier import IrrepMask
 from repuniv_jax.groups._algebra.subgroups import subgroups
 from repuniv_jax.groups._analysis.ablations import ablations_given, progress_measures
+from repuniv_jax.groups._analysis.applicability import has_barriers, has_distance_irrelevance
 from repuniv_jax.groups._analysis.circuit import DEAD, clusters_given, recovery_errors, shares_given
 from repuniv_jax.groups._analysis.compare import barriers_of_pairs, sampled_neurons
 from repuniv_jax.groups._analysis.cosets import cosets_given
@@ -17,12 +21,12 @@ from repuniv_jax.groups._analysis.definitions import (
     KEY_THRESHOLD,
     LEARNED_THRESHOLD,
 )
-from repuniv_jax.groups._analysis.fourier import IrrepMask
-from repuniv_jax.groups._analysis.outcomes import outcomes
+from repuniv_jax.groups._analysis.outcomes import judged_accuracy, outcomes
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means
 from repuniv_jax.groups._analysis.phases import Phases, phases
+from repuniv_jax.groups._analysis.symmetry import distance_irrelevance, fve_equivariant
 from repuniv_jax.groups._analysis.usage import is_used
-from repuniv_jax.groups._model.plain import initial_weights
+from repuniv_jax.groups._model.weights import initial_weights
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.stats import pairwise_cka
 from repuniv_jax.study import Measures, Params, Trained, first_step, labelled, ratio, take
@@ -54,18 +58,41 @@ def summarise(task: GroupSettings, history: xr.Dataset) -> xr.Dataset:
 
 
 def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
+    # Arms that differ only in how they were started or fed share their compiled analyses.
+    shape = dataclasses.replace(task, init_scale=1, batch_size="full", boost_irrep=None, boost=1)
     is_key = trained.history.similarity.isel(step=-1).values > KEY_THRESHOLD
-    has_history = len(trained.snapshot_steps) > 1
-    untrained = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
-    means, final = trained.each_run("irreps and cosets", _describe, task, trained.params)
-    _, initial = trained.each_run("untrained weights", _describe, task, untrained)
-    final |= trained.each_run(
+    has_history, untrained = len(trained.snapshot_steps) > 1, None
+    if not task.is_recorded:
+        untrained = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
+    dataset = _final_weights(shape, trained, is_key)
+    parts = [_fractions_explained(dataset.share, is_key), dataset]
+    parts.append(_compare(shape, trained, untrained))
+    if untrained is None:
+        return xr.merge(parts, join="exact", compat="equals")
+    progress = _progress(shape, trained, is_key)
+    parts.insert(1, progress)
+    parts += [_untrained(shape, trained, untrained), _phases(trained.history, progress)]
+    analysis = xr.merge(parts, join="exact", compat="equals")
+    return analysis.assign(_usage(analysis, trained.history))
+
+
+def _final_weights(task: GroupSettings, trained: Trained, is_key: np.ndarray) -> xr.Dataset:
+    means, found = trained.each_run("irreps and cosets", _describe, task, trained.params)
+    found |= trained.each_run(
         "neurons and ablations", _dissect, task, trained.params, means, is_key
     )
-    final |= {f"untrained_{name}": values for name, values in initial.items() if "coset" in name}
-    if has_history:
-        final["initial_share[part,irrep]"] = initial["share[part,irrep]"]
+    return _labelled(task, found)
 
+
+def _untrained(task: GroupSettings, trained: Trained, untrained: Params) -> xr.Dataset:
+    _, initial = trained.each_run("untrained weights", _describe, task, untrained)
+    found = {f"untrained_{name}": values for name, values in initial.items() if "coset" in name}
+    if len(trained.snapshot_steps) > 1:
+        found["initial_share[part,irrep]"] = initial["share[part,irrep]"]
+    return _labelled(task, found)
+
+
+def _labelled(task: GroupSettings, measures: Measures) -> xr.Dataset:
     found = subgroups(task.group)
     axes = {
         "irrep": task.group.irrep_names,
@@ -73,18 +100,13 @@ def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
         "ablation": ABLATIONS,
         "subgroup": found.class_names if found else [],
         "input": ("a", "b"),
-        "neuron": range(task.d_hidden if task.model == "mlp" else task.d_mlp),
+        "neuron": range(task.n_neurons),
     }
-    dataset = labelled(final, ["run"], axes)
-    progress = _progress(task, trained, is_key)
-    parts = [_fractions_explained(dataset.share, is_key), progress, dataset]
-    parts += [_phases(trained.history, progress), _compare(task, trained, untrained)]
-    analysis = xr.merge(parts, join="exact", compat="equals")
-    return analysis.assign(_usage(analysis, trained.history))
+    return labelled(measures, ["run"], axes)
 
 
 def _usage(analysis: xr.Dataset, history: xr.Dataset) -> dict[str, xr.DataArray]:
-    used = is_used(analysis, history.test_acc.isel(step=-1).values >= GROK_ACCURACY)
+    used = is_used(analysis, judged_accuracy(history).isel(step=-1).values >= GROK_ACCURACY)
     names = [" ".join(used.irrep.values[row]) for row in used.values]
     return {
         "used_irreps": xr.DataArray(np.array(names, dtype=object), dims="run"),
@@ -107,7 +129,7 @@ def _describe(task: GroupSettings, params: Params) -> tuple[NeuronMeans, Measure
     means = neuron_means(task, params)
     shares = shares_given(task, params, means)
     described = {"share[part,irrep]": jnp.stack([shares[part] for part in _PARTS])}
-    if found := subgroups(task.group):
+    if task.n_neurons and (found := subgroups(task.group)):
         cosets = cosets_given(task, means)
         classes = jnp.asarray(found.conjugacy_class)[cosets.subgroup]
         weight = ratio(means.variance, means.variance.sum())  # dead neurons should not count
@@ -131,14 +153,21 @@ def _dissect(task: GroupSettings, params: Params, means: NeuronMeans, key: Irrep
     def if_clustered(share: Float[Array, "irrep"]) -> Float[Array, "irrep"]:
         return jnp.where(clusters.size > 0, share, jnp.nan)
 
-    return {
+    found = {
+        "fve_equivariant": fve_equivariant(task, params),
+        "ablated_loss[ablation]": jnp.stack([losses[name] for name in ABLATIONS]),
+    }
+    if has_distance_irrelevance(task):
+        found["distance_irrelevance"] = distance_irrelevance(task, params)
+    if not task.n_neurons:
+        return found
+    return found | {
         "dead_neurons": jnp.sum(clusters.irrep == DEAD),
         "neuron_irrep[neuron]": clusters.irrep,
         "cluster_size[irrep]": clusters.size,
         "cluster_variance_share[irrep]": if_clustered(clusters.variance_share),
         "cluster_readout_share[irrep]": if_clustered(clusters.readout_share),
         "recovery_error[irrep]": recovery_errors(task, params, means, key),
-        "ablated_loss[ablation]": jnp.stack([losses[name] for name in ABLATIONS]),
     }
 
 
@@ -180,21 +209,23 @@ def _phases(history: xr.Dataset, progress: xr.Dataset) -> xr.Dataset:
     return labelled(dict(zip(Phases._fields, np.transpose(found), strict=True)), ["run"], {})
 
 
-def _compare(task: GroupSettings, trained: Trained, untrained: Params) -> xr.Dataset:
+def _compare(task: GroupSettings, trained: Trained, untrained: Params | None) -> xr.Dataset:
     """CKA among the first runs. Barriers for runs 0 and 1, 2 and 3, ...: independent pairs."""
     names = trained.history.run.values
-    healthy = np.flatnonzero(np.isfinite(trained.history.weight_norm_sq[:, -1].values))
-    chosen = healthy[:_MOST_RUNS_COMPARED]
-    if len(chosen) < 2:
+    is_healthy = np.isfinite(trained.history.similarity.isel(step=-1)).all("irrep")
+    chosen = np.flatnonzero(is_healthy)[:_MOST_RUNS_COMPARED]
+    if len(chosen) < 2 or not task.n_neurons:
         return xr.Dataset()
     compared = {}
     for prefix, stack in (("", trained.params), ("untrained_", untrained)):
+        if stack is None:
+            continue
         networks = take(stack, chosen)
         neurons = trained.each_run("comparing runs", sampled_neurons, task, networks)
         cka, barriers = np.full((len(names), len(chosen)), np.nan), np.full((len(names), 2), np.nan)
         cka[chosen] = pairwise_cka(list(neurons))
         compared[f"{prefix}cka[other_run]"] = cka
-        if task.model == "mlp":
+        if has_barriers(task):
             seconds = np.arange(1, len(chosen), 2)
             left, right = (take((networks, neurons), rows) for rows in (seconds - 1, seconds))
             barriers[chosen[seconds - 1]] = barriers_of_pairs(task, left, right, trained.each_run)

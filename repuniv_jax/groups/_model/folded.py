@@ -1,4 +1,4 @@
-"""Both networks with every product that does not depend on the pair done once, up front.
+"""The networks with every product that does not depend on the pair done once, up front.
 
 A group has n elements but n^2 pairs, so work moved from pairs to elements is nearly free.
 The function and its gradients are those of the plain models.
@@ -10,9 +10,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from repuniv_jax.groups._model.plain import Elements
+from repuniv_jax.groups._model.plain import (
+    Elements,
+    mlp_embeddings,
+    mlp_layers,
+    token_embeddings,
+    tokens,
+    transformer_layers,
+    unembedding,
+)
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import ACTIVATIONS, Params, lookup, stack, sum_of_rows
+from repuniv_jax.study import ACTIVATIONS, Params, lookup, run_hooked, stack, sum_of_rows
 
 Outputs = tuple[Float[Array, "pairs neurons"], Float[Array, "pairs n"]]
 """The neurons' activations, and the logits."""
@@ -54,21 +62,67 @@ class FoldedTransformer(NamedTuple):
         return neurons, _logits(neurons, self.unembed) + _logits(z, self.skip) + self.logit_bias
 
 
-Folded = FoldedMLP | FoldedTransformer
+class LayeredMLP(NamedTuple):
+    """Any other MLP, of which only the first layer folds."""
+
+    from_inputs: Float[Array, "2 n neurons"]
+    params: Params
+
+    def __call__(self, settings: GroupSettings, a: Elements, b: Elements) -> Outputs:
+        summed = sum_of_rows(self.from_inputs, (a, b), settings.embedding_grad)
+        logits, cache = run_hooked(lambda hook: mlp_layers(settings, self.params, summed, hook))
+        return cache[_last_neurons(settings)], logits
 
 
-def fold(params: Params) -> Folded:
-    return _fold_mlp(params) if "W_a" in params else _fold_transformer(params)
+class LayeredTransformer(NamedTuple):
+    """Any other transformer, whose last block computes only `=`."""
+
+    params: Params
+
+    def __call__(self, settings: GroupSettings, a: Elements, b: Elements) -> Outputs:
+        W_E = token_embeddings(settings, self.params)
+        embedded = lookup(W_E, tokens(settings, a, b), settings.embedding_grad)
+        logits, cache = run_hooked(
+            lambda hook: transformer_layers(settings, self.params, embedded, hook, outputs=1)
+        )
+        # Divided by the last norm's scale, the neurons add to the logits linearly.
+        return (cache[_last_neurons(settings)] / cache.get("ln_final.hook_scale", 1))[:, 0], logits
 
 
-def _fold_mlp(params: Params) -> FoldedMLP:
-    embedded = stack([params["W_a"], params["W_b"]])
-    W_in = params["W_in"].reshape(2, embedded.shape[-1], -1)
-    return FoldedMLP(embedded @ W_in, params["W_U"].T)
+Folded = FoldedMLP | FoldedTransformer | LayeredMLP | LayeredTransformer
 
 
-def _fold_transformer(params: Params) -> FoldedTransformer:
-    W_E, W_pos, W_in, W_U = (jnp.asarray(params[w]) for w in ("W_E", "W_pos", "W_in", "W_U"))
+def folds_fully(settings: GroupSettings) -> bool:
+    return settings.is_shallow and not settings.bias
+
+
+def fold(settings: GroupSettings, params: Params) -> Folded:
+    if settings.model == "transformer":
+        if folds_fully(settings):
+            return _fold_transformer(settings, params)
+        return LayeredTransformer(params)
+    if folds_fully(settings):
+        return fold_mlp(settings, params)
+    later = {name: x for name, x in params.items() if name not in ("W_a", "W_b", "W_ab", "W_in")}
+    return LayeredMLP(first_layer(settings, params), later)
+
+
+def fold_mlp(settings: GroupSettings, params: Params) -> FoldedMLP:
+    return FoldedMLP(first_layer(settings, params), params["W_U"].T)
+
+
+def first_layer(settings: GroupSettings, params: Params) -> Float[Array, "2 n neurons"]:
+    """What each a, and each b, adds to an MLP's first neurons."""
+    W_in = jnp.reshape(params["W_in"], (2, -1, params["W_in"].shape[-1]))
+    if settings.embedding == "one_hot":
+        return W_in
+    return stack(mlp_embeddings(settings, params)) @ W_in
+
+
+def _fold_transformer(settings: GroupSettings, params: Params) -> FoldedTransformer:
+    params = jax.tree.map(jnp.asarray, params)
+    W_E, W_U = token_embeddings(settings, params), unembedding(params)
+    W_pos, W_in = params["W_pos"], params["W_in"]
     n_heads, d_head, d_model = params["W_O"].shape
     W_O = params["W_O"].reshape(n_heads * d_head, d_model)
     W_V = params["W_V"].transpose(1, 0, 2).reshape(d_model, n_heads * d_head)
@@ -88,12 +142,8 @@ def _fold_transformer(params: Params) -> FoldedTransformer:
     )
 
 
-def embeddings(params: Params) -> tuple[Float[Array, "n width"], Float[Array, "n width"]]:
-    """What the network knows of `a` and of `b`, as the paper measures it."""
-    if "W_a" in params:
-        from_a, from_b = _fold_mlp(params).from_inputs
-        return from_a, from_b
-    return params["W_E"][:-1], params["W_E"][:-1]
+def _last_neurons(settings: GroupSettings) -> str:
+    return f"blocks.{settings.n_layers - 1}.mlp.hook_post"
 
 
 def _logits(x: Float[Array, "pairs m"], weights: Float[Array, "n m"]) -> Float[Array, "pairs n"]:

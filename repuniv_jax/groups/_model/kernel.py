@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from repuniv_jax.groups._model.folded import FoldedMLP, fold
+from repuniv_jax.groups._model.folded import FoldedMLP, fold_mlp
 from repuniv_jax.groups._model.loss import Examples, folded_loss
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Params, register_kernel
@@ -22,7 +22,7 @@ def load() -> None:
 
 
 def training_loss(settings: GroupSettings, params: Params, examples: Examples) -> Float[Array, ""]:
-    return _loss(settings, fold(params), examples)
+    return _loss(settings, fold_mlp(settings, params), examples)
 
 
 def gradient(activation: str, network: FoldedMLP, examples: Examples) -> FoldedMLP:

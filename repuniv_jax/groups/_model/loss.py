@@ -1,18 +1,18 @@
-"""The full-batch training loss, taken in blocks of pairs that stay in cache."""
+"""The training loss, taken in blocks of pairs that stay in cache."""
 
 import functools
 import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from repuniv_jax.groups._model.folded import Folded, fold
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Params, cross_entropy, on_cpu, sum_over_blocks
 
 Examples = Int[Array, "3 pairs"]
-"""Rows a, b and ab."""
+"""Rows a, b and the answer."""
 Block = tuple[Int[Array, "3 rows"], Float[Array, "rows"]]
 """Some examples, and the weight of each in the mean."""
 
@@ -21,8 +21,16 @@ _CPU_MIN_ROWS = 480
 _MAX_LOGITS_PER_BLOCK = 2**24
 
 
+def minibatch(settings: GroupSettings, examples: Examples, key: PRNGKeyArray) -> Examples:
+    """Drawn with replacement, which needs no shuffle and no memory of earlier steps."""
+    size, pairs = settings.batch_size, examples.shape[1]
+    if isinstance(size, str) or size >= pairs:
+        return examples
+    return jnp.asarray(examples)[:, jax.random.randint(key, (size,), 0, pairs)]
+
+
 def training_loss(settings: GroupSettings, params: Params, examples: Examples) -> Float[Array, ""]:
-    return folded_loss(settings, fold(params), examples)
+    return folded_loss(settings, fold(settings, params), examples)
 
 
 def folded_loss(settings: GroupSettings, network: Folded, examples: Examples) -> Float[Array, ""]:

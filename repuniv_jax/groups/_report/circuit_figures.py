@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from repuniv_jax.groups._analysis.definitions import ABLATIONS
-from repuniv_jax.groups._report.features import by_irrep, irreps_of
+from repuniv_jax.groups._report.features import by_irrep, has_test_pairs, irreps_of
 from repuniv_jax.groups._report.statistics import table_means
 from repuniv_jax.study import (
     FAILED,
@@ -53,7 +53,8 @@ def progress_measures(
     metrics = metrics.dropna("step", how="all")
     figure, (top, bottom) = canvas(2, 1, height=5, of=chosen, sharex=True, height_ratios=(5, 2))
     for name, colour in (("train", BLUE), ("test", ORANGE)):
-        top.plot(metrics.step, metrics[f"{name}_loss"], color=colour, label=f"{name} loss")
+        if f"{name}_loss" in metrics:
+            top.plot(metrics.step, metrics[f"{name}_loss"], color=colour, label=f"{name} loss")
     for name, colour in (("restricted", GREEN), ("excluded", PINK)):
         curve = found[f"progress_{name}_loss"].dropna("snapshot")
         top.plot(curve.snapshot, curve, "o--", ms=3.5, color=colour, label=f"{name} loss")
@@ -85,11 +86,12 @@ def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
     losses = chosen.analysis.ablated_loss.to_pandas().clip(lower=_TINY)
     figure, axes = canvas(height=3.8, of=chosen)
     spread = np.linspace(-0.2, 0.2, len(losses) + 2)[1:-1]
-    for row, name in enumerate(ABLATIONS):
+    known = [name for name in ABLATIONS if losses[name].notnull().any()]
+    for row, name in enumerate(known):
         axes.plot(losses[name], row + spread, "o", ms=4, color=BLUE, alpha=0.5, mew=0)
         axes.vlines(losses[name].median(), row - 0.35, row + 0.35, color="black")
     axes.axvline(np.log(chosen.setting("group").order), color=GREY, ls=":")
-    axes.set_yticks(range(len(ABLATIONS)), list(ABLATIONS.values()), fontsize=9)
+    axes.set_yticks(range(len(known)), [ABLATIONS[name] for name in known], fontsize=9)
     axes.set(xscale="log", xlabel="loss on all pairs")
     low, high = axes.get_xlim()
     axes.set_xlim(min(low, 0.1), max(high, 10))  # a narrow log axis crowds its labels
@@ -140,7 +142,7 @@ def paper_table(results: Sweeps) -> Figure:
     arms = [arm.successful for arm in everyone if arm.successful] or everyone
     means = table_means(arms)
     is_share = means.columns.str.startswith("fve")
-    shades = np.where(is_share, means, 0)
+    shades = np.where(is_share, means.fillna(0), 0)
     texts = [
         [number_text(x, ".1%" if share else ".3g") for x, share in zip(row, is_share, strict=True)]
         for row in means.to_numpy()
@@ -168,7 +170,8 @@ def survival_curves(results: Sweeps) -> Figure:
     Returns:
         The figure.
     """
-    return waiting_curves(arms_with("n_key_irreps", results), "grok_step", "not yet grokked")
+    arms = [arm for arm in arms_with("n_key_irreps", results) if has_test_pairs(arm)]
+    return waiting_curves(arms, "grok_step", "not yet grokked")
 
 
 def _typical_run(arm: Arm) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 from repuniv_jax.groups._report import circuit_figures, irrep_figures
 from repuniv_jax.groups._report.features import (
     are_on_several_groups,
+    has_test_pairs,
     irreps_of,
     is_the_papers_problem,
     key_table,
@@ -48,6 +49,8 @@ def _phases(arm: Arm) -> str:
         "One typical run. Restricted loss keeps only the neurons' key rho(ab) directions, and "
         "excluded loss removes them; both come from the snapshots."
     )
+    if not has_test_pairs(arm):
+        return caption
     if with_phases := np.isfinite(runs.column("cleanup_end")).sum():
         return f"{caption} {with_phases} of {len(runs)} pass through the three shaded phases."
     return f"{caption} No run has three phases: the circuit leads before memorisation is over."

@@ -1,18 +1,35 @@
 """Which irreps an arm's runs have, as tables with a row for each run."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY, KEY_THRESHOLD
+from repuniv_jax.groups._analysis.outcomes import judged_accuracy
 from repuniv_jax.groups._analysis.usage import can_tell_usage, is_used
 from repuniv_jax.groups._report import published
+from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Arm
 
 _TYPES = {1: "real", 0: "complex", -1: "quaternionic"}
 
 
 def has_generalised(arm: Arm) -> np.ndarray:
-    return arm.column("test_acc") >= GROK_ACCURACY
+    """Or has fitted the whole table, where no pair is known to be held out."""
+    return (judged_accuracy(arm.runs) >= GROK_ACCURACY).to_numpy(bool, na_value=False)
+
+
+def has_test_pairs(arm: Arm) -> bool:
+    return "all_acc" not in arm.metrics
+
+
+def can_grok(arm: Arm) -> bool:
+    return arm.has_history and has_test_pairs(arm)
+
+
+def task_of(arm: Arm) -> GroupSettings:
+    return GroupSettings(**{x.name: arm.setting(x.name) for x in dataclasses.fields(GroupSettings)})
 
 
 def irreps_of(arm: Arm) -> list[str]:
@@ -67,5 +84,8 @@ def are_on_several_groups(arms: list[Arm]) -> bool:
 
 
 def is_the_papers_problem(arm: Arm) -> bool:
-    """Whether it is S5 and the MLP, for which the paper has 50 seeds."""
-    return arm.settings["model"] == "mlp" and set(irreps_of(arm)) == set(published.S5_KEY_COUNTS)
+    """Whether it is S5 and the paper's MLP, for which the paper has 50 seeds."""
+    task = task_of(arm)
+    is_their_mlp = task.model == "mlp" and task.is_shallow and not task.bias
+    is_as_theirs = is_their_mlp and task.embedding == "learned" and task.boost == 1
+    return is_as_theirs and set(irreps_of(arm)) == set(published.S5_KEY_COUNTS)

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from repuniv_jax import stats
+from repuniv_jax.groups._analysis.outcomes import Outcome
 from repuniv_jax.groups._report import sentences, statistics, tables, verdict
 from repuniv_jax.groups._report.drawings import DRAWINGS
 from repuniv_jax.groups._report.features import (
     are_on_several_groups,
+    can_grok,
     has_generalised,
+    has_test_pairs,
     key_table,
     used_by_kind,
     used_or_key,
@@ -32,13 +35,14 @@ class GroupReporter(Reporter[GroupStatistics]):
     figures = DRAWINGS
 
     def success(self, arm: Arm) -> Success:
-        return Success("generalised", has_generalised(arm))
+        verb = Outcome.GENERALISED if has_test_pairs(arm) else Outcome.FITTED
+        return Success(str(verb), has_generalised(arm))
 
     def is_mechanism(self, name: str) -> bool:
         return name not in ("generalised", "grok_step")
 
     def limits(self, name: str) -> tuple[float, float]:
-        return (0, 1) if name.startswith("fve_") else super().limits(name)
+        return (0, 1) if name.startswith(("fve_", "distance_")) else super().limits(name)
 
     def statistics(self, arm: Arm) -> GroupStatistics:
         return statistics.statistics(arm)
@@ -50,12 +54,15 @@ class GroupReporter(Reporter[GroupStatistics]):
         return sentences.about_arm(arm, found)
 
     def tables(self, arm: Arm, found: GroupStatistics) -> Iterable[Table]:
-        return tables.of_arm(found.among_generalised) if found.among_generalised else ()
+        if found.among_generalised:
+            yield from tables.of_arm(found.among_generalised)
+        yield tables.left_out(found)
 
     def outcomes(self, arm: Arm, other: Arm) -> Mapping[str, np.ndarray]:
         found = {name: arm.column(name) for name in ("n_key_irreps", "fve_logits")}
-        found["generalised"] = has_generalised(arm)
-        if arm.has_history:
+        if has_test_pairs(arm):
+            found["generalised"] = has_generalised(arm)
+        if can_grok(arm):
             found["grok_step"] = arm.column("grok_step")
         if (used := used_table(arm)) is not None:
             found["n_used_irreps"] = used.sum(axis=1).to_numpy(float)
@@ -68,7 +75,8 @@ class GroupReporter(Reporter[GroupStatistics]):
 
     def responses(self, arm: Arm, found: GroupStatistics) -> Iterator[Response]:
         grokked = found.grokking.events if found.grokking else found.generalised
-        yield Response("share grokked", stats.wilson(grokked, len(arm)), ".0%")
+        if has_test_pairs(arm):
+            yield Response("share grokked", stats.wilson(grokked, len(arm)), ".0%")
         if found.grokking:
             yield Response("median grok step", found.grokking.median, ",.0f")
         counts = used_or_key(arm.successful).sum(axis=1) if arm.successful else []

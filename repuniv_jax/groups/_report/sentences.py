@@ -24,8 +24,12 @@ def percent(row: pd.Series) -> str:
 def about_arm(arm: Arm, found: GroupStatistics) -> Iterator[str]:
     if found.among_generalised:
         yield from _about_mechanism(found.among_generalised)
+        yield from _about_logits(found.among_generalised)
     if found.grokking and found.grokking.events:
         yield time_to_goal(found.grokking, "grokked") + _spread_of_grok_steps(arm)
+    if not arm.has_history:  # a sweep's user chose the architecture, and has the report's table
+        unknown = [(x, why) for x, why in found.left_out.items() if "known" in why]
+        yield from (f"Left out: {measures}, since {why}." for measures, why in unknown)
 
 
 def kinds_side_by_side(found: Mapping[Arm, GroupStatistics]) -> Iterator[str]:
@@ -56,6 +60,24 @@ def _about_mechanism(found: Mechanism) -> Iterator[str]:
         yield _against_paper(found.paper)
     if found.init_against_split is not None:
         yield from _which_seed(found.init_against_split)
+
+
+def _about_logits(found: Mechanism) -> Iterator[str]:
+    def mean(name: str, style: str) -> str:
+        estimate = found.means[name]
+        return interval(estimate, style) if found.runs > 1 else format(estimate.value, style)
+
+    known = {name for name, estimate in found.means.items() if np.isfinite(estimate.value)}
+    if "fve_equivariant" in known:
+        yield (
+            f"Characters explain {mean('fve_logits', '.0%')} of the logits, and the equivariant "
+            f"account {mean('fve_equivariant', '.0%')}."
+        )
+    if "distance_irrelevance" in known:
+        yield (
+            f"Distance irrelevance is {mean('distance_irrelevance', '.2f')}; low suggests the "
+            "pizza algorithm, and high the clock."
+        )
 
 
 def _spread_of_grok_steps(arm: Arm) -> str:

@@ -9,15 +9,18 @@ import pandas as pd
 
 from repuniv_jax import stats
 from repuniv_jax.groups._algebra.automorphisms import canonical_set, known_relabellings
+from repuniv_jax.groups._analysis.applicability import left_out
 from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD
 from repuniv_jax.groups._analysis.outcomes import Outcome, outcomes
 from repuniv_jax.groups._report import causes, published
 from repuniv_jax.groups._report.features import (
     by_irrep,
+    can_grok,
     has_generalised,
     is_the_papers_problem,
     key_table,
     kinds_of,
+    task_of,
     used_by_kind,
     used_table,
 )
@@ -71,6 +74,7 @@ class GroupStatistics(Mechanism):
     outcomes: dict[Outcome, int]
     grokking: stats.Survival | None
     among_generalised: Mechanism | None
+    left_out: dict[str, str]  # measures that do not apply, with the reasons
 
 
 def outcomes_of(arm: Arm) -> list[Outcome]:
@@ -94,15 +98,17 @@ def statistics(arm: Arm) -> GroupStatistics:
         **vars(of_all),
         generalised=len(generalised),
         outcomes=dict(Counter(outcomes_of(arm))),
-        grokking=causes.grokking(arm) if arm.has_history else None,
+        grokking=causes.grokking(arm) if can_grok(arm) else None,
         among_generalised=among_generalised,
+        left_out=dict(left_out(task_of(arm), has_split="train_acc" in arm.metrics)),
     )
 
 
 def _mechanism(arm: Arm) -> Mechanism:
     key, used, times = key_table(arm), used_table(arm), by_irrep(arm, "learned_at")
     dimensions = by_irrep(arm, "dimension").iloc[0].to_dict()
-    averaged = (*TABLE_COLUMNS, "coset_excess", "untrained_coset_excess")
+    averaged: tuple[str, ...] = (*TABLE_COLUMNS, "coset_excess", "untrained_coset_excess")
+    averaged += ("fve_equivariant", "distance_irrelevance")
     has_history = arm.has_history
     return Mechanism(
         runs=len(arm),
@@ -145,7 +151,7 @@ def _universality(arm: Arm, key: pd.DataFrame) -> dict[str, stats.Estimate]:
         found["same_up_to_automorphism"] = stats.agreement(classes)
     if (used := used_table(arm)) is not None:
         found["same_used_irreps"] = stats.agreement(used.itertuples(index=False, name=None))
-    if "restricted_loss" in arm.runs:
+    if "restricted_loss" in arm.analysis:
         suffices = arm.column("restricted_loss") < _MOST_RESTRICTED_LOSS
         is_needed = arm.column("excluded_loss") > _LEAST_EXCLUDED_LOSS
         found["gcr_explains"] = stats.wilson(

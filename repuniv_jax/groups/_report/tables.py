@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD, USED_LOSS_RATIO
-from repuniv_jax.groups._analysis.outcomes import Outcome
 from repuniv_jax.groups._report.features import are_on_several_groups, kind_order, used_or_key
 from repuniv_jax.groups._report.sentences import as_set, percent
 from repuniv_jax.groups._report.statistics import (
@@ -35,6 +34,12 @@ def of_arm(found: Mechanism) -> Iterator[Table]:
     yield _means(found)
 
 
+def left_out(found: GroupStatistics) -> Table:
+    rows = [[measures, reason] for measures, reason in found.left_out.items()]
+    caption = "Measures that do not apply to these networks. Their cells are empty."
+    return Table("Left out", ["measures", "why"], rows, caption=caption)
+
+
 def across_arms(found: Mapping[Arm, GroupStatistics]) -> Iterator[Table]:
     if len(found) > 1:
         yield _overview(found)
@@ -46,7 +51,7 @@ def across_arms(found: Mapping[Arm, GroupStatistics]) -> Iterator[Table]:
 def _overview(found: Mapping[Arm, GroupStatistics]) -> Table:
     rows = []
     for arm, own in found.items():
-        failures = [f"{n} {x}" for x, n in own.outcomes.items() if x is not Outcome.GENERALISED]
+        failures = [f"{n} {x}" for x, n in own.outcomes.items() if not x.is_success]
         step = number_text(own.grokking.median.value if own.grokking else math.nan, ",.0f")
         used = used_or_key(arm.successful).sum(axis=1).mean() if arm.successful else math.nan
         counts = [f"{own.generalised}/{len(arm)}", step, number_text(used, ".1f")]

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 
 from repuniv_jax.groups._advice import remedy
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
-from repuniv_jax.groups._analysis.outcomes import Outcome
+from repuniv_jax.groups._analysis.outcomes import Outcome, judged_accuracy
+from repuniv_jax.groups._report.features import has_test_pairs
 from repuniv_jax.groups._report.statistics import outcomes_of
 from repuniv_jax.study import Arm
 
@@ -19,23 +19,30 @@ _WHAT_HAPPENED = {
     Outcome.UNFITTED: "never fitted the training pairs: accuracy on them stalled at {train}",
     Outcome.IMPROVING: "still improving, with training accuracy at {train} and test at {test}",
     Outcome.RELAPSED: "grokked, but fell back to a test accuracy of {test}",
-    Outcome.DIVERGED: "diverged",
 }
+_KINDS = {"mlp": "MLP", "transformer": "transformer"}
 
 
 def verdict(arms: Sequence[Arm]) -> Iterator[str]:
+    for are_tested in (True, False):
+        if alike := [arm for arm in arms if has_test_pairs(arm) == are_tested]:
+            yield from _verdict(alike)
+
+
+def _verdict(arms: Sequence[Arm]) -> Iterator[str]:
     runs = pd.concat(
         [arm.runs.assign(outcome=outcomes_of(arm), place=place) for place, arm in enumerate(arms)],
         ignore_index=True,
     )
-    yield _headline(arms, np.sum(runs.outcome == Outcome.GENERALISED), len(runs))
-    failed = runs[runs.outcome != Outcome.GENERALISED]
+    runs["test_acc"] = judged_accuracy(runs)
+    failed = runs[[not Outcome(outcome).is_success for outcome in runs.outcome]]
+    yield _headline(arms, len(runs) - len(failed), len(runs))
     # Where some arms worked, those show the way better than advice does.
     needs_advice = len(arms) == 1 or len(failed) == len(runs)
     advised = set()
     for outcome in map(Outcome, failed.outcome.value_counts().index):
         alike = failed[failed.outcome == outcome]
-        sentence = _what_happened(outcome, alike, len(runs))
+        sentence = _what_happened(outcome, alike, len(runs), has_test_pairs(arms[0]))
         nearest = alike.sort_values("test_acc").iloc[-1]
         arm = arms[nearest.place]
         planned = arm.results.settings(nearest.run).get("steps", 0)
@@ -46,12 +53,23 @@ def verdict(arms: Sequence[Arm]) -> Iterator[str]:
             sentence += "" if advice in advised else f" Try {advice}{where}."
             advised.add(advice)
         yield sentence
+    is_imported = all(init is None for arm in arms for init, _ in arm.seeds)
+    if is_imported and len(failed) == len(runs):
+        yield (
+            "If you expected better, check the order of the group's elements, and give operation=, "
+            "activation= or norm= where the file does not."
+        )
 
 
 def _headline(arms: Sequence[Arm], generalised: int, runs: int) -> str:
-    problems = {f"{x.setting('group')} {x.settings['model'].replace('mlp', 'MLP')}" for x in arms}
+    problems = {f"{x.setting('group')} {_KINDS.get(x.settings['model'], 'network')}" for x in arms}
     networks = (problems.pop() if len(problems) == 1 else "network") + "s" * (runs > 1)
     count = f"{generalised} of {runs} {networks}"
+    if not has_test_pairs(arms[0]):
+        return (
+            f"{count} fit the table, to {GROK_ACCURACY:.0%} or more. No pair is known to be held "
+            "out, so a fit may be by rote."
+        )
     if not generalised:
         return (
             f"No run generalised, so there is no mechanism to report: {count} end at {_ACCURATE}."
@@ -62,12 +80,17 @@ def _headline(arms: Sequence[Arm], generalised: int, runs: int) -> str:
     return f"{count} generalised, to {_ACCURATE} or more. Findings on mechanism rest on {those}."
 
 
-def _what_happened(outcome: Outcome, alike: pd.DataFrame, runs: int) -> str:
+def _what_happened(outcome: Outcome, alike: pd.DataFrame, runs: int, is_tested: bool) -> str:
     def typical(column: str) -> str:
         # Rounded down, so that 98.8% does not read as the 99% that it missed.
         share = math.floor(round(100 * float(alike[column].median()), 2))
         return f"{share:.0f}%" + " (median)" * (len(alike) > 1 and share < 100)
 
+    if outcome is Outcome.DIVERGED:
+        return f"{len(alike)} of {runs} diverged."
+    if not is_tested:
+        still = ", and rising" * (outcome is Outcome.IMPROVING)
+        return f"{len(alike)} of {runs} ended with {typical('test_acc')} of all pairs right{still}."
     happened = _WHAT_HAPPENED[outcome].format(train=typical("train_acc"), test=typical("test_acc"))
     if alike.test_acc.median() > _MOST_ACCURACY_BY_ROTE:
         happened = happened.replace("memorised", "fitted")

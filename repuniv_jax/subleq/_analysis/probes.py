@@ -12,7 +12,7 @@ from repuniv_jax.subleq._analysis.geometry import key_overlap, mean_off_diagonal
 from repuniv_jax.subleq._computer.interpreter import decode
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._computer.sampling import random_states, scrambled_states
-from repuniv_jax.subleq._model.network import Batch, chunk_size, module_for, step_accuracy
+from repuniv_jax.subleq._model.network import Batch, chunk_size, run_hooked_network, step_accuracy
 from repuniv_jax.subleq._settings import SubleqSettings
 
 _CHUNKS = 16
@@ -179,11 +179,12 @@ def without_head(task: SubleqSettings, params: Params, head: Int[Array, ""] | in
 
 def _internals(task: SubleqSettings, params: Params, states: Batch) -> tuple[Array, Array]:
     """Attention scores and keys, with the axes layer, batch, head, position, ..."""
-    _, sown = module_for(task, params).apply({"params": params}, states, mutable="intermediates")
-    blocks = [sown["intermediates"][f"block{layer}"] for layer in range(task.n_layers)]
-    return jnp.stack([x["attn_scores"][0] for x in blocks]), jnp.stack(
-        [x["keys"][0] for x in blocks]
+    _, cache = run_hooked_network(task, params, states)
+    scores, keys = (
+        jnp.stack([cache[f"blocks.{layer}.attn.hook_{name}"] for layer in range(task.n_layers)])
+        for name in ("attn_scores", "k")
     )
+    return scores, keys.swapaxes(2, 3)
 
 
 def _one_hot_positions(machine: Machine, states: Batch) -> tuple[Array, Array]:

@@ -86,6 +86,13 @@ def assemble(text: str, machine: Machine, inputs: Mapping[str, int] | None = Non
     return Program(state, labels)
 
 
+def data_labels(text: str, machine: Machine) -> list[str]:
+    """The labels in a program's data statements, in order."""
+    known = assemble(text, machine).labels
+    statements = [x for x in _statements(text) if any(t.text == "." for t in x)] if known else []
+    return [t.text[:-1].strip() for tokens in statements for t in tokens if t.kind == "label"]
+
+
 def _load(text: str, machine: Machine) -> Program:
     labels: dict[str, int] = {}
     cells = _integers(text) or _assembly(text, labels)

@@ -1,6 +1,8 @@
 """Running one program on the interpreter or a network, and telling what happened."""
 
 import functools
+import itertools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -39,21 +41,27 @@ class Execution(NamedTuple):
         outcome = {"stop": self.stop, "first_wrong_step": self.first_wrong_step}
         return {"memory": memory, "pc": pc, "steps": self.steps, **outcome}
 
-    def as_text(self) -> str:
-        lines = [f"{'step':>6} {'pc':>6} {'a':>6} {'b':>6} {'c':>6}  effect"]
-        first_wrong = self.first_wrong_step
-        for number, (before, after) in enumerate(
-            zip(self.states, self.states[1:], strict=False), 1
-        ):
+    def as_text(self, labels: Mapping[str, int]) -> str:
+        """A line for each step. An address that has a label is shown with it."""
+        names = {address: name for name, address in reversed(list(labels.items()))}
+        rows, effects = [["step", "pc", "a", "b", "c"]], ["effect"]
+        for number, (before, after) in enumerate(itertools.pairwise(self.states), start=1):
             pc = before[0]
-            columns = " ".join(f"{x:>6}" for x in (number, pc, *before[pc + 1 : pc + 4]))
-            lines.append(f"{columns}  {_changes(before, after)}")
-            if number == first_wrong:
-                right = _changes(before, self.expected[number - 1])
-                lines.append(f"       ^ first leaves the interpreter, which gives: {right}")
-        return "\n".join(
-            [*lines, self._ending(), f"memory: {' '.join(map(str, self.states[-1, 1:]))}"]
-        )
+            addresses = (pc, *before[pc + 1 : pc + 4])
+            rows.append(
+                [str(number), *(f"{names[x]}:{x}" if x in names else str(x) for x in addresses)]
+            )
+            effects.append(_changes(before, after))
+        widths = [max(6, *map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            f"{' '.join(map(str.rjust, row, widths))}  {effect}"
+            for row, effect in zip(rows, effects, strict=True)
+        ]
+        if wrong := self.first_wrong_step:
+            right = _changes(self.states[wrong - 1], self.expected[wrong - 1])
+            lines.insert(wrong + 1, f"       ^ first leaves the interpreter, which gives: {right}")
+        memory = self.states[-1, 1:]
+        return "\n".join([*lines, self._ending(), f"memory: {' '.join(map(str, memory))}"])
 
     def _ending(self) -> str:
         pc, *memory = self.states[-1].tolist()

@@ -1,6 +1,6 @@
 """The built-in programs. Each leaves its answer in the cell labelled `result`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from repuniv_jax.study import InputError, suggest
@@ -92,13 +92,15 @@ PROGRAMS = {
 }
 
 
-def built_in_program(name: str, machine: Machine, inputs: Sequence[int] | None = None) -> Program:
+def built_in_program(
+    name: str, machine: Machine, inputs: Sequence[int] | Mapping[str, int] | None = None
+) -> Program:
     """Assemble a built-in program, with its data where the machine's code cells end.
 
     Args:
         name: Such as `add` or `multiply`.
         machine: The machine.
-        inputs: Values in place of its usual ones.
+        inputs: Values in place of its usual ones, in order or by label.
 
     Returns:
         The program.
@@ -106,10 +108,11 @@ def built_in_program(name: str, machine: Machine, inputs: Sequence[int] | None =
     if name not in PROGRAMS:
         raise InputError(f"There is no built-in program '{name}'. {suggest(name, PROGRAMS)}")
     defaults, code, data = PROGRAMS[name]
-    if inputs is not None and len(inputs) != len(defaults):
+    if not isinstance(inputs, Mapping | None) and len(inputs) != len(defaults):
         example = ",".join(map(str, defaults.values()))
         raise InputError(f"{name} takes {len(defaults)} input(s), as in inputs={example}.")
     code_length = assemble(f"{code}\nend_of_code: . {data}", machine).labels["end_of_code"]
     padding = "0 " * (machine.code_cells - code_length)
-    values = defaults if inputs is None else dict(zip(defaults, inputs, strict=True))
-    return assemble(f"{code}\n. {padding}{data}", machine, values)
+    if not isinstance(inputs, Mapping | None):
+        inputs = dict(zip(defaults, inputs, strict=True))
+    return assemble(f"{code}\n. {padding}{data}", machine, {**defaults, **(inputs or {})})

@@ -4,7 +4,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from repuniv_jax.study import Measures, Params, cross_entropy, full_precision
+from repuniv_jax.study import (
+    Cache,
+    InputError,
+    Measures,
+    Params,
+    Replacements,
+    cross_entropy,
+    full_precision,
+    run_hooked,
+)
 from repuniv_jax.subleq._computer.interpreter import step, unless_halted
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._model.transformer import Transformer
@@ -20,6 +29,18 @@ def chunk_size(machine: Machine) -> int:
 
 def module_for(task: SubleqSettings, params: Params) -> Transformer:
     return Transformer(task, outputs=params["W_U"].shape[-1])
+
+
+@full_precision
+def run_hooked_network(
+    task: SubleqSettings, params: Params, states: Batch, hooks: Replacements = ()
+) -> tuple[Float[Array, "batch positions outputs"], Cache]:
+    states, network = jnp.atleast_2d(jnp.asarray(states)), module_for(task, params)
+    if states.ndim != 2 or states.shape[1] != task.machine.positions:
+        raise InputError(f"A state is the pc and {task.machine.cells} cells. Give one to a row.")
+    return run_hooked(
+        lambda hook: jnp.asarray(network.apply({"params": params}, states, hook=hook)), hooks
+    )
 
 
 @full_precision

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax.study import ACTIVATIONS, choose, lookup, normal_weight
+from repuniv_jax.study import ACTIVATIONS, Hook, choose, lookup, no_hook, normal_weight, within
 from repuniv_jax.subleq._settings import SubleqSettings
 
 Residual = Float[Array, "batch positions d_model"]
@@ -47,7 +47,7 @@ class _Layer(nn.Module):
 
 class Block(_Layer):
     @nn.compact
-    def __call__(self, x: Residual, rows: Rows | None = None) -> Residual:
+    def __call__(self, x: Residual, rows: Rows | None, hook: Hook) -> Residual:
         """With `rows`, only those positions are computed, though they still attend to all."""
         settings = self.settings
         gain = (2 * settings.n_layers) ** -0.5  # keeps the stream's size independent of depth
@@ -59,23 +59,26 @@ class Block(_Layer):
             W, b = zip(*(projections[name] for name in names), strict=True)
             projected = _affine(source, jnp.concatenate(W, axis=1), jnp.concatenate(b))
             by_head = projected.reshape(*source.shape[:2], -1, settings.d_head).swapaxes(1, 2)
-            return jnp.split(by_head, len(names), axis=1)
+            parts = zip(names.lower(), jnp.split(by_head, len(names), axis=1), strict=True)
+            return [hook(f"attn.hook_{k}", x.swapaxes(1, 2)).swapaxes(1, 2) for k, x in parts]
 
+        x = hook("hook_resid_pre", x)
         sources = self.normalise(x, "ln1")
         if rows is None:
             keys, queries, values = heads(sources, "KQV")
         else:
             x = self._pick(x, rows)
             (keys, values), (queries,) = heads(sources, "KV"), heads(self._pick(sources, rows), "Q")
-        attn_scores = queries * settings.d_head**-0.5 @ keys.mT
-        self.sow("intermediates", "keys", keys)
-        self.sow("intermediates", "attn_scores", attn_scores)
-        z = self.drop(nn.softmax(attn_scores)) @ values
-        x += self.drop(self.affine(z.swapaxes(1, 2).reshape(x.shape), "O", d_model, gain))
+        scores = hook("attn.hook_attn_scores", queries * settings.d_head**-0.5 @ keys.mT)
+        pattern = hook("attn.hook_pattern", nn.softmax(scores))
+        z = hook("attn.hook_z", (self.drop(pattern) @ values).swapaxes(1, 2))
+        attended = self.drop(self.affine(z.reshape(x.shape), "O", d_model, gain))
+        x = hook("hook_resid_mid", x + hook("hook_attn_out", attended))
 
-        summed = self.affine(self.normalise(x, "ln2"), "in", settings.d_mlp)
+        summed = hook("mlp.hook_pre", self.affine(self.normalise(x, "ln2"), "in", settings.d_mlp))
         neurons = choose(settings.activation, lambda name: ACTIVATIONS[name](summed))
-        return x + self.drop(self.affine(neurons, "out", d_model, gain))
+        added = self.drop(self.affine(hook("mlp.hook_post", neurons), "out", d_model, gain))
+        return hook("hook_resid_post", x + hook("hook_mlp_out", added))
 
     def _pick(self, x: Residual, rows: Rows) -> Residual:
         return nn.one_hot(rows, x.shape[1]) @ x
@@ -88,16 +91,18 @@ class Transformer(_Layer):
 
     @nn.compact
     def __call__(
-        self, states: Int[Array, "batch positions"], rows: Rows | None = None
+        self, states: Int[Array, "batch positions"], rows: Rows | None = None, hook: Hook = no_hook
     ) -> Float[Array, "batch rows outputs"]:
         settings, machine = self.settings, self.settings.machine
         W_E = self.weight("W_E", machine.values, settings.d_model, std=1)
         W_pos = self.weight("W_pos", machine.positions, settings.d_model, std=1)
         W_type = self.weight("W_type", 2, settings.d_model, std=1)
         is_pc = jnp.arange(machine.positions)[:, None] == 0
-        x = lookup(W_E, states - machine.lowest, settings.embedding_grad)
-        x += (W_pos + jnp.where(is_pc, W_type[:1], W_type[1:]))[None]
+        x = hook("hook_embed", lookup(W_E, states - machine.lowest, settings.embedding_grad))
+        places = W_pos + jnp.where(is_pc, W_type[:1], W_type[1:])
+        x += hook("hook_pos_embed", jnp.broadcast_to(places, x.shape))
         for layer in range(settings.n_layers):
             is_last = layer == settings.n_layers - 1
-            x = Block(settings, self.training, name=f"block{layer}")(x, rows if is_last else None)
+            block = Block(settings, self.training, name=f"block{layer}")
+            x = block(x, rows if is_last else None, within(f"blocks.{layer}", hook))
         return self.affine(self.normalise(x, "ln_final"), "U", self.outputs or machine.values, 0.5)

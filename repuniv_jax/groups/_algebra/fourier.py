@@ -1,12 +1,29 @@
 """Splitting functions on a group into their parts in each irrep."""
 
+from collections.abc import Iterable
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from repuniv_jax.groups._algebra.group import Group
+from repuniv_jax.study import InputError
 
 IrrepMask = Bool[Array, "irrep"]
+Irreps = IrrepMask | np.ndarray | str | Iterable[str]
+"""A mask over a group's irreps, a list of their names, or names in one text, as in runs.csv."""
+
+
+def mask_of(group: Group, irreps: Irreps) -> IrrepMask:
+    if not hasattr(irreps, "dtype") or irreps.dtype.kind in "UO":
+        irreps = irreps.split() if isinstance(irreps, str) else list(irreps)
+        if all(isinstance(name, str) for name in irreps):
+            chosen = [group.irrep(name) for name in irreps]
+            return jnp.array([irrep in chosen for irrep in group.irreps])
+    mask = jnp.asarray(irreps)
+    if mask.shape != (len(group.irreps),):
+        raise InputError(f"Give irreps by name, or as {len(group.irreps)} booleans for {group}.")
+    return mask
 
 
 def ranks(group: Group) -> Float[Array, "irrep"]:

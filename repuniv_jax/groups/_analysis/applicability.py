@@ -1,0 +1,46 @@
+"""Which measures a network can have, and why it lacks the others."""
+
+from collections.abc import Iterator
+
+from repuniv_jax.groups._algebra.subgroups import MAX_ORDER, MAX_SUBGROUPS, subgroups
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import InputError
+
+
+def has_barriers(task: GroupSettings) -> bool:
+    return task.model == "mlp" and task.is_shallow and not task.bias
+
+
+def has_distance_irrelevance(task: GroupSettings) -> bool:
+    group = task.group
+    return group.order % 2 == 1 and group.element_orders.max() == group.order
+
+
+def require_weights(task: GroupSettings, measure: str) -> None:
+    if task.is_recorded:
+        raise InputError(f"{measure} needs the network's weights, and only its outputs are known.")
+
+
+def require_neurons(task: GroupSettings, measure: str) -> None:
+    if not task.n_neurons:
+        raise InputError(f"{measure} needs neurons. Save them beside the logits, as n x n x width.")
+
+
+def left_out(task: GroupSettings, *, has_split: bool) -> Iterator[tuple[str, str]]:
+    """Measures, each with the reason why these networks lack it."""
+    if not has_split:
+        yield "training and test measures", "the split is not known; train_mask=FILE gives it"
+    elif not task.has_test_pairs:
+        yield "test measures, grokking and phases", "every pair is trained on"
+    if not task.n_neurons:
+        yield "measures of neurons and weights", "only the logits are known"
+    elif task.is_recorded:
+        yield "measures of weights, and ablations of neurons", "the weights are not known"
+    elif (task.model, task.embedding) == ("transformer", "one_hot"):
+        yield "the embeddings' shares", "one-hot embeddings are not learned"
+    if task.n_neurons and not subgroups(task.group):
+        yield "cosets", f"the group is past order {MAX_ORDER} or {MAX_SUBGROUPS:,} subgroups"
+    if not has_barriers(task):
+        yield "loss barriers", "they need a one-layer MLP without biases or norm"
+    if not has_distance_irrelevance(task):
+        yield "distance_irrelevance", "it needs a cyclic group of odd order"

@@ -1,0 +1,1 @@
+"""Bringing networks in from elsewhere, and taking ours out."""

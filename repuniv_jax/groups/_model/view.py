@@ -1,0 +1,74 @@
+"""All that the analyses know of a network, whatever its architecture.
+
+A network for `a b^-1` is seen with each b renamed to its inverse, so that it computes `ab` too.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from repuniv_jax.groups._model.folded import Outputs, first_layer, fold
+from repuniv_jax.groups._model.plain import Elements, unembedding
+from repuniv_jax.groups._model.weights import in_layer
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import Params
+
+
+class View(NamedTuple):
+    """What a network lacks is NaN, and so is whatever is computed from that."""
+
+    run: Callable[[Elements, Elements], Outputs]  # the last layer's neurons, and the logits
+    readout: Float[Array, "n neurons"]  # what each neuron adds to the logits
+    embeddings: Float[Array, "2 n width"]  # what it knows of a and of b, as the paper measures it
+
+
+def view_of(settings: GroupSettings, params: Params) -> View:
+    if settings.is_recorded:
+        run, readout, embeddings = _recorded(settings, params)
+    else:
+        network = fold(settings, params)
+        readout, embeddings = _readout(settings, params), _embeddings(settings, params)
+
+        def run(a: Elements, b: Elements) -> Outputs:
+            return network(settings, a, b)
+
+    if settings.operation == "product":
+        return View(run, readout, embeddings)
+    inverse = jnp.asarray(settings.group.inverse)
+    renamed = jnp.stack([embeddings[0], embeddings[1, settings.group.inverse]])
+    return View(lambda a, b: run(a, inverse[b]), readout, renamed)
+
+
+def as_seen(settings: GroupSettings, b: Elements) -> Elements:
+    """From the network's name for a right element to the view's, or back."""
+    return b if settings.operation == "product" else jnp.asarray(settings.group.inverse)[b]
+
+
+def _readout(settings: GroupSettings, params: Params) -> Float[Array, "n neurons"]:
+    if settings.model == "mlp":
+        return params["W_U"].T
+    W_out = params[in_layer("W_out", settings.n_layers - 1)]
+    if settings.norm != "none":  # its scale differs by pair, so that goes with the neurons
+        centred = W_out if settings.norm == "rms" else W_out - W_out.mean(-1, keepdims=True)
+        W_out = centred * params["ln_final_w"][None]
+    return (W_out @ unembedding(params)).T
+
+
+def _embeddings(settings: GroupSettings, params: Params) -> Float[Array, "2 n width"]:
+    if settings.model == "mlp":
+        return first_layer(settings, params)
+    if settings.embedding == "one_hot":
+        return jnp.full((2, settings.group.order, 1), jnp.nan)
+    return jnp.stack([params["W_E"][:-1]] * 2)
+
+
+def _recorded(settings: GroupSettings, params: Params) -> View:
+    n = settings.group.order
+    neurons = jnp.asarray(params.get("neurons", jnp.full((n, n, 1), jnp.nan)))
+    return View(
+        lambda a, b: (neurons[a, b], jnp.asarray(params["logits"])[a, b]),
+        jnp.full((n, neurons.shape[-1]), jnp.nan),
+        jnp.full((2, n, 1), jnp.nan),
+    )
