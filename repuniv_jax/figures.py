@@ -10,6 +10,7 @@ from repuniv_jax.groups._report.circuit_figures import (
     progress_measures,
     survival_curves,
 )
+from repuniv_jax.groups._report.circuits import periodic_table
 from repuniv_jax.groups._report.irrep_figures import (
     irrep_frequencies,
     irrep_heatmap,
@@ -17,6 +18,7 @@ from repuniv_jax.groups._report.irrep_figures import (
     run_similarity,
     similarity_over_time,
 )
+from repuniv_jax.groups._report.lottery import dose_response
 from repuniv_jax.subleq._report.attention import attention_on_state
 from repuniv_jax.subleq._report.figures import (
     fit_against_k_off,
@@ -31,6 +33,7 @@ from repuniv_jax.subleq._report.figures import (
 __all__ = [
     "ablations",
     "attention_on_state",
+    "dose_response",
     "fit_against_k_off",
     "head_roles",
     "interpolation_curves",
@@ -42,6 +45,7 @@ __all__ = [
     "loss_curves",
     "neuron_clusters",
     "paper_table",
+    "periodic_table",
     "phase_diagram",
     "program_table",
     "progress_measures",

@@ -136,15 +136,28 @@ def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
                 return [path]
     if isinstance(field.default, tuple):  # so a tuple is one value
         return value if isinstance(value, list) else [value]
+    if whole := _as_one_name(field, value):
+        return [whole]
     if isinstance(value, str):
         if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}", value.strip()):
             raise InputError(f"{field.name}={value}: a comma makes a grid.")
         value = split_list(value)
         if len(value) == 1:
             return value
-    if type(value) not in (list, tuple) or any(isinstance(item, list) for item in value):
+    if type(value) not in (list, tuple):
+        return [value]
+    if any(isinstance(item, list) and not _as_one_name(field, item) for item in value):
         return [value]
     return [one for item in value for one in _items(field, item, folder)]
+
+
+def _as_one_name(field: Field, value: Any) -> str | None:
+    """`[3,2]` is no list if the setting takes it whole, and does not take 3."""
+    typed = f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
+    if not (isinstance(typed, str) and re.fullmatch(r"\[[0-9, ]+\]", typed)):
+        return None
+    is_a_list = _parsed_or_none(field, split_list(typed)[0]) is not None
+    return None if is_a_list or _parsed_or_none(field, typed) is None else typed
 
 
 def bare(value: Any) -> Any:

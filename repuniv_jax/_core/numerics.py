@@ -14,6 +14,7 @@ from repuniv_jax._core.target import on_cpu
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Numbers = TypeVar("Numbers", bound=Any)
 Indices = tuple[Int[Array, "*batch"], ...]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -208,7 +209,7 @@ def interpolate(start: PyTree, end: PyTree, fraction: Float[Array, ""] | float) 
     return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
 
 
-def ratio(part: Array, whole: Array) -> Array:
+def ratio(part: Numbers, whole: Any) -> Numbers:
     """`part / whole`, and 0 where the whole is 0.
 
     Args:

@@ -5,6 +5,7 @@ One parser serves the command line, YAML and Python, so all three accept the sam
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -239,7 +240,7 @@ def text(value: Any) -> str:
 
 
 def split_list(typed: str) -> list[str]:
-    """The items of `a,b` or `[a, b]`. Commas in parentheses, as in `PSL(2,7)`, do not split.
+    """The items of `a,b` or `[a, b]`. Commas in inner brackets, as in `PSL(2,7)`, do not split.
 
     Args:
         typed: The list.
@@ -248,13 +249,13 @@ def split_list(typed: str) -> list[str]:
         The items, as text.
     """
     inner = typed.strip()
-    if inner.startswith("[") and inner.endswith("]"):
+    if re.fullmatch(r"\[([^][]|\[[^][]*\])*\]", inner):
         inner = inner[1:-1].strip()
     if inner.startswith("("):  # the generators of one permutation group
         return [inner]
     items, depth = [""], 0
     for character in inner:
-        depth += (character in "(<") - (character in ")>")
+        depth += (character in "(<[") - (character in ")>]")
         if character == "," and depth == 0:
             items.append("")
         else:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from repuniv_jax._core.errors import InputError
@@ -88,6 +89,8 @@ def finish(folder: Folder, home: Path) -> Findings:
     results.folder = home
     findings = Findings.of(results)
     results.summary |= {"finished": True, "statistics": findings.as_json()}
+    for path, table in _own_tables(folder, findings).items():
+        write_csv(path, table)
     write_page([results], findings, folder.report)
     folder.write_summary(results.summary | {"checksums": folder.checksums()})
     return findings
@@ -107,7 +110,11 @@ def complete(
     """Write whatever is missing beside a whole analysis, and leave the rest as it is."""
     files = folder.metrics, folder.runs, folder.report
     if folder.read_summary()["finished"] and all(path.exists() for path in files):
-        return Findings.of(Results(folder.path))
+        findings = Findings.of(Results(folder.path))
+        for path, table in _own_tables(folder, findings).items():
+            if not path.exists():
+                write_csv(path, table)
+        return findings
     if not folder.metrics.exists():
         write_dataset(folder.metrics, join_runs([entry.history for entry in entries()]))
     if not folder.runs.exists():
@@ -131,6 +138,15 @@ def make_mappers(arms: Sequence[tuple[Task, int]], how: Analysing) -> list[RunMa
         RunMapper(width, budget, functools.partial(show, number))
         for number, width in enumerate(widths, start=1)
     ]
+
+
+def _own_tables(folder: Folder, findings: Findings) -> dict[Path, pd.DataFrame]:
+    """A study's own files, each with the rows of all arms."""
+    parts = defaultdict(list)
+    for arm in findings.arms:
+        for name, rows in arm.reporter.csv_files(arm).items():
+            parts[folder.path / name].append(rows)
+    return {path: pd.concat(rows, ignore_index=True) for path, rows in parts.items()}
 
 
 def _analyse(
@@ -160,7 +176,7 @@ def _analyse(
 def _has_sound_losses(losses: xr.Dataset) -> np.ndarray:
     """A loss that was never a number does not apply to the run, unless that holds for all."""
     curves = losses.to_dataarray()
-    is_finite = np.isfinite(curves.isel(step=-1))
+    is_finite = abs(curves.isel(step=-1)) < np.inf
     is_sound = (is_finite | curves.isnull().all("step")).all("variable")
     return (is_sound & is_finite.any("variable")).to_numpy()
 

@@ -12,6 +12,7 @@ from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.formats import interval
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
     from repuniv_jax._report.arms import Arm
@@ -237,6 +238,17 @@ class Reporter(Generic[Found]):
         times = stats.survival(arm.column(GOAL_STEP), arm.column("final_step"))
         share = Response(f"share that {arm.goal_verb}", stats.wilson(times.events, len(arm)), ".0%")
         return [share, Response("median step", times.median, ",.0f"), *means][:_MOST_RESPONSES]
+
+    def csv_files(self, arm: Arm) -> Mapping[str, pd.DataFrame]:
+        """Supply tables for the folder, beside runs.csv.
+
+        Args:
+            arm: Its runs.
+
+        Returns:
+            This arm's rows, by the name of their file, such as `circuits.csv`.
+        """
+        return {}
 
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
         """Compute what is to be known of all the study's arms together.

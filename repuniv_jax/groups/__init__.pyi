@@ -21,6 +21,7 @@ from ._analysis.cosets import Cosets as Cosets
 from ._analysis.cosets import coset_fit as coset_fit
 from ._analysis.phases import Phases as Phases
 from ._analysis.phases import phases as phases
+from ._analysis.rho_sets import rho_set_circuits as rho_set_circuits
 from ._analysis.symmetry import distance_irrelevance as distance_irrelevance
 from ._analysis.symmetry import fve_equivariant as fve_equivariant
 from ._exchange.reading import Network as Network

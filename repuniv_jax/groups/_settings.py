@@ -38,6 +38,13 @@ def _model(value: Any) -> str:
     return value if value in _RECORDED else choice("mlp", "transformer")(value)
 
 
+def _irrep_name(value: Any) -> str:
+    name = text(value).replace(" ", "")
+    if name.isdecimal():
+        raise InputError("give an irrep's name, such as sign, freq_3 or [3,2].")
+    return name
+
+
 @dataclass(frozen=True)
 class GroupSettings(Settings):
     """The settings of `GroupTask`, which is what the analyses take.
@@ -101,7 +108,7 @@ class GroupSettings(Settings):
     )
     operation: str = _added("product", OPERATION, "product (ab) or quotient (a b^-1)")
     boost_irrep: str | None = _added(
-        None, optional(text), "an irrep to scale in the initial embeddings"
+        None, optional(_irrep_name), "an irrep to scale in the initial embeddings"
     )
     boost: float = _added(1.0, number(0, 1e6), "what to scale it by")
 

@@ -91,7 +91,7 @@ def test_a_file_saved_on_windows(encoding, tmp_path):
         ({"lr": "0,001"}, "above 0"),
         ({"steps": "1e9", "measure_every": "1"}, "Raise measure_every"),
         ({"train_frac": "1e-5"}, "training set empty"),
-        ({"train_frac": "1"}, "below 1"),
+        ({"train_frac": "1.5"}, "at most 1"),
         ({"group": "S12"}, "limit is 5,040"),
         ({"weight_decy": "1"}, "Did you mean weight_decay"),
         ({"model": "transfomer"}, "Did you mean transformer"),
@@ -166,3 +166,19 @@ def test_help_does_not_import_jax(command):
     )
     if command == "sweep":
         assert all(name in done.stdout for name in [*shipped_recipes(), *run_fields("subleq")])
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        ("[3,2]", ["[3,2]"]),
+        ([3, 2], ["[3,2]"]),
+        ("sign,[3, 2]", ["sign", "[3,2]"]),
+        ("[3,2],[3,1,1]", ["[3,2]", "[3,1,1]"]),
+        ("[[3,2],sign]", ["[3,2]", "sign"]),
+        ([["3", "2"], "sign"], ["[3,2]", "sign"]),
+    ],
+)
+def test_a_partition_is_a_name_and_not_a_list(typed, names):
+    runs = configure(None, {"seeds": 1, "boost_irrep": typed, "boost": "[3]"}).runs
+    assert [run.settings["boost_irrep"] for run in runs] == names

@@ -6,9 +6,26 @@ from repuniv_jax.groups._algebra.subgroups import MAX_ORDER, MAX_SUBGROUPS, subg
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import InputError
 
+_TOO_LARGE = f"the group is past order {MAX_ORDER} or {MAX_SUBGROUPS:,} subgroups"
+
+
+def has_plain_neurons(task: GroupSettings) -> bool:
+    """Whether each neuron adds a function of a to one of b, and is read out directly."""
+    return task.model == "mlp" and task.is_shallow
+
 
 def has_barriers(task: GroupSettings) -> bool:
-    return task.model == "mlp" and task.is_shallow and not task.bias
+    return has_plain_neurons(task) and not task.bias
+
+
+def why_no_circuits(task: GroupSettings) -> str | None:
+    if not has_plain_neurons(task):
+        return "they need a one-layer MLP without a norm"
+    if not subgroups(task.group):
+        return _TOO_LARGE
+    if all(irrep.indicator != 1 for irrep in task.group.irreps[1:]):
+        return "they need an irrep of real type"
+    return None
 
 
 def has_distance_irrelevance(task: GroupSettings) -> bool:
@@ -39,7 +56,9 @@ def left_out(task: GroupSettings, *, has_split: bool) -> Iterator[tuple[str, str
     elif (task.model, task.embedding) == ("transformer", "one_hot"):
         yield "the embeddings' shares", "one-hot embeddings are not learned"
     if task.n_neurons and not subgroups(task.group):
-        yield "cosets", f"the group is past order {MAX_ORDER} or {MAX_SUBGROUPS:,} subgroups"
+        yield "cosets", _TOO_LARGE
+    if reason := why_no_circuits(task):
+        yield "rho-set circuits", reason
     if not has_barriers(task):
         yield "loss barriers", "they need a one-layer MLP without biases or norm"
     if not has_distance_irrelevance(task):

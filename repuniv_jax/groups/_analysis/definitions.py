@@ -1,5 +1,7 @@
 """The paper's thresholds and ablations, for code that must load without jax."""
 
+from typing import Any
+
 KEY_THRESHOLD = 0.005
 """An irrep is key if its final logit similarity is above this."""
 LEARNED_THRESHOLD = 0.05
@@ -20,3 +22,13 @@ ABLATIONS = {
     "unembed_only": "only the unembedding's key part",
     "unembed_residual": "only the unembedding's residual",
 }
+
+PREDICTORS = ("size", "drive")
+CIRCUIT_MEASURES = ("neurons", "variance_share", "orbit_size", "grid_fill", "rank_one", "alignment")
+_LEAST_NEURONS, _LEAST_VARIANCE_SHARE, _LEAST_FIT = 2, 0.01, 0.9
+
+
+def is_circuit(rows: Any) -> Any:
+    """For a table of `CIRCUIT_MEASURES`, whether each row's neurons matter and fit a rho-set."""
+    matters = (rows.neurons >= _LEAST_NEURONS) & (rows.variance_share >= _LEAST_VARIANCE_SHARE)
+    return (matters & (rows.rank_one >= _LEAST_FIT) & (rows.alignment >= _LEAST_FIT)).astype(bool)

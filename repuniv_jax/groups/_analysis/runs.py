@@ -10,8 +10,14 @@ from jaxtyping import Array, Float, Int
 
 from repuniv_jax.groups._algebra.fourier import IrrepMask
 from repuniv_jax.groups._algebra.subgroups import subgroups
+from repuniv_jax.groups._analysis import neurons
 from repuniv_jax.groups._analysis.ablations import ablations_given, progress_measures
-from repuniv_jax.groups._analysis.applicability import has_barriers, has_distance_irrelevance
+from repuniv_jax.groups._analysis.applicability import (
+    has_barriers,
+    has_distance_irrelevance,
+    has_plain_neurons,
+    why_no_circuits,
+)
 from repuniv_jax.groups._analysis.circuit import DEAD, clusters_given, recovery_errors, shares_given
 from repuniv_jax.groups._analysis.compare import barriers_of_pairs, sampled_neurons
 from repuniv_jax.groups._analysis.cosets import cosets_given
@@ -26,10 +32,14 @@ from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means
 from repuniv_jax.groups._analysis.phases import Phases, phases
 from repuniv_jax.groups._analysis.symmetry import distance_irrelevance, fve_equivariant
 from repuniv_jax.groups._analysis.usage import is_used
+from repuniv_jax.groups._model.view import neuron_weights
 from repuniv_jax.groups._model.weights import initial_weights
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.stats import pairwise_cka
 from repuniv_jax.study import Measures, Params, Trained, first_step, labelled, ratio, take
+
+Described = tuple[Float[np.ndarray, "runs neurons"], xr.Dataset]
+"""The variance of each neuron, and the measures."""
 
 _PARTS = ("embed_a", "embed_b", "unembed", "hidden_a", "hidden_b", "hidden_ab")
 _MOST_RUNS_COMPARED = 50
@@ -64,32 +74,43 @@ def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
     has_history, untrained = len(trained.snapshot_steps) > 1, None
     if not task.is_recorded:
         untrained = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
-    dataset = _final_weights(shape, trained, is_key)
+    variance, dataset = _final_weights(shape, trained, is_key)
     parts = [_fractions_explained(dataset.share, is_key), dataset]
     parts.append(_compare(shape, trained, untrained))
     if untrained is None:
         return xr.merge(parts, join="exact", compat="equals")
     progress = _progress(shape, trained, is_key)
     parts.insert(1, progress)
-    parts += [_untrained(shape, trained, untrained), _phases(trained.history, progress)]
+    untrained_variance, initial = _untrained(shape, trained, untrained)
+    parts += [initial, _phases(trained.history, progress)]
+    if not why_no_circuits(task):
+        weights = [
+            trained.each_run("rho-sets", neuron_weights, shape, stack)
+            for stack in (trained.params, untrained)
+        ]
+        stacks = zip(weights, (variance, untrained_variance), strict=True)
+        parts.append(neurons.circuits(task.group, *stacks))
+    if has_history and has_plain_neurons(task):
+        leaning = trained.each_run("the neurons' starts", neurons.head_starts, shape, untrained)
+        parts.append(neurons.lottery(task.group, leaning, dataset.neuron_irrep.values))
     analysis = xr.merge(parts, join="exact", compat="equals")
     return analysis.assign(_usage(analysis, trained.history))
 
 
-def _final_weights(task: GroupSettings, trained: Trained, is_key: np.ndarray) -> xr.Dataset:
+def _final_weights(task: GroupSettings, trained: Trained, is_key: np.ndarray) -> Described:
     means, found = trained.each_run("irreps and cosets", _describe, task, trained.params)
     found |= trained.each_run(
         "neurons and ablations", _dissect, task, trained.params, means, is_key
     )
-    return _labelled(task, found)
+    return means.variance, _labelled(task, found)
 
 
-def _untrained(task: GroupSettings, trained: Trained, untrained: Params) -> xr.Dataset:
-    _, initial = trained.each_run("untrained weights", _describe, task, untrained)
+def _untrained(task: GroupSettings, trained: Trained, untrained: Params) -> Described:
+    means, initial = trained.each_run("untrained weights", _describe, task, untrained)
     found = {f"untrained_{name}": values for name, values in initial.items() if "coset" in name}
     if len(trained.snapshot_steps) > 1:
         found["initial_share[part,irrep]"] = initial["share[part,irrep]"]
-    return _labelled(task, found)
+    return means.variance, _labelled(task, found)
 
 
 def _labelled(task: GroupSettings, measures: Measures) -> xr.Dataset:
@@ -221,13 +242,13 @@ def _compare(task: GroupSettings, trained: Trained, untrained: Params | None) ->
         if stack is None:
             continue
         networks = take(stack, chosen)
-        neurons = trained.each_run("comparing runs", sampled_neurons, task, networks)
+        sampled = trained.each_run("comparing runs", sampled_neurons, task, networks)
         cka, barriers = np.full((len(names), len(chosen)), np.nan), np.full((len(names), 2), np.nan)
-        cka[chosen] = pairwise_cka(list(neurons))
+        cka[chosen] = pairwise_cka(list(sampled))
         compared[f"{prefix}cka[other_run]"] = cka
         if has_barriers(task):
             seconds = np.arange(1, len(chosen), 2)
-            left, right = (take((networks, neurons), rows) for rows in (seconds - 1, seconds))
+            left, right = (take((networks, sampled), rows) for rows in (seconds - 1, seconds))
             barriers[chosen[seconds - 1]] = barriers_of_pairs(task, left, right, trained.each_run)
             compared[f"{prefix}barrier[neurons]"] = barriers
     return labelled(

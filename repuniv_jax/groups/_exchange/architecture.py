@@ -45,10 +45,11 @@ def from_arrays(weights: Arrays) -> dict[str, Any]:
         shape = weights[name].shape if name in weights else ()
         return max(1, shape[axis]) if axis < len(shape) else 1
 
+    found: dict[str, Any]
     if "logits" in weights:
         model = "logits+neurons" if "neurons" in weights else "logits"
         return {"model": model, "d_hidden": size("neurons", 2)}
-    layers = [int(found[1]) for name in weights if (found := re.fullmatch(r"W_in_(\d+)", name))]
+    layers = [int(match[1]) for name in weights if (match := re.fullmatch(r"W_in_(\d+)", name))]
     shared = {
         "n_layers": 1 + max(layers, default=0),
         "bias": any(name.startswith("b_") for name in weights),

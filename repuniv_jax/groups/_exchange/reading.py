@@ -150,6 +150,6 @@ def _train_mask(arrays: Arrays, file: str | None, group: Group) -> Bool[np.ndarr
         masks.append(saved.get("train_mask", saved.get("", np.empty(0))))
     if any(mask.shape != group.table.shape or not np.isin(mask, (0, 1)).all() for mask in masks):
         raise InputError(f"train_mask must be a {group.order} x {group.order} array of booleans.")
-    if len(masks) > 1 and not np.array_equal(*masks):
+    if len(masks) > 1 and not np.array_equal(masks[0], masks[1]):
         raise InputError(f"its own train_mask differs from {file}. Leave train_mask out.")
     return masks[0].astype(bool) if masks else np.zeros(group.table.shape, bool)

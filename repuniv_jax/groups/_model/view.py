@@ -41,6 +41,13 @@ def view_of(settings: GroupSettings, params: Params) -> View:
     return View(lambda a, b: run(a, inverse[b]), readout, renamed)
 
 
+def neuron_weights(settings: GroupSettings, params: Params) -> Float[Array, "3 n neurons"]:
+    """Of a one-layer MLP: what a adds to each neuron, with its bias; what b adds; its read-out."""
+    view = view_of(settings, params)
+    from_a = view.embeddings[0] + jnp.atleast_2d(params.get("b_in", 0))
+    return jnp.stack([from_a, view.embeddings[1], view.readout])
+
+
 def as_seen(settings: GroupSettings, b: Elements) -> Elements:
     """From the network's name for a right element to the view's, or back."""
     return b if settings.operation == "product" else jnp.asarray(settings.group.inverse)[b]

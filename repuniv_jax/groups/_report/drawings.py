@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from repuniv_jax.groups._report import circuit_figures, irrep_figures
+from repuniv_jax.groups._report import circuit_figures, circuits, irrep_figures, lottery
 from repuniv_jax.groups._report.features import (
     are_on_several_groups,
     has_test_pairs,
@@ -124,6 +124,24 @@ DRAWINGS = (
         needs="cka",
         shows_mechanism=True,
         when=lambda arm: len(arm.successful) > 1,
+    ),
+    Drawing(
+        "Dose and response",
+        lottery.dose_response,
+        "An irrep was scaled in the initial embeddings. Each point is an arm's runs that "
+        "generalised, with a 95% interval.",
+        needs="cluster_size",
+        across_arms=True,
+        shows_mechanism=True,
+        when=lambda sweeps: bool(lottery.dose_series(arms_with("cluster_size", sweeps))),
+    ),
+    Drawing(
+        "The periodic table of circuits",
+        circuits.periodic_table,
+        circuits.periodic_caption,
+        needs="circuit_neurons",
+        across_arms=True,
+        shows_mechanism=True,
     ),
     Drawing(
         "Irreps by dimension and type",

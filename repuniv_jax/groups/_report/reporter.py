@@ -1,12 +1,14 @@
 """The group study's reporter."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from repuniv_jax import stats
 from repuniv_jax.groups._analysis.outcomes import Outcome
-from repuniv_jax.groups._report import sentences, statistics, tables, verdict
+from repuniv_jax.groups._report import circuits, lottery, sentences, statistics, tables, verdict
 from repuniv_jax.groups._report.drawings import DRAWINGS
 from repuniv_jax.groups._report.features import (
     are_on_several_groups,
@@ -83,7 +85,20 @@ class GroupReporter(Reporter[GroupStatistics]):
         yield Response("mean number of irreps used", stats.mean_interval(counts, least=0), ".1f")
 
     def pooled_sentences(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
-        return sentences.kinds_side_by_side(found) if are_on_several_groups(list(found)) else ()
+        yield from lottery.dose_sentences(list(found))
+        yield from lottery.twin_sentences(list(found))
+        mechanisms = [x.among_generalised for x in found.values() if x.among_generalised]
+        fitted = [x.circuits for x in mechanisms if x.circuits is not None]
+        if are_on_several_groups(list(found)):
+            yield from sentences.kinds_side_by_side(found)
+        elif len(fitted) > 1:
+            yield from circuits.shared_by(fitted)
+
+    def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
+        return {"twins": twins} if len(twins := lottery.twins(arms)) else {}
+
+    def csv_files(self, arm: Arm) -> Mapping[str, pd.DataFrame]:
+        return {} if (rows := circuits.circuit_rows(arm)) is None else {"circuits.csv": rows}
 
     def pooled_tables(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[Table]:
         return tables.across_arms(found)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from repuniv_jax import stats
+from repuniv_jax.groups._report import circuits, lottery
 from repuniv_jax.groups._report.statistics import AgainstPaper, GroupStatistics, Mechanism
 from repuniv_jax.study import SIGNIFICANT, Arm, interval, time_to_goal
 
@@ -25,6 +26,10 @@ def about_arm(arm: Arm, found: GroupStatistics) -> Iterator[str]:
     if found.among_generalised:
         yield from _about_mechanism(found.among_generalised)
         yield from _about_logits(found.among_generalised)
+        if (fitted := found.among_generalised.circuits) is not None:
+            yield from circuits.sentences(fitted)
+        if (predicted := found.among_generalised.neuron_prediction) is not None:
+            yield from lottery.prediction_sentences(predicted)
     if found.grokking and found.grokking.events:
         yield time_to_goal(found.grokking, "grokked") + _spread_of_grok_steps(arm)
     if not arm.has_history:  # a sweep's user chose the architecture, and has the report's table

@@ -12,7 +12,7 @@ from repuniv_jax.groups._algebra.automorphisms import canonical_set, known_relab
 from repuniv_jax.groups._analysis.applicability import left_out
 from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD
 from repuniv_jax.groups._analysis.outcomes import Outcome, outcomes
-from repuniv_jax.groups._report import causes, published
+from repuniv_jax.groups._report import causes, circuits, lottery, published
 from repuniv_jax.groups._report.features import (
     by_irrep,
     can_grok,
@@ -64,6 +64,8 @@ class Mechanism:
     prediction: pd.DataFrame | None
     init_against_split: pd.DataFrame | None  # for a crossed design
     paper: AgainstPaper | None  # for S5 MLPs
+    circuits: pd.DataFrame | None  # this and the next are for one-layer MLPs
+    neuron_prediction: pd.DataFrame | None
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,8 @@ def _mechanism(arm: Arm) -> Mechanism:
         prediction=causes.prediction(arm) if has_history else None,
         init_against_split=causes.init_against_split(arm) if arm.is_crossed else None,
         paper=_against_paper(arm, key) if is_the_papers_problem(arm) else None,
+        circuits=circuits.frequencies(arm),
+        neuron_prediction=lottery.neuron_prediction(arm),
     )
 
 

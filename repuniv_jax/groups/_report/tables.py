@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD, USED_LOSS_RATIO
+from repuniv_jax.groups._report import circuits, lottery
 from repuniv_jax.groups._report.features import are_on_several_groups, kind_order, used_or_key
 from repuniv_jax.groups._report.sentences import as_set, percent
 from repuniv_jax.groups._report.statistics import (
@@ -31,6 +32,10 @@ def of_arm(found: Mechanism) -> Iterator[Table]:
         yield _commonest_sets(found, 5)._replace(in_report=False, in_terminal=True)
         yield _commonest_sets(found, 10)
         yield from _frames(found)
+    if found.circuits is not None:
+        yield circuits.table(found.circuits)
+    if found.neuron_prediction is not None:
+        yield lottery.prediction_table(found.neuron_prediction)
     yield _means(found)
 
 

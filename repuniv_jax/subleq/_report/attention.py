@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -53,7 +54,7 @@ def attention_on_state(
 
 def _roles(task: SubleqTask, state: np.ndarray) -> dict[int, str]:
     """By position. The instruction's three cells are named once, in the middle."""
-    if task.instruction == "reverse" or is_halted(task.machine, state):
+    if task.instruction == "reverse" or is_halted(task.machine, jnp.asarray(state)):
         return {0: "pc"}
     pc = int(state[0])
     a, b = state[pc + 1 : pc + 3].tolist()
