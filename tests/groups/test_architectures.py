@@ -188,7 +188,7 @@ def test_it_trains_is_analysed_and_comes_back_from_its_exports(name, swept, tmp_
 
 @pytest.mark.parametrize("name", ["deep", "one-hot", "tied"])
 def test_the_real_transformer_lens_loads_an_export(name, swept, tmp_path):
-    """Opt in by installing transformer_lens."""
+    """Opt in by installing transformer_lens<4. Version 4 has no `HookedTransformer`."""
     lens, torch = pytest.importorskip("transformer_lens"), pytest.importorskip("torch")
     run = f"{name}_seed0"
     swept.export(run, tmp_path / "net.pt")
@@ -198,7 +198,7 @@ def test_the_real_transformer_lens_loads_an_export(name, swept, tmp_path):
     logits, cache = model.run_with_cache(torch.tensor([[a, b, 6] for a, b in np.ndindex(6, 6)]))
     ours, our_cache = swept.task(run).run_with_cache(swept.params(run))
     assert_trees_close(ours, logits[:, -1].detach().numpy(), 1e-5)
-    assert our_cache.keys() == cache.keys()
+    assert our_cache.keys() == {hook for hook in cache if not hook.startswith("unembed")}
     for hook, activation in our_cache.items():
         np.testing.assert_allclose(activation, cache[hook], atol=1e-4, err_msg=hook)
 

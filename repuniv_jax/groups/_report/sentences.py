@@ -10,11 +10,13 @@ from repuniv_jax.groups._report import circuits, lottery
 from repuniv_jax.groups._report.statistics import AgainstPaper, GroupStatistics, Mechanism
 from repuniv_jax.study import SIGNIFICANT, Arm, interval, time_to_goal
 
-_MOST_NAMED = 4
+_MOST_NAMED, _LONGEST_SET = 4, 10
+_NEARLY_ALL = 0.9
 
 
 def as_set(names: Sequence[str]) -> str:
-    return "{" + ", ".join(names) + "}" if names else "none"
+    more = f", and {len(names) - _LONGEST_SET} more" * (len(names) > _LONGEST_SET)
+    return "{" + ", ".join(names[:_LONGEST_SET]) + more + "}" if names else "none"
 
 
 def percent(row: pd.Series) -> str:
@@ -57,6 +59,8 @@ def _about_mechanism(found: Mechanism) -> Iterator[str]:
         yield f"The GCR circuit explains {count} of the {found.runs}: {interval(explains, '.0%')}."
     if (found.irreps["count"] == found.runs).all():
         yield "Every irrep of the group is key in each of them, so their agreement says little."
+    elif found.irreps.share.mean() > _NEARLY_ALL and len(found.irreps) > _LONGEST_SET:
+        yield "Nearly every irrep of the group is key in each, so their agreement says little."
     else:
         yield _agreement(found.universality)
         yield _sets(found)
