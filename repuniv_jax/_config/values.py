@@ -7,6 +7,7 @@ from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
+from repuniv_jax._config.beginnings import SavedWeights
 from repuniv_jax._config.declared import Invocation, Seeds
 from repuniv_jax._core.advice import advice_on_value
 from repuniv_jax._core.errors import InputError, shorten
@@ -61,11 +62,13 @@ def parse_layer(
 
 
 def _told_apart(values: list[Any]) -> list[Any]:
-    """Number the objects from Python that have a namesake, as optax's optimisers all do."""
+    """Number the objects from Python that have a namesake, as optax's optimisers all do, and
+    different weights from files of one name."""
     names = [str(label(value)) for value in values]
     told = []
     for place, (value, name) in enumerate(zip(values, names, strict=True), start=1):
-        has_namesake = name.startswith(_FROM_PYTHON) and names.count(name) > 1
+        is_own_weights = isinstance(value, SavedWeights) and values.count(value) == 1
+        has_namesake = (name.startswith(_FROM_PYTHON) or is_own_weights) and names.count(name) > 1
         told.append(Named(value, f"{name}#{place}") if has_namesake else value)
     return told
 

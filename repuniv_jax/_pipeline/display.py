@@ -151,17 +151,22 @@ def _work(cohorts: Sequence[Cohort]) -> tuple[int, int]:
 def _status(cohorts: Sequence[Cohort], time_left: str) -> str:
     step, steps = max(c.step for c in cohorts), max(c.learner.training.steps for c in cohorts)
     parts = [f"step {step}/{steps}", f"{time_left} left"]
-    for name in sorted(cohorts[0].measured[-1], reverse=True):
-        if name.endswith("loss"):
-            losses = np.concatenate([cohort.measured[-1][name].ravel() for cohort in cohorts])
+    for name in sorted({name for cohort in cohorts for name in cohort.measured[-1]}, reverse=True):
+        if name.endswith("loss") and (having := _measuring(name, cohorts)):
+            losses = np.concatenate([cohort.measured[-1][name].ravel() for cohort in having])
             median = np.median(np.nan_to_num(losses, nan=np.inf, posinf=np.inf))
             parts.append(f"{name.removesuffix('_loss')} {median:.1e}")
-    if goal := goal_of(cohorts[0].learner.task):
+    if (goal := goal_of(cohorts[0].learner.task)) and (having := _measuring(goal.measure, cohorts)):
         met = np.concatenate(
-            [goal.is_met(np.array([x[goal.measure] for x in c.measured])).any(0) for c in cohorts]
+            [goal.is_met(np.array([x[goal.measure] for x in c.measured])).any(0) for c in having]
         )
         parts.append(f"{goal.verb} {met.sum()}/{len(met)}")
     return "  ".join(parts)
+
+
+def _measuring(name: str, cohorts: Sequence[Cohort]) -> list[Cohort]:
+    """Those to which a measure applies: it was a number before training."""
+    return [x for x in cohorts if not np.isnan(x.measured[0].get(name, np.nan)).all()]
 
 
 def _size(size: float) -> str:

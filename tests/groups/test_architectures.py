@@ -17,8 +17,8 @@ SMALL = {"group": "S3", "d_embed": 5, "d_hidden": 7, "d_model": 8, "n_heads": 2,
 SMALL |= {"d_mlp": 9, "train_frac": 0.7}
 T = {"model": "transformer"}
 ARCHITECTURES = {
-    "mlp-tied": {"embedding": "tied", "operation": "quotient", "batch_size": 9, "init_scale": 2},
     "mlp-one-hot": {"embedding": "one_hot", "bias": True, "train_frac": 1},
+    "mlp-tied": {"embedding": "tied", "operation": "quotient", "batch_size": 9, "init_scale": 2},
     "mlp-deep": {"n_layers": 3, "norm": "layer", "bias": True, "activation": "gelu"},
     "tied": T | {"embedding": "tied", "operation": "quotient"},
     "deep": T | {"n_layers": 2, "norm": "layer", "bias": True, "batch_size": 9},
@@ -157,13 +157,10 @@ def test_the_readout_is_what_the_last_neurons_add_behind_a_norm(name):
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
-    arms = {name: dict(own) for name, own in ARCHITECTURES.items()}
-    out, shared = tmp_path_factory.mktemp("sweep") / "out", dict(SMALL)
-    for arm in arms.values():
-        arm.setdefault("train_frac", shared["train_frac"])
-    del shared["train_frac"]
+    arms = {name: SMALL | own for name, own in ARCHITECTURES.items()}
+    out = tmp_path_factory.mktemp("sweep") / "out"
     schedule = {"steps": 40, "measure_every": 20, "snapshots": 2, "lr": 0.01}
-    return repuniv_jax.run_sweep(arms=arms, seeds=1, out=out, verbose=False, **shared, **schedule)
+    return repuniv_jax.run_sweep(arms=arms, seeds=1, out=out, **schedule)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -53,6 +53,12 @@ def test_the_folder_keeps_its_start_and_extends_without_the_source(source, tmp_p
     assert not np.allclose(noise[2], noise[3])
 
 
+def test_files_of_one_name_make_a_grid(source):
+    files = [source.folder / f"networks/seed{seed}/data.npz" for seed in (0, 1)]
+    runs = configure(None, {"seeds": 1, "init": files}).runs
+    assert [run.arm for run in runs] == ["init=data#1", "init=data#2"]
+
+
 def test_functions_of_one_name_are_told_apart(tmp_path):
     def scaling(factor):
         return lambda params: {"layer": {"W": factor * np.asarray(params["layer"]["W"])}}

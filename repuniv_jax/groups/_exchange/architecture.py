@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from repuniv_jax.groups._exchange.layouts import Arrays
+from repuniv_jax.groups._exchange.layouts import BY_ITS_LOGITS, Arrays
 from repuniv_jax.groups._model.plain import NORM_EPSILON
 from repuniv_jax.study import InputError
 
@@ -27,8 +27,8 @@ def from_config(arrays: Arrays) -> dict[str, Any]:
     for name, ours in _LENS_AS_OURS.items():
         if config.get(name, ours) != ours:
             raise InputError(
-                f"its config has {name}={config[name]}, and our transformer has only {ours}. Any "
-                "other network can be analysed from an .npz of its table and logits."
+                f"its config has {name}={config[name]}, and our transformer has only {ours}. "
+                + BY_ITS_LOGITS
             )
     said = {"activation": config.get("act_fn"), "norm": config.get("normalization_type")}
     return {name: _LENS_NORMS.get(value, value) for name, value in said.items() if value}

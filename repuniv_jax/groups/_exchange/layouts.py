@@ -10,6 +10,7 @@ from repuniv_jax.study import InputError, shorten
 
 Arrays = dict[str, np.ndarray]
 
+BY_ITS_LOGITS = "Any other network can be analysed from an .npz of its table and logits."
 _ALIASES = {"W_x": "W_a", "W_y": "W_b", "W": "W_in", "b": "b_in"}
 _WEIGHT = re.compile(
     r"(W_(a|b|ab|E|pos|Q|K|V|O|in|out|U)|b_(Q|K|V|O|in|out|U)|ln(1|2|_final|)_[wb])(_[0-9]+)?"
@@ -38,7 +39,9 @@ def in_our_layout(arrays: Arrays, order: int) -> tuple[Arrays, dict[str, str]]:
     return ours, keys
 
 
-def as_weights_of(settings: GroupSettings, arrays: Arrays, keys: dict[str, str]) -> Arrays:
+def as_weights_of(
+    settings: GroupSettings, arrays: Arrays, keys: dict[str, str], advice: str = BY_ITS_LOGITS
+) -> Arrays:
     """Exactly one architecture's weights. Every array must be used, or it is another network."""
     shapes = weight_shapes(settings)
     arrays = {name: np.zeros(shape) for name, shape in bias_shapes(settings).items()} | arrays
@@ -47,20 +50,17 @@ def as_weights_of(settings: GroupSettings, arrays: Arrays, keys: dict[str, str])
     layout = f"This {settings.model} has {shorten(', '.join(shapes), 300)}"
     if missing:
         instead = f", and has {unused} instead" if unused else ""
-        raise InputError(f"it lacks {missing}{instead}. {layout}. {_OTHERWISE}")
+        raise InputError(f"it lacks {missing}{instead}. {layout}. {advice}")
     if unused:
-        raise InputError(f"it holds {unused}, which would go unused. {layout}. {_OTHERWISE}")
+        raise InputError(f"it holds {unused}, which would go unused. {layout}. {advice}")
     for name, shape in shapes.items():
         if arrays[name].dtype.kind not in "fiu" or arrays[name].shape != shape:
             raise InputError(
                 f"{keys.get(name, name)} is {arrays[name].dtype} of shape {arrays[name].shape}. "
                 f"For this {settings.model} on {settings.group}, of order {settings.group.order}, "
-                f"save it as numbers of shape {shape}."
+                f"it must be numbers of shape {shape}. {advice}"
             )
     return {name: arrays[name].astype(np.float32) for name in shapes}
-
-
-_OTHERWISE = "Any other network can be analysed from an .npz of its table and logits."
 
 
 def lens_key(name: str) -> str:

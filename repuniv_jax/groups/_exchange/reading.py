@@ -67,7 +67,8 @@ def starting_weights(task: GroupTask, arrays: Arrays) -> Params:
     if "table" in arrays:
         _group(arrays, task.group)
     architecture.from_config(arrays)
-    return boosted(task, as_weights_of(task, *_weights(arrays, task.group)))
+    advice = "Give the settings that go with these weights."
+    return boosted(task, as_weights_of(task, *_weights(arrays, task.group), advice))
 
 
 def _network(arrays: Arrays, given: ReadingOptions) -> Network:

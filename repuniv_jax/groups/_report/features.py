@@ -88,4 +88,6 @@ def is_the_papers_problem(arm: Arm) -> bool:
     task = task_of(arm)
     is_their_mlp = task.model == "mlp" and task.is_shallow and not task.bias
     is_as_theirs = is_their_mlp and task.embedding == "learned" and task.boost == 1
-    return is_as_theirs and set(irreps_of(arm)) == set(published.S5_KEY_COUNTS)
+    return (
+        is_as_theirs and task.has_test_pairs and set(irreps_of(arm)) == set(published.S5_KEY_COUNTS)
+    )

@@ -27,7 +27,7 @@ def percent(row: pd.Series) -> str:
 def about_arm(arm: Arm, found: GroupStatistics) -> Iterator[str]:
     if found.among_generalised:
         yield from _about_mechanism(found.among_generalised)
-        yield from _about_logits(found.among_generalised)
+        yield from _about_logits(arm, found.among_generalised)
         if (fitted := found.among_generalised.circuits) is not None:
             yield from circuits.sentences(fitted)
         if (predicted := found.among_generalised.neuron_prediction) is not None:
@@ -71,7 +71,7 @@ def _about_mechanism(found: Mechanism) -> Iterator[str]:
         yield from _which_seed(found.init_against_split)
 
 
-def _about_logits(found: Mechanism) -> Iterator[str]:
+def _about_logits(arm: Arm, found: Mechanism) -> Iterator[str]:
     def mean(name: str, style: str) -> str:
         estimate = found.means[name]
         return interval(estimate, style) if found.runs > 1 else format(estimate.value, style)
@@ -83,10 +83,10 @@ def _about_logits(found: Mechanism) -> Iterator[str]:
             f"account {mean('fve_equivariant', '.0%')}."
         )
     if "distance_irrelevance" in known:
-        yield (
-            f"Distance irrelevance is {mean('distance_irrelevance', '.2f')}; low suggests the "
-            "pizza algorithm, and high the clock."
-        )
+        # Runs may be of both kinds, which a mean would hide.
+        values = arm.successful.column("distance_irrelevance")
+        spread = " to ".join(dict.fromkeys(f"{x:.2f}" for x in (values.min(), values.max())))
+        yield f"Distance irrelevance: {spread}. Low suggests the pizza algorithm, high the clock."
 
 
 def _spread_of_grok_steps(arm: Arm) -> str:
