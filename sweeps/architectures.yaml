@@ -1,17 +1,16 @@
-description: eight architectures on A5, to see which irreps and circuits they share
+description: seven architectures on A5, to see which irreps and circuits they share
 recipe: fast
 group: A5
-train_frac: 0.6
+train_frac: 0.8
 seeds: 8
-steps: 2000
+steps: 1500
 schedule: linear
 snapshots: 4
 arms:
   mlp: {}
-  one-hot: {embedding: one_hot}
   tied: {embedding: tied}
   bias: {bias: true}
   square: {activation: square}
+  one-hot: {embedding: one_hot, d_hidden: 512}  # with 128 neurons it does not generalise
   two-layer: {n_layers: 2, lr: 1e-2}
-  layernorm: {norm: layer, lr: 1e-2}
   transformer: {model: transformer, lr: 1e-2}

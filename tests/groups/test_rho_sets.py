@@ -101,6 +101,15 @@ def test_an_analysis_writes_the_circuits_and_draws_their_table(tmp_path):
         groups.rho_set_circuits(GroupTask(model="transformer"), {})
 
 
+def test_a_square_neuron_belongs_to_the_irrep_of_its_weights():
+    task = GroupTask(group="D7", embedding="one_hot", activation="square", d_hidden=49)
+    u, v, w = planted(task.group, "freq_1", "C2", np.random.default_rng(0)).astype("f")
+    clusters = jax.jit(lambda x: groups.neuron_clusters(task, x))(
+        {"W_in": np.vstack([u, v]), "W_U": w.T}
+    )
+    assert clusters.size[task.group.irrep_names.index("freq_1")] == 49
+
+
 def test_a_neurons_drive_is_the_triple_sum_split_by_irrep():
     task = GroupTask(group="S3", embedding="one_hot", d_hidden=4)
     params = jax.device_get(task.init(*jax.random.split(jax.random.key(0)))[0])

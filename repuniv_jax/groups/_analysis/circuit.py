@@ -175,7 +175,9 @@ def clusters_given(task: GroupSettings, params: Params, means: NeuronMeans) -> C
     group = task.group
     explained = jnp.stack([fourier.energy(group, x) for x in means[:3]]).sum(0) / group.order
     is_dead = means.variance <= _DEAD_VARIANCE * means.variance.max()
-    irrep = jnp.where(is_dead, DEAD, explained.argmax(0))
+    # In (u + v)^2 only 2uv stays in the irrep of u and v. Their squares lie in other irreps.
+    telling = fourier.energy(group, means.by_ab) if task.activation == "square" else explained
+    irrep = jnp.where(is_dead, DEAD, telling.argmax(0))
     members = jax.nn.one_hot(irrep, len(group.irreps), axis=0)
     readout = fourier.energy(group, view_of(task, params).readout)
     return Clusters(

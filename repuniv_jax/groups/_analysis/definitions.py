@@ -26,9 +26,11 @@ ABLATIONS = {
 PREDICTORS = ("size", "drive")
 CIRCUIT_MEASURES = ("neurons", "variance_share", "orbit_size", "grid_fill", "rank_one", "alignment")
 _LEAST_NEURONS, _LEAST_VARIANCE_SHARE, _LEAST_FIT = 2, 0.01, 0.9
+_LEAST_GRID_FILL = 0.1  # in few dimensions, some neurons lie near an orbit by chance
 
 
 def is_circuit(rows: Any) -> Any:
     """For a table of `CIRCUIT_MEASURES`, whether each row's neurons matter and fit a rho-set."""
     matters = (rows.neurons >= _LEAST_NEURONS) & (rows.variance_share >= _LEAST_VARIANCE_SHARE)
-    return (matters & (rows.rank_one >= _LEAST_FIT) & (rows.alignment >= _LEAST_FIT)).astype(bool)
+    fits = (rows.rank_one >= _LEAST_FIT) & (rows.alignment >= _LEAST_FIT)
+    return (matters & fits & (rows.grid_fill >= _LEAST_GRID_FILL)).astype(bool)
