@@ -1,9 +1,9 @@
-description: seven architectures on A5, to see which irreps and circuits they share
+description: six architectures on A5, to see which irreps and circuits they share
 recipe: fast
 group: A5
-train_frac: 0.8
+train_frac: 0.6
 seeds: 8
-steps: 1500
+steps: 2000
 schedule: linear
 snapshots: 4
 arms:
@@ -11,6 +11,5 @@ arms:
   tied: {embedding: tied}
   bias: {bias: true}
   square: {activation: square}
-  one-hot: {embedding: one_hot, d_hidden: 512}  # with 128 neurons it does not generalise
   two-layer: {n_layers: 2, lr: 1e-2}
   transformer: {model: transformer, lr: 1e-2}

@@ -5,6 +5,6 @@ boost_irrep: "[3,2]"
 steps: 3000
 snapshots: 4
 arms:
-  dose: {boost: [1, 2, 4, 8]}
+  dose: {boost: [1, 1.2, 1.4, 2, 4]}
   twin: {init_noise: 1e-7}
-  slow: {seeds: 6, lr: 3e-3, steps: 24000, measure_every: 400}
+  slow: {seeds: 8, lr: 1e-2, steps: 10000, measure_every: 200}
