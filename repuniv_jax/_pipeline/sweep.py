@@ -155,7 +155,11 @@ class _Sweep:
     def _describe_folder(self) -> None:
         config = self._config
         values = (x for run in config.runs for x in config.recorded_settings(run).values())
-        self._folder.describe(config.to_plain(), index_of(records_of(config)), copies_of(values))
+        plain = config.to_plain()
+        # An earlier release's config.yaml stays as it is, while it says the same.
+        unsaid = config.unrecorded_defaults.keys() - (self._folder.saved_config() or plain)
+        plain = {k: x for k, x in plain.items() if k not in unsaid}
+        self._folder.describe(plain, index_of(records_of(config)), copies_of(values))
 
     def _check_that_hosts_share_it(self) -> None:
         numbers = hosts.from_every_process(np.int32(self._last_checkpoint))

@@ -19,7 +19,7 @@ T = {"model": "transformer"}
 ARCHITECTURES = {
     "mlp-one-hot": {"embedding": "one_hot", "bias": True, "train_frac": 1},
     "mlp-tied": {"embedding": "tied", "operation": "quotient", "batch_size": 9, "init_scale": 2},
-    "mlp-deep": {"n_layers": 3, "norm": "layer", "bias": True, "activation": "gelu"},
+    "mlp-deep": {"n_layers": 2, "norm": "layer", "bias": True, "activation": "gelu"},
     "tied": T | {"embedding": "tied", "operation": "quotient"},
     "deep": T | {"n_layers": 2, "norm": "layer", "bias": True, "batch_size": 9},
     "one-hot": T | {"embedding": "one_hot", "norm": "rms"},
@@ -28,7 +28,7 @@ ARCHITECTURES = {
 FURTHER = {
     "mlp": {},
     "mlp-one-hot-plain": {"embedding": "one_hot"},
-    "mlp-final": {"n_layers": 2, "norm": "final"},
+    "mlp-final": {"n_layers": 3, "norm": "final"},
     "transformer": T,
     "one-hot-plain": T | {"embedding": "one_hot"},
     "final": T | {"norm": "final", "embedding": "tied", "embedding_grad": "matmul"},
