@@ -20,6 +20,7 @@ from repuniv_jax._engine.planner import make_leg
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline import finishing, sweep
 from repuniv_jax.groups import GroupTask
+from repuniv_jax.groups._analysis import runs
 from repuniv_jax.subleq import SubleqTask
 
 
@@ -45,6 +46,7 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
 
     parts = [(sweep, "train_cohorts", "training"), (finishing, "finish", "report")]
     parts += [(task, "analyse", "analysis") for task in (GroupTask, SubleqTask)]
+    parts.append((runs, "_circuits", "circuits"))
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(Trainer, "advance", step_then_measure))
         for owner, name, part in parts:
@@ -60,6 +62,8 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
             f"{spent['measuring'] / training:.1%} measuring, and the rest saving."
         )
     print(f"The analysis took {spent['analysis']:.1f} s, and the report {spent['report']:.1f} s.")
+    if spent["circuits"]:
+        print(f"Of the analysis, {spent['circuits']:.1f} s went into fitting rho-set circuits.")
 
 
 if __name__ == "__main__":

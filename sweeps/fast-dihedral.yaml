@@ -1,4 +1,4 @@
-description: one-layer transformers on D59 and D61, at settings under which they grok reliably
+description: one-layer transformers on D59 and D61, on minibatches; about half grok
 recipe: fast-transformer
 group: [D59, D61]
 train_frac: 0.8

@@ -3,11 +3,14 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import finish, python
 
 from bench import census, contenders
+from bench.product_part import product_part
 from bench.training import WORKLOADS, check_same_step
+from repuniv_jax.groups import GroupTask, irrep_matrices
 
 ROOT = Path(__file__).parents[1]
 SMALL = {
@@ -65,3 +68,13 @@ ENTRY %main (r: f32[10]) -> f32[10] {
         census.Loop(2, 124 + 80, has_fixed_length=True, makes_host_wait=False, is_step=True),
         census.Loop(0, 0, has_fixed_length=False, makes_host_wait=True, is_step=False),
     ]
+
+
+def test_the_product_part_tells_characters_from_a_skewed_read_out():
+    task = GroupTask(group="S3", model="logits")
+    rho, table = irrep_matrices(task.group, "standard"), task.group.table
+    for skew, characters in ((np.eye(2), 1), (np.diag([1.0, 0]), 0.5)):
+        logits = np.einsum("abij,jk,cik->abc", rho[table], skew, rho)
+        found = product_part(task, {"logits": logits})
+        assert (found["share_of_logits"], found["within_irreps"]) == pytest.approx((1, 1))
+        assert found["characters"] == pytest.approx(characters)

@@ -84,12 +84,7 @@ def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
     untrained_variance, initial = _untrained(shape, trained, untrained)
     parts += [initial, _phases(trained.history, progress)]
     if not why_no_circuits(task):
-        weights = [
-            trained.each_run("rho-sets", neuron_weights, shape, stack)
-            for stack in (trained.params, untrained)
-        ]
-        stacks = zip(weights, (variance, untrained_variance), strict=True)
-        parts.append(neurons.circuits(task.group, *stacks))
+        parts.append(_circuits(shape, trained, untrained, (variance, untrained_variance)))
     if has_history and has_plain_neurons(task):
         leaning = trained.each_run("the neurons' starts", neurons.head_starts, shape, untrained)
         parts.append(neurons.lottery(task.group, leaning, dataset.neuron_irrep.values))
@@ -111,6 +106,14 @@ def _untrained(task: GroupSettings, trained: Trained, untrained: Params) -> Desc
     if len(trained.snapshot_steps) > 1:
         found["initial_share[part,irrep]"] = initial["share[part,irrep]"]
     return means.variance, _labelled(task, found)
+
+
+def _circuits(
+    task: GroupSettings, trained: Trained, untrained: Params, variances: tuple[np.ndarray, ...]
+) -> xr.Dataset:
+    stacks = trained.params, untrained
+    weights = [trained.each_run("rho-sets", neuron_weights, task, stack) for stack in stacks]
+    return neurons.circuits(task.group, *zip(weights, variances, strict=True))
 
 
 def _labelled(task: GroupSettings, measures: Measures) -> xr.Dataset:
