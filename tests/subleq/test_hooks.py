@@ -23,3 +23,4 @@ def test_the_figure_shows_each_heads_pattern():
     panels = [x for x in figures.attention_on_state((TASK, PARAMS), STATES[0]).axes if x.images]
     assert len(panels) == TASK.n_layers * TASK.n_heads
     assert panels[TASK.n_heads].images[0].get_array()[0].argmax() == MEM_A
+    assert panels[TASK.n_heads].get_title() == "1.0\npc to mem[a]"

@@ -30,7 +30,7 @@ _KEYS = ["run", "irrep", "subgroup"]
 _UNTRAINED = [
     f"untrained_{name}" for name in ("neurons", "variance_share", "rank_one", "alignment")
 ]
-_MOST_PANELS, _MOST_EMPTY_ROWS, _MOST_COLUMNS_ACROSS, _MOST_NAMED = 12, 12, 14, 4
+_MOST_PANELS, _MOST_EMPTY_ROWS, _MOST_COLUMNS_ACROSS, _MOST_NAMED = 12, 12, 18, 4
 
 
 def has_circuits(arm: Arm) -> bool:
@@ -133,9 +133,9 @@ def periodic_caption(sweeps: Sweeps) -> str:
 
 
 def _rows_and_columns(arm: Arm, found: dict[Arm, pd.DataFrame | None]) -> tuple[list, list]:
-    """The same for all arms on one group."""
+    """The same for all arms on one group, however its elements are numbered."""
     group = arm.setting("group")
-    alike = pd.concat([x for other, x in found.items() if other.setting("group") == group])
+    alike = pd.concat([x for other, x in found.items() if irreps_of(other) == irreps_of(arm)])
     irreps = [name for name in irreps_of(arm) if group.irrep(name).indicator == 1]
     if len(irreps) > _MOST_EMPTY_ROWS:
         irreps = [name for name in irreps if name in set(alike.irrep)] or irreps[:1]

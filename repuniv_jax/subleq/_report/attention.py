@@ -1,5 +1,6 @@
 """Where each head looks on one state."""
 
+import itertools
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from repuniv_jax.subleq._computer.assembler import Program
 from repuniv_jax.subleq._computer.interpreter import is_halted
 from repuniv_jax.subleq._computer.programs import built_in_program
 from repuniv_jax.subleq._task import SubleqTask
+
+_LEAST_ATTENTION_NAMED = 0.3
 
 
 def attention_on_state(
@@ -24,7 +27,8 @@ def attention_on_state(
         run: Which run of the results.
 
     Returns:
-        The figure, with a row for each layer and a panel for each head.
+        The figure, with a row for each layer and a panel for each head. A title names the
+        strongest link between two positions that have a meaning.
     """
     task, params = (
         network if isinstance(network, tuple) else (network.task(run), network.params(run))
@@ -35,7 +39,7 @@ def attention_on_state(
         state = built_in_program(state, task.machine)
     state = np.asarray(state.state if isinstance(state, Program) else state)
     _, cache = task.run_with_cache(params, state[None])
-    height = 0.9 + task.n_layers * min(3, 7.6 / task.n_heads + 0.3)
+    height = 0.9 + task.n_layers * min(3, 7.4 / task.n_heads + 0.4)
     figure, panels = canvas(
         task.n_layers, task.n_heads, height, sharex=True, sharey=True, squeeze=False
     )
@@ -43,22 +47,30 @@ def attention_on_state(
     for (layer, head), axes in np.ndenumerate(panels):
         pattern = cache[f"blocks.{layer}.attn.hook_pattern"][0, head]
         image = axes.imshow(pattern, vmin=0, vmax=1, cmap="Blues")
-        axes.set_title(f"layer {layer}, head {head}", size=8)
-        axes.set_xticks(list(roles), list(roles.values()), rotation=90, fontsize=6)
-        axes.set_yticks(list(roles), list(roles.values()), fontsize=6)
-    figure.supxlabel("looks at", size=10)
-    figure.supylabel("from", size=10)
+        axes.set_title(f"{layer}.{head}\n{_strongest_link(np.asarray(pattern), roles)}", size=8)
+        axes.tick_params(labelsize=7)
+    places = ", ".join(f"{name} at {position}" for name, position in roles.items())
+    figure.suptitle(f"Attention by layer.head. Positions: {places}", x=0.01, ha="left", size=10)
+    figure.supxlabel("to position", size=10)
+    figure.supylabel("from position", size=10)
     figure.colorbar(image, ax=panels, label="attention", shrink=0.6)
     return figure
 
 
-def _roles(task: SubleqTask, state: np.ndarray) -> dict[int, str]:
-    """By position. The instruction's three cells are named once, in the middle."""
+def _roles(task: SubleqTask, state: np.ndarray) -> dict[str, int]:
+    """The positions that have a meaning in this state. Cell k is at position k + 1."""
     if task.instruction == "reverse" or is_halted(task.machine, jnp.asarray(state)):
-        return {0: "pc"}
+        return {"pc": 0}
     pc = int(state[0])
     a, b = state[pc + 1 : pc + 3].tolist()
-    roles = {0: "pc"}
-    for position, name in ((pc + 2, "a b c"), (a + 1, "mem[a]"), (b + 1, "mem[b]")):
-        roles[position] = f"{roles[position]}, {name}" if position in roles else name
-    return roles
+    return {"pc": 0, "a": pc + 1, "b": pc + 2, "c": pc + 3, "mem[a]": a + 1, "mem[b]": b + 1}
+
+
+def _strongest_link(pattern: np.ndarray, roles: dict[str, int]) -> str:
+    links = {
+        f"{source} to {target}": pattern[roles[source], roles[target]]
+        for source, target in itertools.permutations(roles, 2)
+        if roles[source] != roles[target]
+    }
+    strongest = max(links, key=links.__getitem__, default="")
+    return strongest if links.get(strongest, 0) >= _LEAST_ATTENTION_NAMED else ""
