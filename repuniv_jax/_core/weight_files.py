@@ -102,7 +102,7 @@ def _unwrapped(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_arrays(contents: Mapping[str, Any]) -> Arrays:
-    arrays = {}
+    arrays: Arrays = {}
     for name, value in contents.items():
         if name in _CONFIGS and isinstance(value, Mapping):
             plain = {k: x for k, x in value.items() if isinstance(x, str | int | float)}
