@@ -27,7 +27,14 @@ def lowered_for(platforms, recipe, **settings):
         return traced.lower(lowering_platforms=platforms).as_text()
 
 
-@pytest.mark.parametrize("recipe", shipped_recipes())
+# These only combine the models of others.
+COMBINING = ("architectures", "fast-dihedral", "fast-table", "lottery")
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x in COMBINING)) for x in shipped_recipes()],
+)
 def test_every_recipe_lowers_for_cuda_and_tpu(recipe):
     module = lowered_for(("cuda", "tpu"), recipe)
     assert "stablehlo.dot_general" in module

@@ -16,16 +16,18 @@ from repuniv_jax.groups._model.view import view_of
 SMALL = {"group": "S3", "d_embed": 5, "d_hidden": 7, "d_model": 8, "n_heads": 2, "d_head": 3}
 SMALL |= {"d_mlp": 9, "train_frac": 0.7}
 T = {"model": "transformer"}
+TIED = {"embedding": "tied", "operation": "quotient", "batch_size": 9, "init_scale": 2}
+DEEP = {"n_layers": 2, "norm": "layer", "bias": True}
 ARCHITECTURES = {
     "mlp-one-hot": {"embedding": "one_hot", "bias": True, "train_frac": 1},
-    "mlp-tied": {"embedding": "tied", "operation": "quotient", "batch_size": 9, "init_scale": 2},
-    "mlp-deep": {"n_layers": 2, "norm": "layer", "bias": True, "activation": "gelu"},
-    "tied": T | {"embedding": "tied", "operation": "quotient"},
-    "deep": T | {"n_layers": 2, "norm": "layer", "bias": True, "batch_size": 9},
+    "mlp-deep": TIED | DEEP | {"activation": "gelu"},
+    "deep": T | TIED | DEEP,
     "one-hot": T | {"embedding": "one_hot", "norm": "rms"},
 }
 # These go through all but the sweep, which would only repeat the others' code.
 FURTHER = {
+    "mlp-tied": TIED,
+    "tied": T | TIED,
     "mlp": {},
     "mlp-one-hot-plain": {"embedding": "one_hot"},
     "mlp-final": {"n_layers": 3, "norm": "final"},
@@ -183,7 +185,7 @@ def test_it_trains_is_analysed_and_comes_back_from_its_exports(name, swept, tmp_
         assert_trees_close(back.data, swept.data(run))
 
 
-@pytest.mark.parametrize("name", ["deep", "one-hot", "tied"])
+@pytest.mark.parametrize("name", ["deep", "one-hot"])
 def test_the_real_transformer_lens_loads_an_export(name, swept, tmp_path):
     """Opt in by installing transformer_lens<4. Version 4 has no `HookedTransformer`."""
     lens, torch = pytest.importorskip("transformer_lens"), pytest.importorskip("torch")

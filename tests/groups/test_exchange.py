@@ -1,12 +1,14 @@
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.flax
 from support import assert_trees_close, run
 
-from repuniv_jax import InputError, groups, load, run_analysis
+from repuniv_jax import InputError, groups, run_analysis
 from repuniv_jax.groups import make_group, read_network
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
@@ -204,7 +206,7 @@ def test_the_reference_inputs_are_read_whole(name, settings, reference):
     assert {name: getattr(task, name) for name in settings} == settings
 
 
-def test_networks_from_other_papers_give_their_published_figures(reference, tmp_path):
+def test_networks_from_other_papers_give_their_published_figures(reference):
     pytest.importorskip("torch")
     folder = reference / "elsewhere"
     for model, expected in (("A", (0.171736, 0.9948)), ("B", (0.848260, 0.9832))):
@@ -213,10 +215,18 @@ def test_networks_from_other_papers_give_their_published_figures(reference, tmp_
         assert groups.fve_equivariant(task, params) == pytest.approx(expected[1], abs=1e-4)
 
     file, mask = folder / "wd_10-1_mod_addition_loss_curve.pth", folder / "wd_10-1_train_mask.npy"
-    printed = run("analyze", file, "group=C113", f"train_mask={mask}", f"out={tmp_path / 'out'}")
-    results = load(tmp_path / "out")
-    row, shares = results.runs.iloc[0], results.analysis.share.sel(part="embed_a")[0]
-    assert (row.train_loss, row.test_loss) == pytest.approx((9.20e-9, 4.99e-7), rel=0.02)
-    strongest = shares.to_pandas().nlargest(5)
-    assert [name.removeprefix("freq_") for name in strongest.index] == ["23", "6", "37", "41", "39"]
-    assert strongest.sum() == pytest.approx(0.830, abs=1e-3) and "1 of 1 C113" in printed
+    task, params, data = read_network(file, group="C113", train_mask=mask)
+    losses = jax.jit(task.measure)(params, data)
+    assert (losses["train_loss"], losses["test_loss"]) == pytest.approx((9.2e-9, 4.99e-7), rel=0.02)
+    shares = jax.jit(lambda params: groups.irrep_shares(task, params)["embed_a"])(params)
+    strongest = pd.Series(shares, task.group.irrep_names).nlargest(5)
+    assert list(strongest.index) == [f"freq_{k}" for k in (23, 6, 37, 41, 39)]
+    assert strongest.sum() == pytest.approx(0.830, abs=1e-3)
+
+
+def test_the_command_passes_its_options_to_the_reader(tmp_path):
+    np.savez(file := tmp_path / "net.npz", **MLP)
+    np.save(mask := tmp_path / "mask.npy", np.eye(4))
+    arguments = "analyze", file, f"out={tmp_path / 'out'}"
+    assert "3 x 3 array" in run(*arguments, "group=C3", f"train_mask={mask}", status=2)
+    assert "group" in run(*arguments, "gruop=C3", status=2)

@@ -121,7 +121,7 @@ def test_permuted_neurons_have_no_barrier_after_matching():
         ({"W_U": np.zeros((6, 2))}, r"W_U is .* \(6, 2\)"),
         ({"train_mask": np.ones((6, 5), bool)}, "6 x 6 array of booleans"),
         ({"table": np.zeros((6, 6), int)}, "not a group"),
-        ({"b_in": np.ones(2)}, r"b_in is .* \(2,\)"),
+        ({"b_in": np.ones(3)}, r"b_in is .* \(3,\)"),
     ],
 )
 def test_bad_npz_files_are_refused(change, reason, tmp_path):
