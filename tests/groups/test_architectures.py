@@ -11,7 +11,7 @@ import repuniv_jax
 from repuniv_jax import InputError, groups
 from repuniv_jax._core.errors import NoKernel
 from repuniv_jax.groups import GroupTask
-from repuniv_jax.groups._model.view import view_of
+from repuniv_jax.groups._model.view import as_seen, view_of
 
 SMALL = {"group": "S3", "d_embed": 5, "d_hidden": 7, "d_model": 8, "n_heads": 2, "d_head": 3}
 SMALL |= {"d_mlp": 9, "train_frac": 0.7}
@@ -153,7 +153,8 @@ def test_the_readout_is_what_the_last_neurons_add_behind_a_norm(name):
     post = f"blocks.{task.n_layers - 1}.mlp.hook_post"
     hooks = {post: 0.0, "ln_final.hook_scale": cache["ln_final.hook_scale"]}
     view = view_of(task, params)
-    added = view.run(*jnp.divmod(jnp.arange(36), 6))[0] @ view.readout.T
+    a, b = jnp.divmod(jnp.arange(36), 6)
+    added = view.run(a, as_seen(task, b))[0] @ view.readout.T
     assert_trees_close(added, logits - task.run_with_hooks(params, hooks=hooks), 1e-4)
 
 
