@@ -26,9 +26,11 @@ from repuniv_jax.subleq._report.figures import (
     interpolation_curves,
     k_off_by_network,
     key_overlaps,
+    pointers_over_time,
     program_table,
     score_offsets,
 )
+from repuniv_jax.subleq._report.places import where_computed
 
 __all__ = [
     "ablations",
@@ -47,11 +49,13 @@ __all__ = [
     "paper_table",
     "periodic_table",
     "phase_diagram",
+    "pointers_over_time",
     "program_table",
     "progress_measures",
     "run_similarity",
     "score_offsets",
     "similarity_over_time",
     "survival_curves",
+    "where_computed",
     "write_report",
 ]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from repuniv_jax._config.registry import working_studies
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.files import is_file
 from repuniv_jax._core.settings import Settings, number, setting, text
@@ -60,13 +61,21 @@ class SavedWeights:
         return {k.removeprefix(prefix): x for k, x in self._arrays.items() if k.startswith(prefix)}
 
 
+def names_of_weights() -> list[str]:
+    """The words for weights that any study builds."""
+    return [name for study in working_studies().values() for name, _ in study.named_weights]
+
+
 def _init(value: Any) -> Any:
     if isinstance(value, SavedWeights) or callable(value):
         return value
     if isinstance(value, Mapping):
         return SavedWeights("weights", flatten(dict(value)))
-    if str(value).strip().lower() in (FRESH, "none"):
+    word = str(value).strip().lower()
+    if word in (FRESH, "none"):
         return FRESH
+    if word in names_of_weights():
+        return word
     path = Path(text(value)).expanduser()
     if is_file(path):
         is_a_snapshot = re.fullmatch(r"step\d+", path.stem) and is_file(path.with_name("data.npz"))
@@ -83,7 +92,7 @@ def _of_sweep(path: Path, step: int | None) -> SavedWeights:
     if not folder.is_ours:
         raise InputError(
             "there is no such file or sweep folder. Give a file of weights, a sweep's FOLDER, "
-            f"FOLDER@STEP, or {FRESH}."
+            f"FOLDER@STEP, or one of: {', '.join([FRESH, *names_of_weights()])}."
         )
     index = folder.read_index()
     seeds = [[-1 if x[k] is None else x[k] for k in ("init_seed", "split_seed")] for x in index]
@@ -108,7 +117,7 @@ class Beginning(Settings):
     init: Any = setting(
         FRESH,
         _init,
-        "start from a file of weights, a sweep's FOLDER or FOLDER@STEP",
+        "a file of weights, a sweep's FOLDER or FOLDER@STEP, or a study's own, as constructed",
         takes_files=True,
         is_addition=True,
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from repuniv_jax._config.arms import Arms, apply_typed, arms_by_name, parse_arms
-from repuniv_jax._config.beginnings import FRESH
+from repuniv_jax._config.beginnings import FRESH, names_of_weights
 from repuniv_jax._config.declared import Invocation, Seeds, pick, run_fields
 from repuniv_jax._config.recipes import Recipe, load_recipe
 from repuniv_jax._config.registry import CUSTOM, find_study, study_name, study_of
@@ -203,7 +203,8 @@ def _notices(
     of_arms = [recipe.arms[arm] or {} for arm in arms if arm in recipe.arms]
     written = [{**recipe.settings, **own, **typed} for own in of_arms or [{}]]
     notices = [notice for raw in written for notice in comma_notices(fields, raw)]
-    if any(isinstance(raw.get("init"), str | Path) and raw["init"] != FRESH for raw in written):
+    starts = {str(raw["init"]) for raw in written if isinstance(raw.get("init"), str | Path)}
+    if starts - {FRESH, *names_of_weights()}:
         notices.append("init gives only weights. A run's data still follow from its own seed.")
     return tuple(dict.fromkeys(notices))
 

@@ -39,6 +39,8 @@ class Study:
             to a flat dict of arrays and a dict of plain values, which may include a `config`.
         export_network: For `Results.export`, a function from `(task, params, data)` to the arrays
             of an `.npz` file.
+        named_weights: Pairs of a word that `init=` takes, and a function from a task to those
+            weights.
 
     Example:
         >>> Study(task="my_package.parity:Parity").naming
@@ -59,6 +61,7 @@ class Study:
     reading_options: type | None = None
     starting_weights: Callable | str | None = None
     export_state_dict: Callable | str | None = None
+    named_weights: tuple[tuple[str, Callable | str], ...] = ()
 
 
 def imported(part: object) -> Any:

@@ -38,10 +38,14 @@ def _of_run(run: Run, task: Task) -> Params:
 
 
 def _chosen(init: Any, run: Run, task: Task, fresh: Params) -> Params:
-    if not isinstance(init, SavedWeights):
+    if callable(init):
         return init(jax.tree.map(jax.numpy.asarray, fresh))
-    arrays = init.for_run(run.name, (run.init_seed, run.split_seed))
     study = study_or_none(study_of(task))
+    if not isinstance(init, SavedWeights):
+        if not (build := dict(study.named_weights if study else ()).get(init)):
+            raise InputError(f"this task has no such weights. For a folder, give ./{init}.")
+        return imported(build)(task)
+    arrays = init.for_run(run.name, (run.init_seed, run.split_seed))
     # A subclass with its own init may have other weights than its study knows.
     if study and study.starting_weights and type(task).init is imported(study.task).init:
         return imported(study.starting_weights)(task, arrays)

@@ -32,6 +32,7 @@ class SubleqSettings(Settings):
         scored_cells: other cells scored per state, or all.
         curriculum: lengthen the programs at steps 8k, 20k and 36k.
         embedding_grad: auto, scatter (CPU) or matmul (GPU, TPU).
+        close_calls: share of training states whose result is moved to near zero.
     """
 
     machine: Machine = setting("8bit", make_machine, "8bit, 16bit, or cells and bits: 16x6bit")
@@ -56,6 +57,12 @@ class SubleqSettings(Settings):
     curriculum: bool = setting(False, flag, "lengthen the programs at steps 8k, 20k and 36k")
     embedding_grad: str = setting(
         "auto", choice("auto", "scatter", "matmul"), "auto, scatter (CPU) or matmul (GPU, TPU)"
+    )
+    close_calls: float = setting(
+        0.0,
+        number(0, 1),
+        "share of training states whose result is moved to near zero",
+        is_addition=True,
     )
 
     def __post_init__(self) -> None:

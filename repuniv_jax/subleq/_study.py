@@ -10,4 +10,8 @@ STUDY = Study(
     default_recipe="subleq",
     source_recipes=("subleq-paper",),
     bookkeeping=("embedding_grad",),
+    named_weights=(
+        ("constructed", "repuniv_jax.subleq:construct"),
+        ("rescaled", "repuniv_jax.subleq._model.rescaling:construct_rescaled"),
+    ),
 )

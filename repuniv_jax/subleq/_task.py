@@ -19,12 +19,12 @@ from repuniv_jax.study import (
     unchecked_replace,
 )
 from repuniv_jax.subleq._analysis import runs
-from repuniv_jax.subleq._analysis.behaviour import MEASURED_CHUNKS, held_out_states
+from repuniv_jax.subleq._analysis.behaviour import held_out_states
 from repuniv_jax.subleq._analysis.geometry import k_off
 from repuniv_jax.subleq._computer.machine import Machine, make_machine
 from repuniv_jax.subleq._model.construction import construct, native_shape
 from repuniv_jax.subleq._model.loss import training_loss
-from repuniv_jax.subleq._model.network import Batch, evaluate, run_hooked_network
+from repuniv_jax.subleq._model.network import Batch, affordable_states, evaluate, run_hooked_network
 from repuniv_jax.subleq._model.transformer import Transformer
 from repuniv_jax.subleq._settings import GOOD_ACCURACY, SubleqSettings
 
@@ -82,7 +82,7 @@ class SubleqTask(SubleqSettings):
         Returns:
             Loss and accuracy on held-out states, and k_off.
         """
-        states = held_out_states(self.machine, MEASURED_CHUNKS)
+        states = held_out_states(self.machine, 4 * affordable_states(self.machine))
         return evaluate(self, params, states) | {"k_off": k_off(self, params)}
 
     def run_with_cache(

@@ -17,8 +17,9 @@ from repuniv_jax.study import (
     unchecked_replace,
     unstack,
 )
+from repuniv_jax.subleq._analysis.heads import without_head
+from repuniv_jax.subleq._analysis.mistakes import state_kinds
 from repuniv_jax.subleq._analysis.paths import FRACTIONS, match_norms
-from repuniv_jax.subleq._analysis.probes import without_head
 from repuniv_jax.subleq._analysis.suite import first_wrong_visits, has_suite, suite, visited_states
 from repuniv_jax.subleq._computer.interpreter import join_instruction, split_instruction
 from repuniv_jax.subleq._computer.machine import Machine
@@ -28,18 +29,18 @@ from repuniv_jax.subleq._model.network import Batch, chunk_size, is_exact
 from repuniv_jax.subleq._settings import SubleqSettings
 
 PATHS = ("constructed", "norm_matched", "trained")
-MEASURED_CHUNKS, _TEST_CHUNKS = 4, 160
+_QUICK_CHUNKS, _TEST_CHUNKS = 4, 160
 
 
-def held_out_states(machine: Machine, chunks: int) -> Batch:
-    return random_states(machine, jax.random.key(2), chunks * chunk_size(machine))
+def held_out_states(machine: Machine, count: int) -> Batch:
+    return random_states(machine, jax.random.key(2), count)
 
 
 def behaviour(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> Measures:
     """Accuracies by run. `shape` is `task` without its instruction set."""
     params, (plain, instruction) = trained.params, split_instruction(task.machine)
-    states = compute(_test_states, plain, instruction)
-    size = MEASURED_CHUNKS * chunk_size(plain)
+    states, kinds = compute(_test_states, plain, instruction)
+    size = _QUICK_CHUNKS * chunk_size(plain)
 
     def are_exact(what: str, stack: Params, states: np.ndarray) -> Bool[np.ndarray, "run state"]:
         parts = np.pad(states, ((0, -len(states) % size), (0, 0))).reshape(
@@ -49,8 +50,8 @@ def behaviour(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> 
         found = [trained.each_run(what, _is_exact, shape, stack, shared=x) for x in shared]
         return np.hstack(found)[:, : len(states)]
 
-    def accuracy(what: str, stack: Params, count: int = size) -> Float[np.ndarray, "run"]:
-        return are_exact(what, stack, states[:count]).mean(axis=1, dtype=np.float32)
+    def accuracy(what: str, stack: Params) -> Float[np.ndarray, "run"]:
+        return are_exact(what, stack, states[:size]).mean(axis=1, dtype=np.float32)
 
     heads = range(task.n_layers * task.n_heads)
     ablated = [accuracy("head ablations", without_head(task, params, head)) for head in heads]
@@ -59,11 +60,15 @@ def behaviour(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> 
         for place, fraction in enumerate(FRACTIONS):
             between = interpolate(start, params, fraction)
             paths[:, PATHS.index(name), place] = accuracy("interpolation", between)
+    is_right = are_exact("held-out states", params, states)
     found = {
-        "step_acc": accuracy("held-out states", params, len(states)),
+        "step_acc": is_right.mean(axis=1, dtype=np.float32),
         "ablated_acc[layer,head]": np.transpose(ablated).reshape(-1, task.n_layers, task.n_heads),
         "path_acc[path,fraction]": paths,
     }
+    if task.instruction != "reverse":
+        found["states_wrong[state_kind]"] = (~is_right).astype(int) @ kinds
+        found["states_tried[state_kind]"] = np.tile(kinds.sum(axis=0), (len(is_right), 1))
     if has_suite(task.machine):
         visited, visits = visited_states(task.machine, suite())
         by_run = [first_wrong_visits(x, visits) for x in are_exact("programs", params, visited)]
@@ -86,8 +91,10 @@ def _starts_of_paths(task: SubleqSettings, params: Params) -> dict[str, Params]:
     return starts
 
 
-def _test_states(plain: Machine, instruction: Int[Array, ""]) -> Batch:
-    return held_out_states(join_instruction(plain, instruction), _TEST_CHUNKS)
+def _test_states(plain: Machine, instruction: Int[Array, ""]) -> tuple[Batch, Array]:
+    machine = join_instruction(plain, instruction)
+    states = held_out_states(machine, _TEST_CHUNKS * chunk_size(plain))
+    return states, state_kinds(machine, states)
 
 
 def _is_exact(

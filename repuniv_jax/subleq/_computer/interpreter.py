@@ -24,6 +24,14 @@ class Operands(NamedTuple):
     c: Int[Array, "*batch"]
 
 
+class Arithmetic(NamedTuple):
+    mem_a: Int[Array, "*batch"]
+    mem_b: Int[Array, "*batch"]
+    exact: Int[Array, "*batch"]  # the difference, or addleq's sum, before it is brought into range
+    result: Int[Array, "*batch"]
+    jumps: Bool[Array, "*batch"]
+
+
 def decode(states: States) -> Operands:
     pc = states[..., 0]
     return Operands(pc, *(_cell(states, pc + offset) for offset in range(3)))
@@ -58,9 +66,8 @@ def step(machine: Machine, states: States) -> States:
     """
     if machine.instruction == "reverse":
         return states[..., ::-1]
-    pc, a, b, c = decode(states)
-    operands = _cell(states, a), _cell(states, b)
-    result, jumps = choose(machine.instruction, lambda name: _execute(machine, name, *operands))
+    pc, _, b, c = decode(states)
+    *_, result, jumps = arithmetic(machine, states)
 
     position = jax.lax.broadcasted_iota(jnp.int32, states.shape, states.ndim - 1)
     written = jnp.where(position == b[..., None] + 1, result[..., None], states)
@@ -68,14 +75,22 @@ def step(machine: Machine, states: States) -> States:
     return unless_halted(machine, states, moved)
 
 
-def _execute(machine: Machine, instruction: str, mem_a: Array, mem_b: Array) -> tuple[Array, Array]:
-    """The new `mem[b]`, and whether to jump."""
+def arithmetic(machine: Machine, states: States) -> Arithmetic:
+    """What the instruction at the pc reads and computes."""
+    _, a, b, _ = decode(states)
+    operands = _cell(states, a), _cell(states, b)
+    computed = choose(machine.instruction, lambda name: _execute(machine, name, *operands))
+    return Arithmetic(*operands, *computed)
+
+
+def _execute(machine: Machine, instruction: str, mem_a: Array, mem_b: Array) -> tuple[Array, ...]:
     exact = mem_b + mem_a if instruction == "addleq" else mem_b - mem_a
     if instruction == "subleq-wrap":
         result = (exact - machine.lowest) % machine.values + machine.lowest
     else:
         result = jnp.clip(exact, machine.lowest, machine.highest)
-    return result, {"subneg": result < 0, "subzero": result == 0}.get(instruction, result <= 0)
+    jumps = {"subneg": result < 0, "subzero": result == 0}.get(instruction, result <= 0)
+    return exact, result, jumps
 
 
 def unless_halted(machine: Machine, states: States, following: States) -> States:

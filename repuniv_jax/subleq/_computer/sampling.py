@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from repuniv_jax.subleq._computer.interpreter import States, is_halted, step
+from repuniv_jax.subleq._computer.interpreter import States, arithmetic, decode, is_halted, step
 from repuniv_jax.subleq._computer.machine import Machine
 
 _SCRAMBLED_SHARE = 0.3
 _MOST_STEPS_RUN = 6
+_WIDEST_CLOSE_CALL = 16
 
 
 class _Dice:
@@ -55,6 +56,23 @@ def scrambled_states(machine: Machine, key: PRNGKeyArray, count: int) -> States:
     """States whose pc and operands are spread evenly over the cells."""
     dice = _Dice(machine, key, count)
     return _scrambled(machine, dice, _data(machine, dice))
+
+
+def with_close_calls(machine: Machine, key: PRNGKeyArray, states: States, share: float) -> States:
+    """Change cell b in a share of the states, so that the branch hangs on a small result.
+
+    Small results are rare among random values, and are where trained networks go wrong.
+    """
+    is_chosen, size, side = jax.random.uniform(key, (3, len(states)))
+    # As many on each side of the line between 0 and 1, and most of them next to it.
+    distance = (_WIDEST_CLOSE_CALL**size).astype(jnp.int32)
+    result = jnp.where(side < 0.5, distance, 1 - distance)
+    computed = arithmetic(machine, states)
+    value = jnp.clip(computed.mem_b - computed.exact + result, machine.lowest, machine.highest)
+    is_cell_b = jnp.arange(-1, machine.cells)[None] == decode(states).b[:, None]
+    changed = jnp.where(is_cell_b, value[:, None], states)
+    is_kept = (is_chosen < share) & ~is_halted(machine, changed)
+    return jnp.where(is_kept[:, None], changed, states)
 
 
 def _data(machine: Machine, dice: _Dice) -> States:

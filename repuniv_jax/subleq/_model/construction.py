@@ -11,7 +11,7 @@ import numpy as np
 
 from repuniv_jax.study import InputError, Params
 from repuniv_jax.subleq._computer.machine import Machine
-from repuniv_jax.subleq._model.gadgets import BlockBuilder, plus, scaled
+from repuniv_jax.subleq._model.gadgets import BlockBuilder, Margins, plus, scaled
 from repuniv_jax.subleq._model.transformer import Transformer
 from repuniv_jax.subleq._settings import SubleqSettings
 
@@ -44,6 +44,10 @@ def construct(task: SubleqSettings) -> Params:
     Returns:
         The weights.
     """
+    return construct_with(task, Margins())
+
+
+def construct_with(task: SubleqSettings, margins: Margins) -> Params:
     if not can_construct(task):
         sizes = ", ".join(f"{name} {least}" for name, least in _MINIMUM.items())
         raise InputError(
@@ -58,7 +62,7 @@ def construct(task: SubleqSettings) -> Params:
     _embed(machine, params)
     stages = (_fetch_instruction, _subtract, _find_target, _write)
     for layer, stage in enumerate(stages):
-        stage(machine, BlockBuilder(params[f"block{layer}"], SLOTS, task.d_head))
+        stage(machine, BlockBuilder(params[f"block{layer}"], SLOTS, task.d_head, margins))
     return params
 
 

@@ -5,6 +5,7 @@ value that matters is an integer below 2^24, which float32 adds and multiplies e
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -13,17 +14,21 @@ from repuniv_jax.study import Params
 
 Sum = Mapping[str, float]
 
-SHARPNESS = 128
-"""exp(-128) is 0 in float32, so a lead of 128 in the scores makes attention exactly one-hot."""
-GATE = 2**18
-"""Larger than any value that passes through a gate."""
+
+class Margins(NamedTuple):
+    # exp(-128) is 0 in float32, so a lead of 128 in the scores makes attention exactly one-hot.
+    sharpness: int = 128
+    gate: int = 2**18  # larger than any value that passes through a gate
 
 
 class BlockBuilder:
     """Fills one block's zeroed weights, handing out its heads and neurons in turn."""
 
-    def __init__(self, weights: Params, slots: Sequence[str], d_head: int) -> None:
+    def __init__(
+        self, weights: Params, slots: Sequence[str], d_head: int, margins: Margins
+    ) -> None:
         self._weights, self._slots, self._d_head = weights, slots, d_head
+        self._sharpness, self._gate = margins
         self._heads = self._neurons = 0
 
     def fetch(self, target: Sum, into: str) -> None:
@@ -33,13 +38,13 @@ class BlockBuilder:
         first term is the same everywhere, so position t leads all others by at least 1.
         Other positions aim far past the end, so that they read nothing of meaning.
         """
-        aim = plus(target, {"one": GATE, "is_pc": -GATE})
-        query = [{"one": SHARPNESS}, scaled(aim, SHARPNESS)]
+        aim = plus(target, {"one": self._gate, "is_pc": -self._gate})
+        query = [{"one": self._sharpness}, scaled(aim, self._sharpness)]
         self._head(query, [{"position_sq": -1}, {"position": 2}], {into: {"value": 1}})
 
     def broadcast(self, copies: Mapping[str, Sum]) -> None:
         """Copy sums from position 0 to every position. Only it has a key that is not zero."""
-        self._head([{"one": SHARPNESS}], [{"is_pc": 1}], copies)
+        self._head([{"one": self._sharpness}], [{"is_pc": 1}], copies)
 
     def ramp(self, x: Sum, into: Sum) -> None:
         """One neuron: add relu(x) to slots, with the given weights."""
@@ -60,10 +65,10 @@ class BlockBuilder:
     def add_if(self, condition: Sum, x: Sum, into: str) -> None:
         """Add x where the condition is 1, and nothing where it is at most 0.
 
-        With h = GATE (condition - 1), relu(x + h) - relu(-x + h) is x when h is 0, and
-        both ramps are off when h is -GATE or less.
+        With h = gate (condition - 1), relu(x + h) - relu(-x + h) is x when h is 0, and
+        both ramps are off when h is -gate or less.
         """
-        shut = scaled(plus(condition, {"one": -1}), GATE)
+        shut = scaled(plus(condition, {"one": -1}), self._gate)
         for sign in (1, -1):
             self.ramp(plus(scaled(x, sign), shut), {into: sign})
 

@@ -22,9 +22,14 @@ from repuniv_jax.subleq._settings import SubleqSettings
 Batch = Int[Array, "batch positions"]
 
 
-def chunk_size(machine: Machine) -> int:
-    """How many states to put through a network at once."""
+def affordable_states(machine: Machine) -> int:
+    """As many states as take the attention of 128 on the 8bit machine."""
     return max(4, 128 * 33**2 // machine.positions**2)
+
+
+def chunk_size(machine: Machine) -> int:
+    """How many states an analysis puts through a network at once."""
+    return min(128, affordable_states(machine))
 
 
 def module_for(task: SubleqSettings, params: Params) -> Transformer:
@@ -43,6 +48,12 @@ def run_hooked_network(
     )
 
 
+def stream_names(task: SubleqSettings) -> list[str]:
+    """The hooks on the residual stream: after the embeddings, and after each block."""
+    after_blocks = [f"blocks.{layer}.hook_resid_post" for layer in range(task.n_layers)]
+    return ["blocks.0.hook_resid_pre", *after_blocks]
+
+
 @full_precision
 def network_step(task: SubleqSettings, params: Params, states: Batch) -> Batch:
     """The next states according to the network. Only the halting test is outside it.
@@ -56,11 +67,14 @@ def network_step(task: SubleqSettings, params: Params, states: Batch) -> Batch:
         The next states.
     """
     outputs = jnp.asarray(module_for(task, params).apply({"params": params}, states))
+    return unless_halted(task.machine, states, read_out(task.machine, outputs))
+
+
+def read_out(machine: Machine, outputs: Float[Array, "*batch outputs"]) -> Int[Array, "*batch"]:
+    """The values that logits stand for. A single output is the value itself."""
     if outputs.shape[-1] == 1:
-        following = jnp.round(outputs[..., 0]).astype(int)
-    else:
-        following = outputs.argmax(-1) + task.machine.lowest
-    return unless_halted(task.machine, states, following)
+        return jnp.round(outputs[..., 0]).astype(int)
+    return outputs.argmax(-1) + machine.lowest
 
 
 def is_exact(task: SubleqSettings, params: Params, states: Batch) -> Bool[Array, "batch"]:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from repuniv_jax.study import InputError, Params, Results, canvas
+from repuniv_jax.subleq._analysis.roles import ROLES, role_positions
 from repuniv_jax.subleq._computer.assembler import Program
 from repuniv_jax.subleq._computer.interpreter import is_halted
 from repuniv_jax.subleq._computer.programs import built_in_program
@@ -58,12 +59,11 @@ def attention_on_state(
 
 
 def _roles(task: SubleqTask, state: np.ndarray) -> dict[str, int]:
-    """The positions that have a meaning in this state. Cell k is at position k + 1."""
+    """The positions that have a meaning in this state."""
     if task.instruction == "reverse" or is_halted(task.machine, jnp.asarray(state)):
         return {"pc": 0}
-    pc = int(state[0])
-    a, b = state[pc + 1 : pc + 3].tolist()
-    return {"pc": 0, "a": pc + 1, "b": pc + 2, "c": pc + 3, "mem[a]": a + 1, "mem[b]": b + 1}
+    positions = role_positions(task.machine, jnp.asarray(state[None]))[0]
+    return dict(zip(ROLES, positions.tolist(), strict=True))
 
 
 def _strongest_link(pattern: np.ndarray, roles: dict[str, int]) -> str:

@@ -1,10 +1,19 @@
 """The report's figures, in order, with their captions."""
 
 from repuniv_jax.study import TRAINING_CURVES, Drawing
-from repuniv_jax.subleq._report import figures
+from repuniv_jax.subleq._report import figures, places
 
 DRAWINGS = (
     TRAINING_CURVES,
+    Drawing(
+        "Where each quantity is computed",
+        places.where_computed,
+        "For each quantity, by depth and by the role of the position. Probes show where it can be "
+        "read off linearly. Patching shows where the residual stream of a state that differs in "
+        "it brings that state's next pc or written value with it. Means over runs.",
+        needs="probe_of",
+        shows_mechanism=True,
+    ),
     Drawing(
         "Key overlaps",
         figures.key_overlaps,
@@ -44,6 +53,15 @@ DRAWINGS = (
         "Also, k_off can change while attention does not; s_off cannot.",
         needs="k_off_of",
         shows_mechanism=True,
+        across_arms=True,
+    ),
+    Drawing(
+        "Pointers through training",
+        figures.pointers_over_time,
+        "One line for each run, whether or not it learned the step. The last three panels are of "
+        "the two heads that attend most to mem[a] and to mem[b] at that step.",
+        needs="progress_s_off",
+        needs_history=True,
         across_arms=True,
     ),
     Drawing(

@@ -15,10 +15,12 @@ from repuniv_jax.study import (
     annotate,
     arms_with,
     canvas,
+    colours,
     label_ticks,
     legend,
     literal,
     pick_successful,
+    step_axis,
 )
 
 BLUE, ORANGE, GREEN, _, RED = PALETTE[:5]
@@ -26,6 +28,12 @@ _NETWORKS = {
     "constructed": ("hand-built", RED),
     "trained": ("trained", BLUE),
     "untrained": ("untrained", GREY),
+}
+_FOLLOWED = {
+    "k_off": "k_off",
+    "s_off": "s_off",
+    "quadratic_fit": "R\N{SUPERSCRIPT TWO} of a parabola",
+    "pointer_attention": "attention on the target",
 }
 _PATHS = {
     "constructed": ("from hand-built", RED),
@@ -149,6 +157,30 @@ def fit_against_k_off(results: Sweeps) -> Figure:
         xlabel="k_off", ylabel="R\N{SUPERSCRIPT TWO} of a parabola", xlim=(0, 1), ylim=(-0.03, 1.06)
     )
     legend(figure, axes)
+    return figure
+
+
+def pointers_over_time(results: Sweeps) -> Figure:
+    """Draw the geometry of keys and scores at each snapshot.
+
+    Args:
+        results: One sweep's results, or a list of several.
+
+    Returns:
+        The figure.
+    """
+    arms = arms_with("progress_s_off", results)
+    figure, panels = canvas(2, 2, height=5.4, sharex=True, sharey=True)
+    colour_of = colours([arm.name for arm in arms])
+    for axes, (name, title) in zip(panels.flat, _FOLLOWED.items(), strict=True):
+        for arm in arms:
+            curves = arm.analysis[f"progress_{name}"].to_pandas().T.dropna(how="all")
+            lines = axes.plot(curves, ".-", color=colour_of[arm.name], lw=1, ms=3, alpha=0.8)
+            lines[0].set_label(literal(arm.label))
+        axes.set(ylabel=title, ylim=(-0.03, 1.03))
+    for axes in panels[-1]:
+        step_axis(axes, max(arm.column("final_step").max() for arm in arms))
+    legend(figure, panels[0, 0])
     return figure
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from repuniv_jax import stats
 from repuniv_jax.study import Arm, Reporter, Response, Success, Table, change, interval
-from repuniv_jax.subleq._report import statistics
+from repuniv_jax.subleq._report import mistakes, places, statistics
 from repuniv_jax.subleq._report.drawings import DRAWINGS
 from repuniv_jax.subleq._report.statistics import SubleqStatistics
 from repuniv_jax.subleq._settings import GOOD_ACCURACY
@@ -62,11 +62,23 @@ class SubleqReporter(Reporter[SubleqStatistics]):
             yield f"{passed} of the {tried} programs are exact at every step."
         if not (learned := found.among_learned):
             return
+        if found.mistakes is not None:
+            yield from mistakes.about_mistakes(found.mistakes)
         for name, built in (learned.constructed or {}).items():
             trained, untrained = (interval(learned.means[x], ".2f") for x in (name, f"{name}_init"))
             yield f"{name} is {trained} trained, {untrained} untrained and {built:.2f} hand-built."
+        if learned.agreement:
+            trained, untrained = (
+                interval(learned.means[x], ".2f") for x in ("probe_r2", "probe_r2_init")
+            )
+            yield f"Probes for the fetched values reach R² {trained}, and {untrained} untrained."
+            yield from places.about_agreement(learned.agreement)
 
     def tables(self, arm: Arm, found: SubleqStatistics) -> Iterator[Table]:
+        if found.mistakes is not None:
+            yield mistakes.mistakes_table(found.mistakes)
+        if found.among_learned and found.among_learned.agreement:
+            yield places.places_table(arm.successful)
         if "head_attention" in arm.analysis and arm.successful:
             run = arm.successful.runs.run.iloc[0]
             roles = statistics.role_table(arm, run)

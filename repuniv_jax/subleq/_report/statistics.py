@@ -8,9 +8,12 @@ import pandas as pd
 
 from repuniv_jax import stats
 from repuniv_jax.study import Arm
+from repuniv_jax.subleq._report.mistakes import mistakes
+from repuniv_jax.subleq._report.places import Agreement, agreements
 from repuniv_jax.subleq._settings import GOOD_ACCURACY
 
 _SHARES = ("step_acc", "k_off", "k_off_init", "k_off_inputs", "s_off", "s_off_init")
+_SHARES += ("quadratic_fit", "pointer_attention", "probe_r2", "probe_r2_init")
 _LEAST_ATTENTION = 0.3
 
 
@@ -26,6 +29,8 @@ class SubleqStatistics:
     constructed: dict[str, float] | None = None
     levels: dict[str, float] | None = None
     lowest_accuracy_on_path: dict[str, stats.Estimate] | None = None
+    mistakes: pd.DataFrame | None = None
+    agreement: dict[str, Agreement] | None = None
     among_learned: "SubleqStatistics | None" = None
 
 
@@ -56,6 +61,8 @@ def _of_runs(arm: Arm) -> SubleqStatistics:
         constructed={name: built[f"{name}_of"].item() for name in ("k_off", "s_off")},
         levels={name: arm.column(name)[0] for name in ("welch_bound", "k_off_random")},
         lowest_accuracy_on_path=lowest,
+        mistakes=mistakes(arm) if "states_wrong" in arm.analysis else None,
+        agreement=agreements(arm) if "probe_of" in arm.analysis else None,
     )
 
 
@@ -92,4 +99,5 @@ def role_table(arm: Arm, run: str) -> pd.DataFrame:
 
 
 def _mean(values: np.ndarray, most: float) -> stats.Estimate:
-    return stats.mean_interval(values, 0, most)
+    """A held-out R^2 can be a little below 0."""
+    return stats.mean_interval(np.maximum(values, 0), 0, most)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from repuniv_jax.study import Params, full_precision, ratio, sum_over_blocks
 from repuniv_jax.subleq._analysis.geometry import key_overlap, mean_off_diagonal
-from repuniv_jax.subleq._computer.interpreter import decode
+from repuniv_jax.subleq._analysis.roles import role_names, source_positions
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._computer.sampling import random_states, scrambled_states
 from repuniv_jax.subleq._model.network import Batch, chunk_size, run_hooked_network, step_accuracy
@@ -35,32 +35,6 @@ class Probe(NamedTuple):
     source: Int[Array, "layer head role"]
     scores: Float[Array, "layer head role target positions"]
     input_keys: Float[Array, "layer head positions d_head"]
-
-
-def role_names(machine: Machine) -> list[str]:
-    """The last two are the pointers: positions that must be looked up.
-
-    Args:
-        machine: The machine.
-
-    Returns:
-        The names, in the order of a probe's role axis.
-    """
-    if machine.instruction == "reverse":
-        return ["cell", "mirror"]
-    return ["pc", "a", "b", "c", "mem[a]", "mem[b]"]
-
-
-def source_names(machine: Machine) -> list[str]:
-    """Where attention may come from: a role's position, or a fixed cell.
-
-    Args:
-        machine: The machine.
-
-    Returns:
-        The names, as `Probe.source` indexes them.
-    """
-    return [*role_names(machine), *(f"cell {address}" for address in range(machine.cells))]
 
 
 @full_precision
@@ -189,15 +163,8 @@ def _internals(task: SubleqSettings, params: Params, states: Batch) -> tuple[Arr
 
 def _one_hot_positions(machine: Machine, states: Batch) -> tuple[Array, Array]:
     """Where each role, and each source, is in each state."""
-    if machine.instruction == "reverse":
-        cell = jnp.arange(len(states)) % machine.positions
-        roles = jnp.stack([cell, machine.cells - cell], axis=1)
-    else:
-        pc, a, b, _ = decode(states)
-        roles = jnp.stack([0 * pc, pc + 1, pc + 2, pc + 3, a + 1, b + 1], axis=1)
-    cells = jnp.broadcast_to(jnp.arange(1, machine.positions), (len(states), machine.cells))
-    sources = jax.nn.one_hot(jnp.hstack([roles, cells]), machine.positions)
-    return sources[:, : roles.shape[1]], sources
+    sources = jax.nn.one_hot(source_positions(machine, states), machine.positions)
+    return sources[:, : len(role_names(machine))], sources
 
 
 def _centred(table: ScoreTable) -> ScoreTable:

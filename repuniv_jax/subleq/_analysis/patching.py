@@ -1,0 +1,77 @@
+"""Where in the residual stream each quantity makes a difference to the answer."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from repuniv_jax.study import Params, full_precision
+from repuniv_jax.subleq._analysis.quantities import contrasting_pairs
+from repuniv_jax.subleq._analysis.roles import ROLES, role_positions
+from repuniv_jax.subleq._computer.interpreter import step
+from repuniv_jax.subleq._model.network import (
+    Batch,
+    chunk_size,
+    read_out,
+    run_hooked_network,
+    stream_names,
+)
+from repuniv_jax.subleq._settings import SubleqSettings
+
+ANSWERS = ("next pc", "written value")
+_MOST_PAIRS, _FEWEST_PAIRS = 64, 8
+
+
+@full_precision
+def patching_effects(
+    task: SubleqSettings, params: Params
+) -> Float[Array, "quantity depth role answer"]:
+    """Run one state with the residual stream of another, at one depth and position.
+
+    The two states differ in one quantity. There are 64 such pairs, or fewer on a large machine.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        The share of pairs in which the answer becomes the other state's, among those whose answers
+        differ; NaN if none do. It is by `QUANTITIES`, by depth as for `linear_probes`, by
+        `role_names`, and by answer: the next pc, then the value written to cell b.
+    """
+    count = min(_MOST_PAIRS, max(_FEWEST_PAIRS, chunk_size(task.machine)))
+    pairs = contrasting_pairs(task.machine, jax.random.key(4), count)
+    return jax.lax.map(lambda pair: _effects(task, params, *pair), pairs)
+
+
+def _effects(
+    task: SubleqSettings, params: Params, bases: Batch, donors: Batch
+) -> Float[Array, "depth role answer"]:
+    machine, names = task.machine, stream_names(task)
+    _, donated = run_hooked_network(task, params, donors)
+    roles = role_positions(machine, donors)
+
+    def answers(following: Batch) -> Int[Array, "pair answer"]:
+        return jnp.take_along_axis(following, roles[:, [0, ROLES.index("mem[b]")]], axis=1)
+
+    wanted = answers(step(machine, donors))
+    differs = wanted != answers(step(machine, bases))
+
+    def effect(place: Int[Array, "2"]) -> Float[Array, "answer"]:
+        depth, role = place
+        is_here = jax.nn.one_hot(roles[:, role], machine.positions, dtype=bool)[..., None]
+        hooks = {
+            name: functools.partial(_patched, is_here & (depth == index), donated[name])
+            for index, name in enumerate(names)
+        }
+        outputs, _ = run_hooked_network(task, params, bases, hooks)
+        return jnp.mean(answers(read_out(machine, outputs)) == wanted, axis=0, where=differs)
+
+    places = jnp.array(list(np.ndindex(len(names), len(ROLES))))
+    return jax.lax.map(effect, places).reshape(len(names), len(ROLES), len(ANSWERS))
+
+
+def _patched(where: Bool[Array, "pair positions 1"], donated: Array, own: Array) -> Array:
+    return jnp.where(where, donated, own)

@@ -1,0 +1,12 @@
+description: SOAP against AdamW, with and without weight decay, on a machine that both can learn
+recipe: subleq
+seeds: 4
+# 16 positions, so that a head of width 16 has room for keys that are exactly orthogonal.
+machine: 15x5bit
+warmup_steps: 100
+steps: 4000
+arms:
+  soap: {}
+  soap-no-decay: {weight_decay: 0}
+  adamw: {optimizer: adamw}
+  adamw-no-decay: {optimizer: adamw, weight_decay: 0}
