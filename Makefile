@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: sweep test lint bench h100 accelerator floors
+.PHONY: sweep test lint docs bench h100 accelerator floors
 
 sweep: $(VENV)/.installed
 	$(BIN)/python -m repuniv_jax.sweep
@@ -15,6 +15,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The manual as a site, in dist/manual. A broken link fails it.
+docs: $(VENV)/.installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs dist/manual
+
+docs/tutorial.ipynb: docs/tutorial.md | $(VENV)/.installed-dev
+	$(BIN)/jupytext --to notebook --update $<
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m bench.training
@@ -49,6 +56,10 @@ $(BIN)/python:
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
+
+$(VENV)/.installed-docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
+	touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'

@@ -6,6 +6,7 @@ import sys
 import types
 from pathlib import Path
 
+import jupytext
 import pytest
 from support import finish, python
 
@@ -18,10 +19,14 @@ PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.gl
 MANUAL = "\n".join(PAGES.values())
 
 
+TUTORIAL = ROOT / "docs/tutorial.md"
+
+
 def blocks(language):
     return [
         pytest.param(code, id=f"{path.stem}-{number}")
         for path, text in PAGES.items()
+        if path != TUTORIAL
         for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
     ]
 
@@ -32,6 +37,22 @@ def test_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     assert code.count("\n") < 40
     exec(code, vars(module))
+
+
+def test_the_tutorial_runs_and_finds_what_it_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, notebook = (jupytext.read(x).cells for x in (TUTORIAL, TUTORIAL.with_suffix(".ipynb")))
+    assert [x.source for x in page] == [x.source for x in notebook], "make docs/tutorial.ipynb"
+    found = {}
+    for cell in notebook:
+        if cell.cell_type == "code":
+            exec(cell.source, found)
+    ablated = repuniv_jax.groups.edit_irreps(found["task"], found["params"], found["used"])
+    assert found["accuracy"](found["params"]) > 0.99 and found["accuracy"](ablated) < 0.15
+    runs = found["boosted"].select(outcome="generalised").runs
+    plain, boosted = runs.used_irreps.str.contains("standard_sign").groupby(runs.boost).sum()
+    assert plain <= 4 and boosted >= 10
+    assert repuniv_jax.figures.irrep_heatmap(found["results"])._repr_png_().startswith(b"\x89PNG")
 
 
 def test_examples_pass_mypy(tmp_path):
@@ -57,16 +78,3 @@ def test_sweep_commands_are_valid():
         recipe, settings = split_arguments(shlex.split(command))
         if settings.get("task") != "operation":  # the example study, which is not installed here
             assert configure(recipe[0] if recipe else None, settings).runs
-
-
-def test_links_lead_somewhere():
-    for path, text in PAGES.items():
-        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (path.parent / target).exists(), (path.name, target)
-
-
-@pytest.mark.parametrize("package", ["", "groups", "subleq", "stats", "figures", "study"])
-def test_public_names_load_and_are_in_the_manual(package):
-    module = getattr(repuniv_jax, package) if package else repuniv_jax
-    assert all(getattr(module, name) for name in module.__all__)
-    assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", MANUAL)] == []

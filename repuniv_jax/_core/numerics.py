@@ -22,6 +22,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "square": jnp.square,
 }
+"""The activation functions, by the names that `activation=` takes."""
 
 
 def cross_entropy(

@@ -1,4 +1,9 @@
-"""SOAP (Vyas et al. 2024, arXiv 2409.11321): Adam in the eigenbasis of Shampoo's factors."""
+"""SOAP (Vyas et al. 2024, arXiv 2409.11321): Adam in the eigenbasis of Shampoo's factors.
+
+It differs from its authors' code in three ways. The bases start as the identity, with no first
+eigendecomposition. A refresh mixes the variance into the new basis, where theirs only reorders it.
+And no matrix is too large to be preconditioned.
+"""
 
 from typing import Any, NamedTuple
 

@@ -107,6 +107,7 @@ def _curves_caption(arm: Arm) -> str:
 
 
 TRAINING_CURVES = Drawing("Training curves", loss_curves, _curves_caption, needs_history=True)
+"""The figure that every arm gets. List it in a reporter's `figures` to choose its place."""
 TIME_TO_GOAL = Drawing(
     "Time to the goal",
     lambda sweeps: waiting_curves(_with_goals(sweeps), GOAL_STEP, "still short of the goal"),

@@ -7,6 +7,7 @@ from typing import Any
 from repuniv_jax.stats._survival import Survival
 
 SIGNIFICANT = 0.05
+"""The level below which a corrected p-value counts as a finding."""
 
 
 def interval(estimate: Sequence[Any], style: str = ".3g") -> str:

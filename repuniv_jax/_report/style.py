@@ -1,5 +1,6 @@
 """What all figures share: size, colours and the treatment of text."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,9 +22,17 @@ PALETTE = (
 )
 """Blue, orange, green, pink, red, and five more."""
 GREY = "#666666"
+"""The colour of controls and side notes."""
 FAILED = "#B3261E"
 """The colour of runs that did not succeed."""
 _WIDTH = 9.0
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain `Figure` only once pyplot has been used."""
+        self.savefig(png := io.BytesIO(), format="png")
+        return png.getvalue()
 
 
 def canvas(
@@ -41,7 +50,7 @@ def canvas(
     Returns:
         The figure, and one axes or an array of them.
     """
-    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    figure = _Figure(figsize=(_WIDTH, height), layout="constrained")
     if of is not None:
         figure.set_figheight(height + 0.3)
         colour = GREY if of.successful else FAILED

@@ -32,7 +32,7 @@ class SubleqSettings(Settings):
         scored_cells: other cells scored per state, or all.
         curriculum: lengthen the programs at steps 8k, 20k and 36k.
         embedding_grad: auto, scatter (CPU) or matmul (GPU, TPU).
-        close_calls: share of training states whose result is moved to near zero.
+        close_calls: share of training states moved to the edge of branching or saturating.
     """
 
     machine: Machine = setting("8bit", make_machine, "8bit, 16bit, or cells and bits: 16x6bit")
@@ -61,7 +61,7 @@ class SubleqSettings(Settings):
     close_calls: float = setting(
         0.0,
         number(0, 1),
-        "share of training states whose result is moved to near zero",
+        "share of training states moved to the edge of branching or saturating",
         is_addition=True,
     )
 

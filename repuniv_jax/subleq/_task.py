@@ -127,7 +127,7 @@ class SubleqTask(SubleqSettings):
         """This task with some of `traceable` changed, without checking the values.
 
         Args:
-            **settings: New values, which may be `OneOf`s.
+            **settings: New values, each of which may be a `OneOf`.
 
         Returns:
             The changed copy.

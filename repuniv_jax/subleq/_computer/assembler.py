@@ -1,4 +1,4 @@
-"""Program text to memory: lists of integers, or assembly in Oleg Mazonka's syntax."""
+"""Program text to memory: lists of integers, or assembly after Oleg Mazonka's syntax."""
 
 import re
 from collections.abc import Iterator, Mapping

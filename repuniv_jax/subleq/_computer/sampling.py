@@ -10,6 +10,7 @@ from repuniv_jax.subleq._computer.machine import Machine
 _SCRAMBLED_SHARE = 0.3
 _MOST_STEPS_RUN = 6
 _WIDEST_CLOSE_CALL = 16
+_SHARE_AT_SATURATION = 0.25
 
 
 class _Dice:
@@ -59,16 +60,19 @@ def scrambled_states(machine: Machine, key: PRNGKeyArray, count: int) -> States:
 
 
 def with_close_calls(machine: Machine, key: PRNGKeyArray, states: States, share: float) -> States:
-    """Change cell b in a share of the states, so that the branch hangs on a small result.
+    """Change cell b in a share of the states, so that they only just branch, or saturate, or not.
 
-    Small results are rare among random values, and are where trained networks go wrong.
+    Such states are rare among random ones, and are where trained networks go wrong.
     """
-    is_chosen, size, side = jax.random.uniform(key, (3, len(states)))
-    # As many on each side of the line between 0 and 1, and most of them next to it.
-    distance = (_WIDEST_CLOSE_CALL**size).astype(jnp.int32)
-    result = jnp.where(side < 0.5, distance, 1 - distance)
+    is_chosen, kind, size, side = jax.random.uniform(key, (4, len(states)))
     computed = arithmetic(machine, states)
-    value = jnp.clip(computed.mem_b - computed.exact + result, machine.lowest, machine.highest)
+    change = computed.exact - computed.mem_b
+    reachable_limit = jnp.where(change > 0, machine.highest, machine.lowest - 1)
+    line = jnp.where(kind < _SHARE_AT_SATURATION, reachable_limit, 0)
+    # As many on each side of the line, and most of them next to it.
+    distance = (_WIDEST_CLOSE_CALL**size).astype(jnp.int32)
+    result = line + jnp.where(side < 0.5, distance, 1 - distance)
+    value = jnp.clip(result - change, machine.lowest, machine.highest)
     is_cell_b = jnp.arange(-1, machine.cells)[None] == decode(states).b[:, None]
     changed = jnp.where(is_cell_b, value[:, None], states)
     is_kept = (is_chosen < share) & ~is_halted(machine, changed)
