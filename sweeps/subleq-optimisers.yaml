@@ -9,4 +9,5 @@ arms:
   soap: {}
   soap-no-decay: {weight_decay: 0}
   adamw: {optimizer: adamw}
-  adamw-no-decay: {optimizer: adamw, weight_decay: 0}
+  # At the others' rate and length, most of its seeds stop short of 99%.
+  adamw-no-decay: {optimizer: adamw, weight_decay: 0, lr: 1.5e-3, steps: 5500}

@@ -10,8 +10,6 @@ from repuniv_jax import subleq
 from repuniv_jax.subleq._analysis.quantities import contrasting_pairs, separated_states
 from repuniv_jax.subleq._report.places import _mean_of_pairs
 
-pytestmark = pytest.mark.optimised
-
 TASK = subleq.SubleqTask(machine="9x6bit", d_model=16, n_heads=4, d_mlp=8)
 ROLES = subleq.role_names(TASK.machine)
 # The depth from which the construction has each quantity at the pc's position.
