@@ -44,7 +44,7 @@ WORKLOADS = {
 }
 _CHECK_STEPS = 2
 _SAMPLE_SECONDS, _SECONDS_PER_CONTENDER = 0.5, 8
-_LEAST_STEPS = {"mlp": 10}  # a sweep's chunks are far longer, so their set-up should not count
+_LEAST_STEPS = {"mlp": 10}  # a sweep's legs are far longer, so their set-up should not count
 
 
 def _listed(parse: Callable) -> Callable:

@@ -30,7 +30,7 @@ from repuniv_jax.subleq._report.figures import (
     program_table,
     score_offsets,
 )
-from repuniv_jax.subleq._report.places import where_computed
+from repuniv_jax.subleq._report.places_figure import where_computed
 
 __all__ = [
     "ablations",

@@ -6,7 +6,8 @@ from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
-from repuniv_jax._config.values import Layer, bare, parse_layer
+from repuniv_jax._config.layers import Layer, parse_layer
+from repuniv_jax._config.values import bare
 from repuniv_jax._core.errors import InputError, shorten, suggest
 from repuniv_jax._core.settings import split_list
 

@@ -61,7 +61,7 @@ class SavedWeights:
         return {k.removeprefix(prefix): x for k, x in self._arrays.items() if k.startswith(prefix)}
 
 
-def names_of_weights() -> list[str]:
+def _names_of_weights() -> list[str]:
     """The words for weights that any study builds."""
     return [name for study in working_studies().values() for name, _ in study.named_weights]
 
@@ -74,7 +74,7 @@ def _init(value: Any) -> Any:
     word = str(value).strip().lower()
     if word in (FRESH, "none"):
         return FRESH
-    if word in names_of_weights():
+    if word in _names_of_weights():
         return word
     path = Path(text(value)).expanduser()
     if is_file(path):
@@ -92,7 +92,7 @@ def _of_sweep(path: Path, step: int | None) -> SavedWeights:
     if not folder.is_ours:
         raise InputError(
             "there is no such file or sweep folder. Give a file of weights, a sweep's FOLDER, "
-            f"FOLDER@STEP, or one of: {', '.join([FRESH, *names_of_weights()])}."
+            f"FOLDER@STEP, or one of: {', '.join([FRESH, *_names_of_weights()])}."
         )
     index = folder.read_index()
     seeds = [[-1 if x[k] is None else x[k] for k in ("init_seed", "split_seed")] for x in index]
@@ -117,7 +117,7 @@ class Beginning(Settings):
     init: Any = setting(
         FRESH,
         _init,
-        "a file of weights, a sweep's FOLDER or FOLDER@STEP, or a study's own, as constructed",
+        "a file of weights, a sweep's FOLDER or FOLDER@STEP, or a word such as constructed",
         takes_files=True,
         is_addition=True,
     )

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from repuniv_jax._config.layers import Layer, parse_layer, plain_layer
 from repuniv_jax._config.runs import Run
 from repuniv_jax._config.sweep_config import NOT_SETTINGS, STEPS_BY_RUN, SweepConfig
-from repuniv_jax._config.values import Layer, parse_layer, plain_layer, to_plain
+from repuniv_jax._config.values import to_plain
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._store import succession
 from repuniv_jax._store.folder import Folder

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from repuniv_jax._config.declared import MAX_RUNS
-from repuniv_jax._config.values import Layer, bare, label
+from repuniv_jax._config.layers import Layer
+from repuniv_jax._config.values import bare, label
 from repuniv_jax._core.errors import InputError
 
 

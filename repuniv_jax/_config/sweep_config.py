@@ -10,20 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from repuniv_jax._config.arms import Arms, apply_typed, arms_by_name, parse_arms
-from repuniv_jax._config.beginnings import FRESH, names_of_weights
+from repuniv_jax._config.beginnings import SavedWeights
 from repuniv_jax._config.declared import Invocation, Seeds, pick, run_fields
+from repuniv_jax._config.layers import Layer, comma_notices, parse_layer, plain_layer
 from repuniv_jax._config.recipes import Recipe, load_recipe
 from repuniv_jax._config.registry import CUSTOM, find_study, study_name, study_of
 from repuniv_jax._config.runs import Run, make_runs
 from repuniv_jax._config.task_fields import make_task, own_fields, study_fields
-from repuniv_jax._config.values import (
-    Layer,
-    comma_notices,
-    describe_object,
-    parse_layer,
-    plain_defaults_of_additions,
-    plain_layer,
-)
+from repuniv_jax._config.values import bare, describe_object, plain_defaults_of_additions
 from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.settings import fields_of, parse_value
 from repuniv_jax._core.task import Measure, Task
@@ -133,7 +127,10 @@ def configure(
     given = {name for layer in (recipe_layer, typed_layer, *arms.values()) for name in layer}
     settings = _defaults(recipe.task, custom_task, given) | recipe_layer | typed_layer
     invocation = Invocation(**pick(Invocation, recipe.settings | typed))
-    notices = _notices(recipe, arms, typed, fields)
+    notices = _comma_notices(recipe, arms, typed, fields)
+    starts = [x for layer in (settings, *arms.values()) for x in layer.get("init", [])]
+    if any(isinstance(bare(x), SavedWeights) for x in starts):
+        notices += ("init gives only weights. A run's data still follow from its own seed.",)
     config = SweepConfig(
         recipe.name,
         recipe.task,
@@ -197,15 +194,12 @@ def _typed_layer(typed: Mapping[str, Any], fields: Mapping[str, Field]) -> Layer
     return layer | {"init_seeds": [None], "split_seeds": [None]}
 
 
-def _notices(
+def _comma_notices(
     recipe: Recipe, arms: Arms, typed: Mapping[str, Any], fields: Mapping[str, Field]
 ) -> tuple[str, ...]:
     of_arms = [recipe.arms[arm] or {} for arm in arms if arm in recipe.arms]
     written = [{**recipe.settings, **own, **typed} for own in of_arms or [{}]]
     notices = [notice for raw in written for notice in comma_notices(fields, raw)]
-    starts = {str(raw["init"]) for raw in written if isinstance(raw.get("init"), str | Path)}
-    if starts - {FRESH, *names_of_weights()}:
-        notices.append("init gives only weights. A run's data still follow from its own seed.")
     return tuple(dict.fromkeys(notices))
 
 

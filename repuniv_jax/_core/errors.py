@@ -73,7 +73,7 @@ def shorten(value: object, width: int = 60) -> str:
 
 
 class Stopped(KeyboardInterrupt):
-    """A signal stopped a sweep, after it had saved its state."""
+    """A signal stopped a command. A sweep that was training has saved its state."""
 
     def __init__(self, signal_number: int, message: str) -> None:
         super().__init__(message)

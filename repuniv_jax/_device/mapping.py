@@ -107,7 +107,7 @@ class RunMapper:
 
 
 def compute(function: Callable, constant: Any, *arrays: PyTree) -> Any:
-    """`function(constant, *arrays)` on the host, compiled as an analysis is: once, and quickly.
+    """`function(constant, *arrays)`, compiled as an analysis is: once, and quickly.
 
     Args:
         function: A JAX function, defined once.

@@ -17,7 +17,7 @@ from repuniv_jax._engine.program import Leg, TrainingProgram
 
 
 class Trainer:
-    """Advances stacks in chunks. What it takes and returns is on the host, ordered by run."""
+    """Advances stacks in legs. What it takes and returns is on the host, ordered by run."""
 
     def __init__(
         self, plan: Plan, stacks: Sequence[Stack], saved: Sequence[State | None] = ()

@@ -16,6 +16,7 @@ from repuniv_jax._config.declared import pick
 from repuniv_jax._config.sweep_config import Run, SweepConfig
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.labelled import labelled
+from repuniv_jax._core.numerics import take
 from repuniv_jax._core.task import Measures, Task, axes_of
 from repuniv_jax._core.training_settings import Training
 from repuniv_jax._core.variants import family_of
@@ -120,7 +121,7 @@ def make_cohorts(config: SweepConfig, checkpoint: Checkpoint = EMPTY) -> list[Co
 def _with_progress_of(whole: Cohort, part: Cohort) -> Cohort:
     row_of = {run.name: row for row, run in enumerate(whole.runs)}
     rows = np.array([row_of[run.name] for run in part.runs])
-    state, measured = jax.tree.map(lambda x: x[rows], (whole.state, whole.measured))
+    state, measured = take((whole.state, whole.measured), rows)
     return dataclasses.replace(
         part,
         step=whole.step,

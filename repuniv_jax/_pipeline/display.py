@@ -28,7 +28,7 @@ from repuniv_jax._pipeline.cohorts import Cohort
 Say = Callable[[str], None]
 
 _SECONDS_BETWEEN_LINES = 15
-_CHUNKS_TO_AVERAGE = 20  # not all: the first steps are measured densely, and so are slow
+_LEGS_TO_AVERAGE = 20  # not all: the first steps are measured densely, and so are slow
 
 
 def printer(verbose: bool) -> Say:
@@ -103,7 +103,7 @@ def duration(seconds: float) -> str:
 def progress(cohorts: Sequence[Cohort], verbose: bool) -> Iterator[Callable[[], None]]:
     """Yields a function that shows how far training is: a bar on a terminal, else plain lines."""
     done, total = _work(cohorts)
-    recent = deque([(time.monotonic(), done)], maxlen=_CHUNKS_TO_AVERAGE)
+    recent = deque([(time.monotonic(), done)], maxlen=_LEGS_TO_AVERAGE)
     last_line = -np.inf
     is_live = verbose and sys.stdout.isatty()
     columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)

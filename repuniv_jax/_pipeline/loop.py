@@ -1,4 +1,4 @@
-"""The host's loop: advance in chunks, record, save, and stop when asked."""
+"""The host's loop: advance in legs, record, save, and stop when asked."""
 
 import contextlib
 import signal
@@ -16,7 +16,7 @@ from repuniv_jax._pipeline.cohorts import Cohort
 from repuniv_jax._store.folder import Folder
 from repuniv_jax._store.trees import write_tree
 
-_CHUNK_SECONDS = 2.0  # short enough for Ctrl-C to feel prompt
+_LEG_SECONDS = 2.0  # short enough for Ctrl-C to feel prompt
 
 
 def train_cohorts(
@@ -29,13 +29,13 @@ def train_cohorts(
 ) -> int:
     """Train to the end and return 0, or save and return the number of the signal that came.
 
-    Where chunks end depends on the clock, and changes no result.
+    Where legs end depends on the clock, and changes no result.
     """
-    chunk, saved_at = trainer.burst, time.monotonic()
+    leg_steps, saved_at = trainer.burst, time.monotonic()
     with _deferred_signals() as received:
         while True:
             started = time.monotonic()
-            taken = _advance(trainer, cohorts, chunk, folder)
+            taken = _advance(trainer, cohorts, leg_steps, folder)
             show()
             # Every process must take the same decisions.
             local = [time.monotonic() - started, time.monotonic() - saved_at, max(received)]
@@ -48,17 +48,17 @@ def train_cohorts(
                 saved_at = time.monotonic()
             if is_finished or stop:
                 return int(stop)
-            if taken == chunk or seconds > _CHUNK_SECONDS:
-                affordable = min(taken * _CHUNK_SECONDS / seconds, 4 * chunk)
-                chunk = trainer.burst * max(1, int(affordable / trainer.burst))
+            if taken == leg_steps or seconds > _LEG_SECONDS:
+                affordable = min(taken * _LEG_SECONDS / seconds, 4 * leg_steps)
+                leg_steps = trainer.burst * max(1, int(affordable / trainer.burst))
 
 
-def _advance(trainer: Trainer, cohorts: Sequence[Cohort], chunk: int, folder: Folder) -> int:
-    """Take up to `chunk` steps, stopping at each cohort's next measurement. Returns the most."""
+def _advance(trainer: Trainer, cohorts: Sequence[Cohort], leg_steps: int, folder: Folder) -> int:
+    """Take up to `leg_steps`, stopping at each cohort's next measurement. Returns the most."""
     legs = []
     for cohort in cohorts:
         target = cohort.next_measurement
-        stop = cohort.step if target is None else min(target, cohort.step + chunk)
+        stop = cohort.step if target is None else min(target, cohort.step + leg_steps)
         legs.append(make_leg(cohort.step, stop, measure=stop == target))
     results = trainer.advance(legs)
     for index, (cohort, leg) in enumerate(zip(cohorts, legs, strict=True)):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import xarray as xr
 
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.numerics import take
 from repuniv_jax._core.task import Task, axes_of
 from repuniv_jax._device.mapping import compute
 from repuniv_jax._engine.learner import Learner, Start, State
@@ -85,10 +85,10 @@ def _files_of(folder: Folder, cohort: Cohort, row: int) -> dict[Path, Callable[[
     name = cohort.runs[row].name
 
     def initial() -> Any:
-        return compute(_initial, cohort.learner, _row(cohort.stack.starts, row))
+        return compute(_initial, cohort.learner, take(cohort.stack.starts, row))
 
     def latest() -> Any:
-        return _row(cohort.state, row) if cohort.state else initial()
+        return take(cohort.state, row) if cohort.state else initial()
 
     steps = {*cohort.snapshot_steps, *cohort.schedule.snapshots[-1:], *folder.snapshot_steps(name)}
     files: dict[Path, Callable[[], Tree] | None] = {
@@ -103,10 +103,6 @@ def _files_of(folder: Folder, cohort: Cohort, row: int) -> dict[Path, Callable[[
 
 def _initial(learner: Learner, start: Start) -> State:
     return learner.unpacked(learner.init(start))
-
-
-def _row(stack: Any, row: int) -> Any:
-    return jax.tree.map(lambda x: x[row], stack)
 
 
 def _opens(read: Callable[[Path], object], path: Path) -> bool:

@@ -108,4 +108,6 @@ def time_to_goal(found: Survival, verb: str) -> str:
     count = f"{found.events} of {found.events + found.censored} {verb}"
     if not math.isfinite(found.median.value):
         return f"{count}: too few for a median."
+    if found.median.value == 0:
+        return f"{count} before any training."
     return f"{count}, at a median step of {interval(found.median, ',.0f')}."

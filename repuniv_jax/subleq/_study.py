@@ -11,7 +11,7 @@ STUDY = Study(
     source_recipes=("subleq-paper",),
     bookkeeping=("embedding_grad",),
     named_weights=(
-        ("constructed", "repuniv_jax.subleq:construct"),
+        ("constructed", "repuniv_jax.subleq._model.construction:construct_for_training"),
         ("rescaled", "repuniv_jax.subleq._model.rescaling:construct_rescaled"),
     ),
 )

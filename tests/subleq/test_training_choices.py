@@ -35,12 +35,27 @@ def test_runs_start_from_the_hand_built_weights_or_the_same_circuit_rescaled(sta
     [
         ({"group": "S3"}, "this task has no such weights"),
         ({"task": "subleq", **SHAPE, "n_layers": 2}, "at least n_layers 4"),
+        ({"task": "subleq", **SHAPE, "machine": "8x12bit"}, "beyond 11 bits"),
     ],
 )
 def test_a_network_that_cannot_be_built_by_hand_is_refused(settings, message, tmp_path):
     with pytest.raises(repuniv_jax.InputError, match=f"init=constructed: .*{message}"):
         repuniv_jax.run_sweep(init="constructed", out=tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_report_tells_a_circuit_that_is_kept_from_one_that_is_lost_or_diverges(tmp_path):
+    arms = {"kept": {"lr": 1e-12}, "lost": {"lr": 1e-2}, "diverged": {"init_noise": 1e6}}
+    settings = SHAPE | {"machine": "8x5bit", "optimizer": "sgd", "steps": 1, "warmup_steps": 0}
+    results = repuniv_jax.run_sweep(
+        "subleq", init="rescaled", arms=arms, seeds=1, clip=None, out=tmp_path, **settings
+    )
+    runs, page = results.runs.set_index("arm"), (tmp_path / "report.html").read_text()
+    assert runs.diverged.tolist() == [False, False, True] and np.isnan(runs.s_off["diverged"])
+    assert "1 started with it, and lost it" in page and "Training changes" not in page
+    assert "reach R² 1.00, and 1.00 at step 0" in page
+    for agreement in results.summary["statistics"]["arms"]["kept"]["agreement"].values():
+        assert agreement["with_constructed"]["value"] > 0.98
 
 
 def operands(state):

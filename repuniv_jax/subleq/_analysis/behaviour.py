@@ -14,7 +14,6 @@ from repuniv_jax.study import (
     compute,
     interpolate,
     take,
-    unchecked_replace,
     unstack,
 )
 from repuniv_jax.subleq._analysis.heads import without_head
@@ -25,7 +24,7 @@ from repuniv_jax.subleq._computer.interpreter import join_instruction, split_ins
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._computer.sampling import random_states
 from repuniv_jax.subleq._model.construction import can_construct, construct
-from repuniv_jax.subleq._model.network import Batch, chunk_size, is_exact
+from repuniv_jax.subleq._model.network import Batch, chunk_size, is_exact, with_instruction
 from repuniv_jax.subleq._settings import SubleqSettings
 
 PATHS = ("constructed", "norm_matched", "trained")
@@ -100,5 +99,4 @@ def _test_states(plain: Machine, instruction: Int[Array, ""]) -> tuple[Batch, Ar
 def _is_exact(
     shape: SubleqSettings, params: Params, instruction: Int[Array, ""], states: Batch
 ) -> Bool[Array, "batch"]:
-    machine = join_instruction(shape.machine, instruction)
-    return is_exact(unchecked_replace(shape, machine=machine), params, states)
+    return is_exact(with_instruction(shape, instruction), params, states)

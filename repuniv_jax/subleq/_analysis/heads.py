@@ -168,4 +168,7 @@ def _one_hot_positions(machine: Machine, states: Batch) -> tuple[Array, Array]:
 
 
 def _centred(table: ScoreTable) -> ScoreTable:
-    return jnp.nan_to_num(table - table.mean(-1, keepdims=True))
+    """Targets that never occur count as 0. A table with no number at all stays NaN."""
+    centred = table - table.mean(-1, keepdims=True)
+    is_lost = jnp.isnan(centred).all((-2, -1), keepdims=True)
+    return jnp.where(is_lost, jnp.nan, jnp.nan_to_num(centred))

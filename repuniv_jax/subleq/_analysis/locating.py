@@ -5,14 +5,15 @@ import functools
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax.study import Measures, Params, Trained, compute, unchecked_replace
+from repuniv_jax.study import Measures, Params, Trained, compute
 from repuniv_jax.subleq._analysis.linear_probes import linear_probes
 from repuniv_jax.subleq._analysis.patching import patching_effects
 from repuniv_jax.subleq._analysis.quantities import QUANTITIES
 from repuniv_jax.subleq._analysis.roles import ROLES
-from repuniv_jax.subleq._computer.interpreter import join_instruction, split_instruction
+from repuniv_jax.subleq._computer.interpreter import split_instruction
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._model.construction import construct, native_shape
+from repuniv_jax.subleq._model.network import with_instruction
 from repuniv_jax.subleq._settings import SubleqSettings
 
 SITES = (*ROLES, "another cell")
@@ -27,7 +28,7 @@ def locate(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> Mea
         trained.each_run(what, _located, shape, params, shared=shared)
         for what, params in (("probes", trained.params), ("untrained probes", trained.snapshot(0)))
     )
-    built = _of_the_construction(Machine(task.machine.cells, task.machine.bits))
+    built = _of_the_construction(shape.machine)
     found = {"probe_r2": _fetched(own[_PROBES]), "probe_r2_init": _fetched(initial[_PROBES])}
     for key in (_PROBES, _PATCHING):
         networks = _to_one_depth(own[key], initial[key], built[key][None])
@@ -36,7 +37,7 @@ def locate(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> Mea
 
 
 def _located(shape: SubleqSettings, params: Params, instruction: Int[Array, ""]) -> Measures:
-    task = unchecked_replace(shape, machine=join_instruction(shape.machine, instruction))
+    task = with_instruction(shape, instruction)
     by_source = linear_probes(task, params)
     best_cell = by_source[..., len(ROLES) :].max(axis=-1)
     by_site = by_source[..., : len(SITES)].at[..., -1].set(best_cell)

@@ -31,9 +31,10 @@ def analyse(task: SubleqSettings, trained: Trained) -> xr.Dataset:
     plain, _ = split_instruction(task.machine)
     shape = dataclasses.replace(task, machine=plain, instruction=plain.instruction)
     own = trained.each_run("attention", _pointing, shape, trained.params)
+    snapshots = sorted({0, *trained.snapshot_steps})
     earlier = [
         trained.each_run(f"attention at step {step}", _pointing, shape, trained.snapshot(step))
-        for step in trained.snapshot_steps[:-1]
+        for step in snapshots[:-1]
     ]
     by_snapshot = [*earlier, own]
     initial = by_snapshot[0]
@@ -52,7 +53,7 @@ def analyse(task: SubleqSettings, trained: Trained) -> xr.Dataset:
         found[f"progress_{name}[snapshot]"] = np.stack([x[name] for x in by_snapshot], axis=1)
     if task.instruction != "reverse":
         found |= locate(task, shape, trained)
-    return _label(task, dict(sorted(found.items())), trained.snapshot_steps)
+    return _label(task, dict(sorted(found.items())), snapshots)
 
 
 def _label(task: SubleqSettings, measures: Measures, snapshots: Sequence[int]) -> xr.Dataset:

@@ -44,10 +44,19 @@ def construct(task: SubleqSettings) -> Params:
     Returns:
         The weights.
     """
-    return construct_with(task, Margins())
+    return _construct(task, Margins())
 
 
-def construct_with(task: SubleqSettings, margins: Margins) -> Params:
+def construct_for_training(task: SubleqSettings, margins: Margins | None = None) -> Params:
+    if task.machine.bits > _MOST_BITS_FOR_LOGITS:
+        raise InputError(
+            f"beyond {_MOST_BITS_FOR_LOGITS} bits the hand-built network has no logits to train. "
+            "Give a smaller machine."
+        )
+    return _construct(task, margins or Margins())
+
+
+def _construct(task: SubleqSettings, margins: Margins) -> Params:
     if not can_construct(task):
         sizes = ", ".join(f"{name} {least}" for name, least in _MINIMUM.items())
         raise InputError(

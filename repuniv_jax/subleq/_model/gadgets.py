@@ -1,7 +1,8 @@
 """The parts from which a network is built by hand, each with the reason why it is exact.
 
 A `Sum` is a linear function of named residual slots, such as `{"a": 1, "one": 1}`. Every
-value that matters is an integer below 2^24, which float32 adds and multiplies exactly.
+value that matters is an integer below 2^24, which float32 adds and multiplies exactly. With
+narrower `Margins` than the default, attention leaks a little.
 """
 
 from collections.abc import Mapping, Sequence

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from repuniv_jax.study import Params, ratio
-from repuniv_jax.subleq._model.construction import SLOTS, construct_with
+from repuniv_jax.subleq._model.construction import SLOTS, construct_for_training
 from repuniv_jax.subleq._model.gadgets import Margins
 from repuniv_jax.subleq._settings import SubleqSettings
 
@@ -19,7 +19,9 @@ _FLAGS = ("one", "is_pc", "is_positive", "is_target")
 def construct_rescaled(task: SubleqSettings) -> Params:
     machine = task.machine
     # A head leaks exp(-sharpness) of a value, and a gate multiplies that by the range again.
-    params = construct_with(task, Margins(sharpness=2 * machine.bits + 4, gate=2 * machine.values))
+    params = construct_for_training(
+        task, Margins(sharpness=2 * machine.bits + 4, gate=2 * machine.values)
+    )
     units = _units(task)
     params["W_E"] /= units
     params["W_pos"] /= units

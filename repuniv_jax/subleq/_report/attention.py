@@ -12,9 +12,8 @@ from repuniv_jax.subleq._analysis.roles import ROLES, role_positions
 from repuniv_jax.subleq._computer.assembler import Program
 from repuniv_jax.subleq._computer.interpreter import is_halted
 from repuniv_jax.subleq._computer.programs import built_in_program
+from repuniv_jax.subleq._report.statistics import LEAST_ATTENTION_NAMED
 from repuniv_jax.subleq._task import SubleqTask
-
-_LEAST_ATTENTION_NAMED = 0.3
 
 
 def attention_on_state(
@@ -73,4 +72,4 @@ def _strongest_link(pattern: np.ndarray, roles: dict[str, int]) -> str:
         if roles[source] != roles[target]
     }
     strongest = max(links, key=links.__getitem__, default="")
-    return strongest if links.get(strongest, 0) >= _LEAST_ATTENTION_NAMED else ""
+    return strongest if links.get(strongest, 0) >= LEAST_ATTENTION_NAMED else ""

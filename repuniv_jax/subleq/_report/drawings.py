@@ -1,13 +1,13 @@
 """The report's figures, in order, with their captions."""
 
 from repuniv_jax.study import TRAINING_CURVES, Drawing
-from repuniv_jax.subleq._report import figures, places
+from repuniv_jax.subleq._report import figures, places_figure
 
 DRAWINGS = (
     TRAINING_CURVES,
     Drawing(
         "Where each quantity is computed",
-        places.where_computed,
+        places_figure.where_computed,
         "For each quantity, by depth and by the role of the position. Probes show where it can be "
         "read off linearly. Patching shows where the residual stream of a state that differs in "
         "it brings that state's next pc or written value with it. Means over runs.",
@@ -59,7 +59,7 @@ DRAWINGS = (
         "Pointers through training",
         figures.pointers_over_time,
         "One line for each run, whether or not it learned the step. The last three panels are of "
-        "the two heads that attend most to mem[a] and to mem[b] at that step.",
+        "the two heads that point best at that step.",
         needs="progress_s_off",
         needs_history=True,
         across_arms=True,

@@ -22,13 +22,9 @@ from repuniv_jax.study import (
     pick_successful,
     step_axis,
 )
+from repuniv_jax.subleq._report.networks import COLOURS, labels
 
-BLUE, ORANGE, GREEN, _, RED = PALETTE[:5]
-_NETWORKS = {
-    "constructed": ("hand-built", RED),
-    "trained": ("trained", BLUE),
-    "untrained": ("untrained", GREY),
-}
+_, ORANGE, GREEN, _, RED = PALETTE[:5]
 _FOLLOWED = {
     "k_off": "k_off",
     "s_off": "s_off",
@@ -55,7 +51,7 @@ def key_overlaps(results: Results | Arm, arm: str | None = None) -> Figure:
     chosen = pick_successful(results, arm, needs="overlap")
     overlap = chosen.analysis.overlap.isel(run=0)
     figure, panels = canvas(2, 3, height=5.4, of=chosen, sharex=True, sharey=True)
-    for column, (network, (title, _)) in enumerate(_NETWORKS.items()):
+    for column, (network, title) in enumerate(labels(chosen).items()):
         for pointer, axes in enumerate(panels[:, column]):
             matrix = overlap.sel(network=network, pointer=pointer).to_pandas()
             matrix = matrix.dropna(how="all").dropna(axis=1, how="all")
@@ -79,12 +75,12 @@ def score_offsets(results: Results | Arm, arm: str | None = None) -> Figure:
     """
     chosen = pick_successful(results, arm, needs="offset_score")
     figure, panels = canvas(1, 3, height=3, of=chosen)
-    for axes, (network, (title, colour)) in zip(panels, _NETWORKS.items(), strict=True):
+    for axes, (network, title) in zip(panels, labels(chosen).items(), strict=True):
         curves = chosen.analysis.offset_score.sel(network=network)
         axes.plot(
             curves.offset,
             curves.values.reshape(-1, len(curves.offset)).T,
-            c=colour,
+            c=COLOURS[network],
             lw=1,
             alpha=0.7,
         )
@@ -105,11 +101,12 @@ def k_off_by_network(results: Sweeps) -> Figure:
     arms = _learned(results)
     figure, panels = canvas(2, 1, height=6, sharex=True)
     _say_which_runs(figure, arms)
+    edges = np.arange(len(arms) + 1) - 0.5
     for axes, name in zip(panels, ("k_off", "s_off"), strict=True):
         for place, arm in enumerate(arms):
             for shift, network in ((-0.15, "untrained"), (0.15, "trained")):
                 values = arm.analysis[f"{name}_of"].sel(network=network).values
-                label, colour = _NETWORKS[network]
+                label, colour = labels(*arms)[network], COLOURS[network]
                 axes.plot(
                     [place + shift] * len(values),
                     values,
@@ -120,10 +117,9 @@ def k_off_by_network(results: Sweeps) -> Figure:
                     label=None if place else label,
                 )
                 axes.vlines(place + shift, *stats.mean_interval(values, 0, 1)[1:], color=colour)
-        built = arms[0].analysis[f"{name}_of"].sel(network="constructed")[0]
-        axes.axhline(built, color=RED, label="hand-built")
+        built = [arm.analysis[f"{name}_of"].sel(network="constructed")[0] for arm in arms]
+        axes.stairs(built, edges, baseline=None, color=RED, lw=1.5, label="hand-built")
         axes.set(ylabel=name, ylim=(0, 1.05), xlim=(-0.6, len(arms) - 0.4))
-    edges = np.arange(len(arms) + 1) - 0.5
     for column, label, style in (
         ("k_off_random", "random keys", "--"),
         ("welch_bound", "Welch bound", ":"),
@@ -147,12 +143,12 @@ def fit_against_k_off(results: Sweeps) -> Figure:
     arms = _learned(results)
     figure, axes = canvas(height=3.8)
     _say_which_runs(figure, arms)
-    for (network, (label, colour)), marker in zip(_NETWORKS.items(), "*ox", strict=True):
+    for (network, label), marker in zip(labels(*arms).items(), "*ox", strict=True):
         x, y = (
             np.concatenate([arm.analysis[name].sel(network=network) for arm in arms])
             for name in ("k_off_of", "quadratic_fit_of")
         )
-        axes.plot(x, y, marker, color=colour, ms=14 if marker == "*" else 6, label=label)
+        axes.plot(x, y, marker, color=COLOURS[network], ms=14 if marker == "*" else 6, label=label)
     axes.set(
         xlabel="k_off", ylabel="R\N{SUPERSCRIPT TWO} of a parabola", xlim=(0, 1), ylim=(-0.03, 1.06)
     )

@@ -41,5 +41,8 @@ def mistakes_table(found: pd.DataFrame) -> Table:
         for kind, states, count, *shares in found.itertuples(index=False)
     ]
     header = ["kind", "states", "mistakes in all runs", "wrong", "in the worst run"]
-    caption = "Held-out states whose next state is not exact. A state can be of several kinds."
+    caption = (
+        "Held-out states whose next state is not exact, in the runs that learned the step if any "
+        "did. A state can be of several kinds."
+    )
     return Table("Mistakes by kind of state", header, rows, caption=caption)

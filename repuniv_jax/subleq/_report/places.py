@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 from jaxtyping import Float
-from matplotlib.figure import Figure
 
 from repuniv_jax import stats
-from repuniv_jax.study import Arm, Results, Table, canvas, interval, pick_successful, ratio
+from repuniv_jax.study import Arm, Table, interval, ratio
+from repuniv_jax.subleq._report.networks import labels
 
 METHODS = {"probe": "probes", "patch": "patching"}
-_NETWORKS = {"constructed": "hand-built", "trained": "trained", "untrained": "untrained"}
 _LEAST_RISE = 0.4
 _MOST_POSITIONS_NAMED = 2
 
@@ -60,7 +59,7 @@ def places_table(arm: Arm) -> Table:
     for method, name in METHODS.items():
         for network in ("constructed", "trained"):
             rises = _rises(arm, method, network)
-            header.append(f"{name}: {_NETWORKS[network]}")
+            header.append(f"{name}: {labels(arm)[network]}")
             columns.append([_commonest_place(rises.sel(quantity=x)) for x in columns[0]])
     caption = (
         f"The first depth at which a measure is {_LEAST_RISE} above its level on the embeddings, "
@@ -70,58 +69,21 @@ def places_table(arm: Arm) -> Table:
     return Table("Where each quantity first appears", header, rows, caption=caption)
 
 
-def where_computed(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw where probes and patching find each quantity: hand-built, trained and untrained.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure. It shows means over the arm's runs.
-    """
-    chosen = pick_successful(results, arm, needs="probe_of")
-    figure, panels = canvas(len(METHODS) * len(_NETWORKS), 1, height=8, of=chosen)
-    rows = [(method, network) for method in METHODS for network in _NETWORKS]
-    for axes, (method, network) in zip(panels, rows, strict=True):
-        values = _maps(chosen, method, network).mean("run")
-        depths, names = values.sizes["depth"], values.quantity.values
-        # One image, with a blank column after each quantity.
-        wide = values.pad(depth=(0, 1)).transpose("at", ...).values.reshape(len(values.at), -1)
-        colours = "Blues" if method == "probe" else "Oranges"
-        image = axes.imshow(wide[:, :-1], vmin=0, vmax=1, cmap=colours, aspect="auto")
-        starts = (depths + 1) * np.arange(len(names))
-        ticks = np.add.outer(starts, np.arange(depths)).ravel()
-        axes.set_xticks(ticks, list(range(depths)) * len(names), size=7)
-        axes.set_yticks(range(len(values.at)), values.at.values, size=7)
-        axes.set_ylabel(f"{METHODS[method]}:\n{_NETWORKS[network]}", size=9)
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
-        if network == "constructed":
-            top = axes.secondary_xaxis("top")
-            top.set_xticks(starts + (depths - 1) / 2, names, size=10)
-            top.tick_params(length=0)
-            top.spines[:].set_visible(False)
-            first = rows.index((method, network))
-            label = "held-out R\N{SUPERSCRIPT TWO}" if method == "probe" else "answers that follow"
-            figure.colorbar(image, ax=panels[first : first + 3], label=label, shrink=0.8, pad=0.01)
-    figure.supxlabel("depth: 0 is the embeddings, and k is after k blocks", size=10)
-    return figure
-
-
-def _maps(arm: Arm, method: str, network: str) -> xr.DataArray:
+def maps(arm: Arm, method: str, network: str) -> xr.DataArray:
     """By run, quantity, depth and position. Patching counts the answer that it moves more."""
     values = arm.analysis[f"{method}_of"].sel(network=network)
     if network == "constructed":
         values = values.isel(run=[0])
     if method == "patch":
+        # A pair that differs in the branch also differs in the written value, which is no branch.
+        values = values.where((values.quantity != "branch") | (values.answer == "next pc"))
         values = values.max("answer").dropna("role", how="all")
     return values.rename({values.dims[-1]: "at"}).dropna("depth", how="all")
 
 
 def _rises(arm: Arm, method: str, network: str) -> xr.DataArray:
     """Less what the embeddings show already, on which any two networks would agree."""
-    values = _maps(arm, method, network).clip(0).fillna(0)
+    values = maps(arm, method, network).clip(0).fillna(0)
     return (values - values.isel(depth=0)).clip(0).isel(depth=slice(1, None))
 
 

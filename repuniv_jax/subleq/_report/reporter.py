@@ -10,6 +10,7 @@ from repuniv_jax import stats
 from repuniv_jax.study import Arm, Reporter, Response, Success, Table, change, interval
 from repuniv_jax.subleq._report import mistakes, places, statistics
 from repuniv_jax.subleq._report.drawings import DRAWINGS
+from repuniv_jax.subleq._report.networks import labels, starts_untrained
 from repuniv_jax.subleq._report.statistics import SubleqStatistics
 from repuniv_jax.subleq._settings import GOOD_ACCURACY
 
@@ -31,6 +32,9 @@ class SubleqReporter(Reporter[SubleqStatistics]):
     def success(self, arm: Arm) -> Success:
         return Success("learned the step", statistics.has_learned(arm))
 
+    def limits(self, name: str) -> tuple[float, float]:
+        return (0, 1) if name in _GEOMETRY else super().limits(name)
+
     def is_mechanism(self, name: str) -> bool:
         return name in _GEOMETRY
 
@@ -49,7 +53,10 @@ class SubleqReporter(Reporter[SubleqStatistics]):
         diverged = sum(arm.diverged for arm in found)
         if diverged:
             yield f"{diverged} of {runs} diverged. Try a lower lr."
-        if not learned and diverged < runs:
+        lost = sum(_lost_the_step(arm) for arm in found)
+        if lost:
+            yield f"{lost} started with it, and lost it in training. Try a lower lr."
+        elif not learned and diverged < runs:
             yield "Training data is fresh at every step, so nothing was memorised. Raise steps."
 
     def sentences(self, arm: Arm, found: SubleqStatistics) -> Iterator[str]:
@@ -62,21 +69,22 @@ class SubleqReporter(Reporter[SubleqStatistics]):
             yield f"{passed} of the {tried} programs are exact at every step."
         if not (learned := found.among_learned):
             return
-        if found.mistakes is not None:
-            yield from mistakes.about_mistakes(found.mistakes)
+        if learned.mistakes is not None:
+            yield from mistakes.about_mistakes(learned.mistakes)
+        before = labels(arm)["untrained"]
         for name, built in (learned.constructed or {}).items():
             trained, untrained = (interval(learned.means[x], ".2f") for x in (name, f"{name}_init"))
-            yield f"{name} is {trained} trained, {untrained} untrained and {built:.2f} hand-built."
+            yield f"{name} is {trained} trained, {untrained} {before} and {built:.2f} hand-built."
         if learned.agreement:
             trained, untrained = (
                 interval(learned.means[x], ".2f") for x in ("probe_r2", "probe_r2_init")
             )
-            yield f"Probes for the fetched values reach R² {trained}, and {untrained} untrained."
+            yield f"Probes for the fetched values reach R² {trained}, and {untrained} {before}."
             yield from places.about_agreement(learned.agreement)
 
     def tables(self, arm: Arm, found: SubleqStatistics) -> Iterator[Table]:
-        if found.mistakes is not None:
-            yield mistakes.mistakes_table(found.mistakes)
+        if (counts := (found.among_learned or found).mistakes) is not None:
+            yield mistakes.mistakes_table(counts)
         if found.among_learned and found.among_learned.agreement:
             yield places.places_table(arm.successful)
         if "head_attention" in arm.analysis and arm.successful:
@@ -128,8 +136,13 @@ class SubleqReporter(Reporter[SubleqStatistics]):
         yield Table("Means by arm", header, rows, in_terminal=True, caption=caption)
 
 
+def _lost_the_step(arm: Arm) -> int:
+    return int(np.sum((arm.column("goal_step") == 0) & ~statistics.has_learned(arm)))
+
+
 def _computers(arms: Iterable[Arm]) -> list[Arm]:
-    return [arm for arm in arms if arm and arm.settings["instruction"] != "reverse"]
+    """The arms that were taught to compute, from untrained weights."""
+    return [x for x in arms if x and x.settings["instruction"] != "reverse" and starts_untrained(x)]
 
 
 def _changes_in_computers(arms: Iterable[Arm]) -> dict[str, stats.Comparison]:

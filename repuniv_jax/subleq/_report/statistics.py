@@ -14,7 +14,7 @@ from repuniv_jax.subleq._settings import GOOD_ACCURACY
 
 _SHARES = ("step_acc", "k_off", "k_off_init", "k_off_inputs", "s_off", "s_off_init")
 _SHARES += ("quadratic_fit", "pointer_attention", "probe_r2", "probe_r2_init")
-_LEAST_ATTENTION = 0.3
+LEAST_ATTENTION_NAMED = 0.3
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def _of_runs(arm: Arm) -> SubleqStatistics:
         means["programs_passed"] = _mean(arm.column("programs_passed"), programs_tried(arm))
     if "k_off_of" not in arm.analysis:
         return SubleqStatistics(means, against_untrained([arm]))
+    sound = arm.where(~arm.runs.diverged.to_numpy())
     built, lowest = arm.analysis.sel(network="constructed").isel(run=0), None
     if "path_acc" in arm.analysis:
         by_path = arm.analysis.path_acc.min("fraction").to_pandas()
@@ -62,7 +63,7 @@ def _of_runs(arm: Arm) -> SubleqStatistics:
         levels={name: arm.column(name)[0] for name in ("welch_bound", "k_off_random")},
         lowest_accuracy_on_path=lowest,
         mistakes=mistakes(arm) if "states_wrong" in arm.analysis else None,
-        agreement=agreements(arm) if "probe_of" in arm.analysis else None,
+        agreement=agreements(sound) if sound and "probe_of" in sound.analysis else None,
     )
 
 
@@ -90,7 +91,7 @@ def role_table(arm: Arm, run: str) -> pd.DataFrame:
     """Who reads what from where in one network, and the accuracy without that head."""
     own, rows = arm.analysis.sel(run=run), []
     attention = own.head_attention.to_series()
-    for (layer, head, role), paid in attention[attention >= _LEAST_ATTENTION].items():
+    for (layer, head, role), paid in attention[attention >= LEAST_ATTENTION_NAMED].items():
         at = own.sel(layer=layer, head=head, role=role)
         rows.append((layer, head, role, at.head_source.item(), paid, at.ablated_acc.item()))
     return pd.DataFrame(
