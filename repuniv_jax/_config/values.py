@@ -7,10 +7,7 @@ from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
-from repuniv_jax._core.settings import (
-    defaults_of_additions,
-    fields_of,
-)
+from repuniv_jax._core.settings import defaults_of_additions, fields_of
 from repuniv_jax._core.task import Task
 
 _COPIES = "tables"  # the folder's own copies of values that came from files

@@ -32,6 +32,13 @@ def test_names_keep_their_parameters_and_new_ones_are_optional():
             assert all(x.default is not x.empty for x in now[len(released) :]), name
 
 
+@pytest.mark.parametrize("package", ["groups", "subleq", "stats", "figures", "study"])
+def test_every_public_name_is_on_record(package):
+    recorded = {line.split()[0] for line in (RELEASED / "names.txt").read_text().splitlines()}
+    public = {f"{package}.{name}" for name in getattr(repuniv_jax, package).__all__}
+    assert public - recorded == set()
+
+
 @pytest.mark.parametrize("study", ["group", "subleq"])
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_folder_opens_whole(version, study, tmp_path):
