@@ -170,8 +170,9 @@ def pointers_over_time(results: Sweeps) -> Figure:
     colour_of = colours([arm.name for arm in arms])
     for axes, (name, title) in zip(panels.flat, _FOLLOWED.items(), strict=True):
         for arm in arms:
-            curves = arm.analysis[f"progress_{name}"].to_pandas().T.dropna(how="all")
-            lines = axes.plot(curves, ".-", color=colour_of[arm.name], lw=1, ms=3, alpha=0.8)
+            curves = arm.analysis[f"progress_{name}"].dropna("snapshot", how="all")
+            style = {"color": colour_of[arm.name], "lw": 1, "ms": 3, "alpha": 0.8}
+            lines = axes.plot(curves.snapshot, curves.T, ".-", **style)
             lines[0].set_label(literal(arm.label))
         axes.set(ylabel=title, ylim=(-0.03, 1.03))
     for axes in panels[-1]:

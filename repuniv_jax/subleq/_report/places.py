@@ -33,7 +33,8 @@ def agreements(arm: Arm) -> dict[str, Agreement]:
             own, built = own[:, :, :-1], built[:, :, :-1]
         if not own.size:
             continue
-        to_built = _correlations(own, built)[:, 0] if own.shape[1:] == built.shape[1:] else []
+        is_as_deep = own.shape[1:] == built.shape[1:]
+        to_built = _correlations(own, built)[:, 0] if is_as_deep else np.empty(0)
         found[method] = Agreement(
             stats.mean_interval(to_built, -1, 1), _mean_of_pairs(_correlations(own, own))
         )

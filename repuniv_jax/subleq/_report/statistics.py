@@ -12,8 +12,18 @@ from repuniv_jax.subleq._report.mistakes import mistakes
 from repuniv_jax.subleq._report.places import Agreement, agreements
 from repuniv_jax.subleq._settings import GOOD_ACCURACY
 
-_SHARES = ("step_acc", "k_off", "k_off_init", "k_off_inputs", "s_off", "s_off_init")
-_SHARES += ("quadratic_fit", "pointer_attention", "probe_r2", "probe_r2_init")
+_SHARES = (
+    "step_acc",
+    "k_off",
+    "k_off_init",
+    "k_off_inputs",
+    "s_off",
+    "s_off_init",
+    "quadratic_fit",
+    "pointer_attention",
+    "probe_r2",
+    "probe_r2_init",
+)
 LEAST_ATTENTION_NAMED = 0.3
 
 
