@@ -20,10 +20,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 # They also share a GPU, of which each would otherwise take three quarters.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 jax.config.update("jax_num_cpu_devices", 4)
-if jax.__version_info__ < (
-    0,
-    11,
-):  # XLA still has its older code generator, twice as quick
+# Before 0.11, XLA still has its older code generator, which is twice as quick.
+if jax.__version_info__ < (0, 11):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 # Each search for garbage goes through the million lasting objects of JAX and its neighbours.
 gc.set_threshold(200_000)

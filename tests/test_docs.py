@@ -6,11 +6,9 @@ import sys
 import types
 from pathlib import Path
 
-import jupytext
 import pytest
 from support import finish, python
 
-import repuniv_jax
 from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._core.command import split_arguments
 
@@ -19,14 +17,11 @@ PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.gl
 MANUAL = "\n".join(PAGES.values())
 
 
-TUTORIAL = ROOT / "docs/tutorial.md"
-
-
 def blocks(language):
     return [
         pytest.param(code, id=f"{path.stem}-{number}")
         for path, text in PAGES.items()
-        if path != TUTORIAL
+        if path.name != "tutorial.md"  # its blocks build on each other, in test_tutorial.py
         for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
     ]
 
@@ -37,22 +32,6 @@ def test_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     assert code.count("\n") < 40
     exec(code, vars(module))
-
-
-def test_the_tutorial_runs_and_finds_what_it_says(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page, notebook = (jupytext.read(x).cells for x in (TUTORIAL, TUTORIAL.with_suffix(".ipynb")))
-    assert [x.source for x in page] == [x.source for x in notebook], "make docs/tutorial.ipynb"
-    found = {}
-    for cell in notebook:
-        if cell.cell_type == "code":
-            exec(cell.source, found)
-    ablated = repuniv_jax.groups.edit_irreps(found["task"], found["params"], found["used"])
-    assert found["accuracy"](found["params"]) > 0.99 and found["accuracy"](ablated) < 0.15
-    runs = found["boosted"].select(outcome="generalised").runs
-    plain, boosted = runs.used_irreps.str.contains("standard_sign").groupby(runs.boost).sum()
-    assert plain <= 4 and boosted >= 10
-    assert repuniv_jax.figures.irrep_heatmap(found["results"])._repr_png_().startswith(b"\x89PNG")
 
 
 def test_examples_pass_mypy(tmp_path):

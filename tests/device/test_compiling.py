@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections import Counter
 
 import jax
 import numpy as np
@@ -53,7 +54,8 @@ def test_instruction_sets_share_every_program(compilations, tmp_path):
     settings = TINY_SUBLEQ | {"d_mlp": 9, "seeds": 1, "optimizer": "adamw", "batch_size": 4}
     built = compilations("subleq", instruction="subleq,addleq,subneg", out=tmp_path, **settings)
     # The hand-built network has a shape of its own.
-    assert len(built) - len(set(built)) == built.count("pointing") - 1 <= 1
+    repeated = Counter(built) - Counter(set(built))
+    assert repeated <= Counter(["pointing", "located"])
     assert load(tmp_path).task(1).instruction == "addleq"
 
 

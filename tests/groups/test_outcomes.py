@@ -76,7 +76,6 @@ def test_no_shipped_recipe_is_warned_about():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("group", "model"), [("S4", "mlp"), ("C23", "mlp"), ("C23", "transformer")]
 )

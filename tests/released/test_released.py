@@ -58,6 +58,12 @@ def test_a_folder_opens_whole(version, study, tmp_path):
     repuniv_jax.figures.write_report(results, folder / "report.html")
     assert repuniv_jax.run_sweep(folder / "config.yaml", out=folder).summary == results.summary
 
+    # Findings on mechanism need runs that succeeded, and must do without the later variables.
+    accuracy = "test_acc" if study == "group" else "step_acc"
+    results.runs[accuracy] = results.metrics[accuracy][:, -1] = 1.0
+    repuniv_jax.figures.write_report(results, folder / "report.html")
+    assert "no mechanism to report" not in (folder / "report.html").read_text()
+
 
 @pytest.mark.parametrize("change", [{"activation": "gelu"}, {"batch_size": 4}, {"init_noise": 1}])
 def test_a_released_folder_had_the_defaults_of_later_settings(change, tmp_path):
@@ -72,7 +78,8 @@ def test_a_released_folder_extends_to_what_one_sweep_would_give(tmp_path):
         archive.extractall(tmp_path, filter="data")
     config, more = tmp_path / "group/config.yaml", {"seeds": 3, "steps": 14}
     before = repuniv_jax.load(config.parent).params(step=0)
-    assert_trees_close(repuniv_jax.initialize(config)[0], before, 1e-6)
+    # Versions of XLA round the tails of a normal draw differently.
+    assert_trees_close(repuniv_jax.initialize(config)[0], before, 1e-5)
     expected = repuniv_jax.train(config, **more)
     extended = repuniv_jax.run_sweep(config, out=config.parent, **more)
     assert_trees_close(extended.params(), expected, 1e-3)

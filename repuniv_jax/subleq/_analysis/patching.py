@@ -52,12 +52,9 @@ def _effects(
     machine, names = task.machine, stream_names(task)
     _, donated = run_hooked_network(task, params, donors)
     roles = role_positions(machine, donors)
-
-    def answers(following: Batch) -> Int[Array, "pair answer"]:
-        return jnp.take_along_axis(following, roles[:, [0, ROLES.index("mem[b]")]], axis=1)
-
-    wanted = answers(step(machine, donors))
-    differs = wanted != answers(step(machine, bases))
+    answers = np.arange(len(donors))[:, None], roles[:, [0, ROLES.index("mem[b]")]]
+    wanted = step(machine, donors)[answers]
+    differs = wanted != step(machine, bases)[answers]
 
     def effect(place: Int[Array, "2"]) -> Float[Array, "answer"]:
         depth, role = place
@@ -67,7 +64,7 @@ def _effects(
             for index, name in enumerate(names)
         }
         outputs, _ = run_hooked_network(task, params, bases, hooks)
-        return jnp.mean(answers(read_out(machine, outputs)) == wanted, axis=0, where=differs)
+        return jnp.mean(read_out(machine, outputs[answers]) == wanted, axis=0, where=differs)
 
     places = jnp.array(list(np.ndindex(len(names), len(ROLES))))
     return jax.lax.map(effect, places).reshape(len(names), len(ROLES), len(ANSWERS))

@@ -137,7 +137,8 @@ class SubleqReporter(Reporter[SubleqStatistics]):
 
 
 def _lost_the_step(arm: Arm) -> int:
-    return int(np.sum((arm.column("goal_step") == 0) & ~statistics.has_learned(arm)))
+    had_it = arm.metrics.step_acc.isel(step=0).values >= GOOD_ACCURACY
+    return int(np.sum(had_it & ~statistics.has_learned(arm)))
 
 
 def _computers(arms: Iterable[Arm]) -> list[Arm]:

@@ -1,0 +1,37 @@
+"""A SUBLEQ sweep from its settings to its report."""
+
+import json
+
+import numpy as np
+from support import released_columns, run
+
+import repuniv_jax
+
+
+def test_a_sweep_gives_its_columns_its_report_and_a_computer(tmp_path, monkeypatch):
+    # Fewer states, since on this machine they take minutes.
+    monkeypatch.setattr("repuniv_jax.subleq._analysis.patching._MOST_PAIRS", 8)
+    monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._QUICK_CHUNKS", 1)
+    monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._TEST_CHUNKS", 8)
+    small = {"d_model": 16, "d_mlp": 8, "steps": 20, "batch_size": 8, "optimizer": "adamw"}
+    small["snapshots"] = 3
+    results = repuniv_jax.run_sweep("subleq", out=tmp_path, verbose=False, **small)
+    runs, analysis = results.runs, results.analysis
+    assert {"programs_passed", *released_columns("subleq")} <= set(runs)
+    assert (runs.programs_passed < 804).all() and (runs.k_off != runs.k_off_init).all()
+    np.testing.assert_allclose(analysis.k_off_of.sel(network="constructed"), 0.891, atol=1e-3)
+    np.testing.assert_array_equal(analysis.path_acc.sel(path="constructed", fraction=0), 1)
+    assert (runs.probe_r2_init < 0.05).all() and (runs.probe_r2 != runs.probe_r2_init).all()
+    np.testing.assert_array_equal(
+        analysis.progress_s_off[:, [0, -1]], runs[["s_off_init", "s_off"]]
+    )
+    assert (analysis.states_wrong > 0.9 * analysis.states_tried).all()
+    page = results.folder.joinpath("report.html").read_text()
+    assert "No run learned the step" in page and page.count("<img") == 3
+    results.runs["step_acc"] = [0.5, 1.0]  # as if one had
+    repuniv_jax.figures.write_report(results, tmp_path / "learned.html")
+    page = (tmp_path / "learned.html").read_text()
+    assert "Head roles in seed1" in page and page.count("<img") == 10
+    assert "<td>2, at pc</td>" in page and "with the hand-built network" in page
+    outcome = run("subleq", "add", f"network={tmp_path}", "run=seed1", "format=json")
+    assert json.loads(outcome)["first_wrong_step"] == 1
