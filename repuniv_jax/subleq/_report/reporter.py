@@ -18,7 +18,7 @@ _RANGES = {
     "step_acc": ("The share of exact next states", ".2%"),
     "programs_passed": ("The number of programs that are exact at every step", ".0f"),
     "k_off": ("Trained k_off", ".2f"),
-    "k_off_init": ("Untrained k_off", ".2f"),
+    "k_off_init": ("k_off at step 0", ".2f"),
 }
 _BEHAVIOUR_STYLES = {"step_acc": ".2%", "programs_passed": ".0f"}
 _GEOMETRY = ("k_off", "k_off_init", "s_off")
