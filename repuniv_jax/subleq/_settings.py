@@ -33,6 +33,7 @@ class SubleqSettings(Settings):
         curriculum: lengthen the programs at steps 8k, 20k and 36k.
         embedding_grad: auto, scatter (CPU) or matmul (GPU, TPU).
         close_calls: share of training states moved to the edge of branching or saturating.
+        blank_memory: share of training states whose unread cells are mostly zeroed.
     """
 
     machine: Machine = setting("8bit", make_machine, "8bit, 16bit, or cells and bits: 16x6bit")
@@ -62,6 +63,12 @@ class SubleqSettings(Settings):
         0.0,
         number(0, 1),
         "share of training states moved to the edge of branching or saturating",
+        is_addition=True,
+    )
+    blank_memory: float = setting(
+        0.0,
+        number(0, 1),
+        "share of training states whose unread cells are mostly zeroed",
         is_addition=True,
     )
 

@@ -10,7 +10,7 @@ from support import assert_trees_close, take
 import repuniv_jax
 from repuniv_jax import subleq
 from repuniv_jax.subleq._analysis.mistakes import STATE_KINDS, state_kinds
-from repuniv_jax.subleq._computer.sampling import with_close_calls
+from repuniv_jax.subleq._computer.sampling import with_blank_memory, with_close_calls
 
 SHAPE = {"machine": "15x5bit", "d_model": 16, "d_mlp": 8}
 TASK = subleq.SubleqTask(**SHAPE)
@@ -90,3 +90,13 @@ def test_close_calls_change_one_cell_of_some_states_towards_an_edge():
     assert positions.tolist() == [operands(state)[2] + 1 for state in plain[rows]]
     differences = np.abs([operands(state)[3] for state in close[rows]])
     assert np.mean(differences <= 1) > 0.15 and np.mean(abs(differences - 128) <= 16) > 0.15
+
+
+def test_blank_memory_zeroes_only_what_the_step_does_not_read(states):
+    blank = np.array(jax.jit(with_blank_memory)(jax.random.key(1), states, 0.5))
+    assert [operands(x) for x in blank] == [operands(x) for x in states]
+    following = (np.array(subleq.step(TASK.machine, x))[:, 0] for x in (blank, states))
+    np.testing.assert_array_equal(*following)
+    is_changed = blank != states
+    assert not blank[is_changed].any() and 0.35 < is_changed.any(axis=1).mean() < 0.55
+    assert np.mean((blank[:, 1:] != 0).sum(axis=1) <= 5) > 0.15

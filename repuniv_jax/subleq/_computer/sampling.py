@@ -79,6 +79,19 @@ def with_close_calls(machine: Machine, key: PRNGKeyArray, states: States, share:
     return jnp.where(is_kept[:, None], changed, states)
 
 
+def with_blank_memory(key: PRNGKeyArray, states: States, share: float) -> States:
+    """In a share of the states, zero most of the cells that the step does not read.
+
+    Short programs leave memory like that, and random states almost never do.
+    """
+    drawn = jax.random.uniform(key, (len(states), states.shape[1] + 2))
+    is_chosen, fullness, luck = jnp.split(drawn, [1, 2], axis=1)
+    address, pc, read = jnp.arange(-1, states.shape[1] - 1)[None], states[:, :1], decode(states)
+    is_needed = (address < 0) | ((address >= pc) & (address < pc + 3))
+    is_needed |= (address == read.a[:, None]) | (address == read.b[:, None])
+    return jnp.where(is_needed | (is_chosen >= share) | (luck < fullness**2), states, 0)
+
+
 def _data(machine: Machine, dice: _Dice) -> States:
     """Any values, but scaled down in half the states, where results near zero are common."""
     values = machine.lowest + dice.below(machine.values, machine.positions)

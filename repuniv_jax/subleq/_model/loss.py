@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from repuniv_jax.study import Params, cross_entropy
 from repuniv_jax.subleq._computer import interpreter
 from repuniv_jax.subleq._computer.interpreter import States
-from repuniv_jax.subleq._computer.sampling import random_states, with_close_calls
+from repuniv_jax.subleq._computer.sampling import random_states, with_blank_memory, with_close_calls
 from repuniv_jax.subleq._model.transformer import Rows, Transformer
 from repuniv_jax.subleq._settings import SubleqSettings
 
@@ -39,6 +39,8 @@ def draw_examples(settings: SubleqSettings, key: PRNGKeyArray, step: Int[Array, 
     states = random_states(machine, state_key, settings.batch_size, longest)
     if settings.close_calls and machine.instruction != "reverse":
         states = with_close_calls(machine, jax.random.fold_in(key, 3), states, settings.close_calls)
+    if settings.blank_memory and machine.instruction != "reverse":
+        states = with_blank_memory(jax.random.fold_in(key, 4), states, settings.blank_memory)
     rows, weights = scored_rows(settings, states, row_key)
     following = interpreter.step(machine, states)
     values = following if rows is None else jnp.take_along_axis(following, rows, axis=1)
