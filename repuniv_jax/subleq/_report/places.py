@@ -98,7 +98,7 @@ def _first_place(rises: xr.DataArray) -> str:
         if positions := rises.at.values[row].tolist():
             is_few = len(positions) <= _MOST_POSITIONS_NAMED
             return f"{depth}, at {' and '.join(positions) if is_few else 'many positions'}"
-    return "nowhere"
+    return "nowhere new"
 
 
 def _correlations(first: xr.DataArray, second: xr.DataArray) -> Float[np.ndarray, "run run"]:

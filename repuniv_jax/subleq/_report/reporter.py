@@ -20,7 +20,7 @@ _RANGES = {
     "k_off": ("Trained k_off", ".2f"),
     "k_off_init": ("k_off at step 0", ".2f"),
 }
-_BEHAVIOUR_STYLES = {"step_acc": ".2%", "programs_passed": ".0f"}
+_BEHAVIOUR_STYLES = {"step_acc": ".3%", "programs_passed": ".1f"}
 _GEOMETRY = ("k_off", "k_off_init", "s_off")
 
 
@@ -60,7 +60,7 @@ class SubleqReporter(Reporter[SubleqStatistics]):
             yield "Training data is fresh at every step, so nothing was memorised. Raise steps."
 
     def sentences(self, arm: Arm, found: SubleqStatistics) -> Iterator[str]:
-        accuracy = interval(found.means["step_acc"], ".2%")
+        accuracy = interval(found.means["step_acc"], ".3%")  # one wrong state must not read 100%
         yield f"The next state is exact for {accuracy} of held-out states."
         if "programs_passed" in arm.analysis:
             fewest, most = arm.runs.programs_passed.min(), arm.runs.programs_passed.max()
