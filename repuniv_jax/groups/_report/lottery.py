@@ -53,8 +53,8 @@ def prediction_sentences(found: pd.DataFrame) -> Iterator[str]:
         best = overall.loc[overall.auc.idxmax()]
         if best.p_holm < SIGNIFICANT and best.auc > 0.5:
             yield (
-                f"A neuron's initial weights foretell its irrep, with an AUC of "
-                f"{interval((best.auc, best.low, best.high), '.2f')}; chance is 0.5."
+                f"A neuron's initial weights bear on its irrep, with an AUC of "
+                f"{interval((best.auc, best.low, best.high), '.2f')}; chance is 0.5, certainty 1."
             )
 
 
