@@ -25,6 +25,7 @@ def curve(*corners):
         (curve(3, 0, 0), curve(0, 1, 1), curve(0, 0, 1), "generalised"),
         (curve(3, 0, 0), curve(0, 1, 1), curve(0, 1, 0.7), "relapsed"),
         (curve(3, 0, 0), curve(0, 1, 1), curve(0, 0, 0.6), "still improving"),
+        (curve(3, 0, 0), curve(0, 1, 1), curve(0, 0.93, 0.98), "still improving"),
         (curve(3, 1), curve(0, 0.6), curve(0, 0), "still improving"),
         (curve(3, 0, 0), curve(0, 1, 1), curve(0, 0.3, 0.3), "memorised"),
         (curve(3, 3), curve(0, 0.1, 0.1), curve(0, 0), "never fitted"),

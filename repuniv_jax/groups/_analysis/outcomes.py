@@ -11,7 +11,7 @@ from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 
 _CURVES = ["train_loss", "test_loss", "train_acc", "test_acc"]
 _LEAST_STEPS_TO_JUDGE = 100
-_LEAST_GAIN_IN_ACCURACY, _LEAST_FALL_IN_LOSS = 0.03, 0.1
+_LEAST_GAIN_IN_ACCURACY, _LEAST_FALL_IN_ERRORS, _LEAST_FALL_IN_LOSS = 0.03, 0.2, 0.1
 
 
 class Outcome(enum.StrEnum):
@@ -62,7 +62,9 @@ def _outcome(curves: pd.DataFrame) -> Outcome:
     half, three_quarters = curves.index.get_indexer([steps // 2, 3 * steps // 4], method="ffill")
     third, fourth = curves.iloc[half : three_quarters + 1], curves.iloc[three_quarters:]
     before, after = third.median(), fourth.median()
-    if after.test_acc - before.test_acc >= _LEAST_GAIN_IN_ACCURACY:
+    # Near the top there are few points left to gain, so there a share of the errors is enough.
+    least_gain = min(_LEAST_GAIN_IN_ACCURACY, _LEAST_FALL_IN_ERRORS * (1 - before.test_acc))
+    if after.test_acc - before.test_acc >= least_gain:
         return Outcome.IMPROVING
     if fourth.train_acc.max() >= GROK_ACCURACY:
         return Outcome.MEMORISED
