@@ -1,7 +1,7 @@
 """What a study's task and analyses need."""
 
-from repuniv_jax._core.drawing import draw_weights, normal_weight
 from repuniv_jax._core.hooks import Cache, Hook, Replacements, no_hook, run_hooked, within
+from repuniv_jax._core.initial_weights import draw_weights, normal_weight
 from repuniv_jax._core.labelled import first_step, labelled
 from repuniv_jax._core.numerics import (
     ACTIVATIONS,

@@ -11,7 +11,7 @@ import pytest
 from support import TINY_GROUP, TINY_SUBLEQ, assert_trees_close, started, words
 
 from repuniv_jax import load, run_sweep
-from repuniv_jax._core.drawing import draw_weights
+from repuniv_jax._core.initial_weights import draw_weights
 from repuniv_jax._device import compiler
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._model.weights import RandomMatrices
