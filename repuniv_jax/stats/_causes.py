@@ -78,8 +78,8 @@ def variance_shares(outcomes: Float[np.ndarray, "rows columns *features"]) -> Va
 
     rng = np.random.default_rng(0)
     bounds = np.quantile(shares(squares / rng.chisquare(freedom, (_DRAWS, 3))), _TAILS, axis=1)
-    by_row, by_column, rest = map(Estimate, shares(squares / freedom).tolist(), *bounds.tolist())
-    return VarianceShares(by_row, by_column, rest, _row_p(x, rng), _row_p(x.swapaxes(0, 1), rng))
+    of_rows, of_columns, rest = map(Estimate, shares(squares / freedom).tolist(), *bounds.tolist())
+    return VarianceShares(of_rows, of_columns, rest, _row_p(x, rng), _row_p(x.swapaxes(0, 1), rng))
 
 
 def cross_validated_auc(

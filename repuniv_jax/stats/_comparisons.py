@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special, stats
 
-from repuniv_jax.stats._intervals import CONFIDENCE, Estimate, finite, student, wilson
+from repuniv_jax.stats._intervals import Estimate, finite, proportion, student, wilson
 
 _FEWEST_FOR_WELCHS_FREEDOM = 4
 _FEWEST_FOR_PLAIN_SCORES = 10
@@ -79,7 +79,7 @@ def compare_means(first: ArrayLike, second: ArrayLike, *, paired: bool = False) 
     difference, error, freedom, test = difference_of_means(first, second, paired)
     if not error > 0:  # identical values say nothing about the spread
         return Comparison(difference, np.nan, np.nan, np.nan, "none")
-    p = 2 * stats.t.sf(abs(difference) / error, freedom)
+    p = 2 * special.stdtr(freedom, -abs(difference) / error)
     return Comparison(*student(difference, error, freedom), float(p), test)
 
 
@@ -135,8 +135,7 @@ def _share(outcomes: np.ndarray) -> Estimate:
     """Without a continuity correction, a difference between few runs is covered too seldom."""
     if not 0 < len(outcomes) < _FEWEST_FOR_PLAIN_SCORES:
         return wilson(outcomes.sum(), len(outcomes))
-    test = stats.binomtest(int(outcomes.sum()), len(outcomes))
-    return Estimate(float(outcomes.mean()), *test.proportion_ci(CONFIDENCE, "wilsoncc"))
+    return proportion(int(outcomes.sum()), len(outcomes), "wilsoncc")
 
 
 def _corrected_phi(x: np.ndarray, y: np.ndarray) -> float:

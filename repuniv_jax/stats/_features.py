@@ -142,8 +142,7 @@ def feature_sets(present: pd.DataFrame) -> list[tuple[str, ...]]:
 
 
 def _counted(what: str, counts: Mapping[Any, int], runs: int) -> pd.DataFrame:
-    intervals = {count: wilson(count, runs) for count in set(counts.values())}
-    rows = [(item, int(count), runs, *intervals[count]) for item, count in counts.items()]
+    rows = [(item, int(count), runs, *wilson(count, runs)) for item, count in counts.items()]
     return pd.DataFrame(rows, columns=[what, "count", "runs", "share", "low", "high"])
 
 

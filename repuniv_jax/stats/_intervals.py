@@ -1,5 +1,6 @@
 """Estimates with 95% intervals."""
 
+import functools
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
@@ -41,8 +42,13 @@ def wilson(successes: int, trials: int) -> Estimate:
     """
     if trials == 0:
         return Estimate(np.nan, np.nan, np.nan)
-    low, high = stats.binomtest(int(successes), int(trials)).proportion_ci(CONFIDENCE, "wilson")
-    return Estimate(float(successes / trials), float(low), float(high))
+    return proportion(int(successes), int(trials), "wilson")
+
+
+@functools.cache
+def proportion(successes: int, trials: int, method: str) -> Estimate:
+    low, high = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, method)
+    return Estimate(successes / trials, float(low), float(high))
 
 
 def mean_interval(values: ArrayLike, least: float = -np.inf, most: float = np.inf) -> Estimate:
@@ -99,7 +105,7 @@ def agreement(outcomes: Iterable[Hashable]) -> Estimate:
 
 
 def student(value: float, error: float, freedom: float) -> Estimate:
-    reach = stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * error
+    reach = special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * error
     return Estimate(float(value), float(value - reach), float(value + reach))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special
 
 from repuniv_jax.stats._comparisons import Comparison, compare_means
 from repuniv_jax.stats._intervals import CONFIDENCE, Estimate, student
@@ -38,6 +38,12 @@ class Survival(NamedTuple):
     censored: int
 
 
+class _LifeTable(NamedTuple):
+    times: Float[np.ndarray, "times"]
+    events: Float[np.ndarray, "times"]
+    at_risk: Float[np.ndarray, "times"]
+
+
 def survival(times: ArrayLike, ends: ArrayLike) -> Survival:
     """Kaplan and Meier's estimate, with Fay, Brittain and Proschan's beta product intervals.
 
@@ -55,28 +61,21 @@ def survival(times: ArrayLike, ends: ArrayLike) -> Survival:
         300.0
     """
     never = np.isnan(np.asarray(times, dtype=float))
-    table = _life_table(np.where(never, ends, times).astype(float), ~never)
-    at_risk, events = table.at_risk.to_numpy(float), table.events.to_numpy(float)
+    moments, events, at_risk = _life_table(np.where(never, ends, times).astype(float), ~never)
     # The chance of still waiting is at most a product of beta variables, one for each time.
     left = at_risk - events
     mean = np.cumprod((left + 1) / (at_risk + 1))
     square = mean * np.cumprod((left + 2) / (at_risk + 2))
     # It is at least that product times one more, as if the next run were about to arrive.
     low = _beta_quantile(_TAIL, mean * left / (left + 1), square * left / (left + 2))
-    curve = pd.DataFrame(
-        {
-            "time": table.index,
-            "waiting": np.cumprod(left / at_risk),
-            "low": low,
-            "high": _beta_quantile(1 - _TAIL, mean, square),
-        }
-    )
+    waiting, high = np.cumprod(left / at_risk), _beta_quantile(1 - _TAIL, mean, square)
 
-    def reaches_half(column: str) -> float:
-        return float(np.min(curve.time[curve[column] <= 0.5 + 1e-9].to_numpy(), initial=np.inf))
+    def reaches_half(shares: np.ndarray) -> float:
+        return float(np.min(moments[shares <= 0.5 + 1e-9], initial=np.inf))
 
-    earliest = reaches_half("low") if 0.5 ** len(never) < _TAIL else 0.0
-    median = Estimate(reaches_half("waiting"), earliest, reaches_half("high"))
+    earliest = reaches_half(low) if 0.5 ** len(never) < _TAIL else 0.0
+    median = Estimate(reaches_half(waiting), earliest, reaches_half(high))
+    curve = pd.DataFrame({"time": moments, "waiting": waiting, "low": low, "high": high})
     return Survival(curve, median, int(np.sum(~never)), int(np.sum(never)))
 
 
@@ -118,9 +117,11 @@ def compare_times(
     return effect._replace(p=regrouping_p(scores, len(x)), test="permutation log-rank")
 
 
-def _life_table(ends: Float[np.ndarray, "runs"], arrived: Bool[np.ndarray, "runs"]) -> pd.DataFrame:
-    table = pd.Series(arrived).groupby(ends).agg(events="sum", ended="size")
-    return table.assign(at_risk=table.ended[::-1].cumsum())
+def _life_table(ends: Float[np.ndarray, "runs"], arrived: Bool[np.ndarray, "runs"]) -> _LifeTable:
+    times, places, ended = np.unique(ends, return_inverse=True, return_counts=True)
+    return _LifeTable(
+        times, np.bincount(places, arrived), np.cumsum(ended[::-1], dtype=float)[::-1]
+    )
 
 
 def _beta_quantile(share: float, mean: np.ndarray, square: np.ndarray) -> np.ndarray:
@@ -128,14 +129,16 @@ def _beta_quantile(share: float, mean: np.ndarray, square: np.ndarray) -> np.nda
     varies = (mean > 0) & (mean < 1)
     weight = (mean - square)[varies] / (square - mean**2)[varies]
     quantiles = mean.copy()
-    quantiles[varies] = stats.beta.ppf(share, weight * mean[varies], weight * (1 - mean[varies]))
+    quantiles[varies] = special.betaincinv(
+        weight * mean[varies], weight * (1 - mean[varies]), share
+    )
     return quantiles
 
 
 def _log_rank_scores(ends: np.ndarray, arrived: np.ndarray) -> Float[np.ndarray, "runs"]:
     """Each run's events, less those expected of it. A group's sum is the log-rank statistic."""
     table = _life_table(ends, arrived)
-    return arrived - (table.events / table.at_risk).cumsum().loc[ends].to_numpy()
+    return arrived - np.cumsum(table.events / table.at_risk)[np.searchsorted(table.times, ends)]
 
 
 def _censored_difference(x: np.ndarray, y: np.ndarray, horizon: float, paired: bool) -> Estimate:
