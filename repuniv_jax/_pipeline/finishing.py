@@ -218,6 +218,7 @@ def _digest(records: Sequence[Record]) -> str:
     return hashlib.sha256(json.dumps(index_of(records)).encode()).hexdigest()[:16]
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     def version(library: str) -> str:
         try:

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-from sympy.combinatorics import AlternatingGroup, Permutation, PermutationGroup, SymmetricGroup
 
 from repuniv_jax.groups._algebra.characters import Table
 from repuniv_jax.groups._algebra.families import permutation_table
@@ -58,6 +57,9 @@ def _released_table(family: str, size: int) -> Table:
     ours = make_group(f"{family[0]}{size}")
     if family in ("CyclicGroup", "DihedralGroup"):
         return ours.table
+    # It is slow to import, and only these two families need it.
+    from sympy.combinatorics import AlternatingGroup, Permutation, PermutationGroup, SymmetricGroup
+
     if ours.name == "A5":  # the order depends on the generators, and these give theirs
         theirs = PermutationGroup(Permutation(0, 1, 2, 3, 4), Permutation(1, 2)(3, 4))
     else:
