@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: sweep test lint docs bench h100 accelerator floors
 
@@ -8,7 +9,7 @@ sweep: $(VENV)/.installed
 	$(BIN)/python -m repuniv_jax.sweep
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m $(PYTEST)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -48,7 +49,7 @@ floors: $(VENV)/.installed
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(VENV)/floors
 	$(BIN)/uv pip install --quiet --python $(VENV)/floors --resolution lowest-direct --editable .
 	$(BIN)/uv pip install --quiet --python $(VENV)/floors --editable '.[dev]'
-	$(VENV)/floors/bin/python -m pytest -n 2 --dist loadfile
+	$(VENV)/floors/bin/python -m $(PYTEST)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

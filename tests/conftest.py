@@ -20,9 +20,13 @@ os.environ["OMP_NUM_THREADS"] = "1"
 # They also share a GPU, of which each would otherwise take three quarters.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 jax.config.update("jax_num_cpu_devices", 4)
-# Before 0.11, XLA still has its older code generator, which is twice as quick.
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Every core is busy already, so compiling a program in parts only adds work.
+_XLA_FLAGS = ["--xla_cpu_parallel_codegen_split_count=1"]
+if jax.__version_info__ < (0, 11):  # XLA still has its older code generator, twice as quick
+    _XLA_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(_XLA_FLAGS))
+# Noting each operation's Python stack is a good part of lowering it.
+_configure(traceback_in_locations_limit=0)
 # Each search for garbage goes through the million lasting objects of JAX and its neighbours.
 gc.set_threshold(200_000)
 settings.register_profile(
@@ -38,6 +42,11 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["XDG_CACHE_HOME"] = f"{_cache.name}/user"  # for the native kernel
 
 
+def pytest_collection_modifyitems(items):
+    """Folders of short files go last, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name in ("config", "report", "store", "study"))
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of outside data: the authors' weights, GAP's tables and upstream's programs."""
@@ -51,6 +60,14 @@ def cpu_backend():
     """For tests that need several devices or hosts, which a CPU can always pretend to be."""
     if jax.default_backend() != "cpu":
         pytest.skip("set JAX_PLATFORMS=cpu")
+
+
+@pytest.fixture
+def few_states(monkeypatch):
+    """For a SUBLEQ analysis, whose usual number of states would take minutes."""
+    monkeypatch.setattr("repuniv_jax.subleq._analysis.patching._MOST_PAIRS", 8)
+    monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._QUICK_CHUNKS", 1)
+    monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._TEST_CHUNKS", 8)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -37,4 +37,7 @@ if jax.__version_info__ < (0, 11):  # XLA still has its older code generator, wh
 def build(jitted: Callable, *arguments: Any, effort: Effort) -> Any:
     """Compile a jitted function for arguments of these shapes. Every program comes through here."""
     lowered = jitted.lower(*arguments)  # type: ignore[attr-defined]
-    return lowered.compile(_OPTIONS.get((platform(), effort)))
+    options = dict(_OPTIONS.get((platform(), effort), {}))
+    if jax.config.values["jax_disable_most_optimizations"]:  # which asks for a still lower level
+        options.pop("xla_backend_optimization_level", None)
+    return lowered.compile(options or None)

@@ -50,7 +50,7 @@ def test_a_grid_compiles_what_one_arm_does_and_shows_progress(compilations, tmp_
     assert "arm 1 of 5: irreps and cosets, run 1 of 2" in capsys.readouterr().out
 
 
-def test_instruction_sets_share_every_program(compilations, tmp_path):
+def test_instruction_sets_share_every_program(compilations, few_states, tmp_path):
     settings = TINY_SUBLEQ | {"d_mlp": 9, "seeds": 1, "optimizer": "adamw", "batch_size": 4}
     built = compilations("subleq", instruction="subleq,addleq,subneg", out=tmp_path, **settings)
     # The hand-built network has a shape of its own.

@@ -44,7 +44,7 @@ def test_a_network_that_cannot_be_built_by_hand_is_refused(settings, message, tm
     assert not (tmp_path / "out").exists()
 
 
-def test_the_report_tells_a_circuit_that_is_kept_from_one_that_is_lost_or_diverges(tmp_path):
+def test_the_report_tells_a_kept_circuit_from_one_that_is_lost_or_diverges(few_states, tmp_path):
     arms = {"kept": {"lr": 1e-12}, "lost": {"lr": 1e-2}, "diverged": {"init_noise": 1e6}}
     settings = SHAPE | {"machine": "8x5bit", "optimizer": "sgd", "steps": 1, "warmup_steps": 0}
     results = repuniv_jax.run_sweep(

@@ -3,16 +3,15 @@
 import json
 
 import numpy as np
+import pytest
 from support import released_columns, run
 
 import repuniv_jax
 
+pytestmark = pytest.mark.optimised
 
-def test_a_sweep_gives_its_columns_its_report_and_a_computer(tmp_path, monkeypatch):
-    # Fewer states, since on this machine they take minutes.
-    monkeypatch.setattr("repuniv_jax.subleq._analysis.patching._MOST_PAIRS", 8)
-    monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._QUICK_CHUNKS", 1)
-    monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._TEST_CHUNKS", 8)
+
+def test_a_sweep_gives_its_columns_its_report_and_a_computer(few_states, tmp_path):
     small = {"d_model": 16, "d_mlp": 8, "steps": 20, "batch_size": 8, "optimizer": "adamw"}
     small["snapshots"] = 3
     results = repuniv_jax.run_sweep("subleq", out=tmp_path, verbose=False, **small)
