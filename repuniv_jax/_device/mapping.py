@@ -196,4 +196,8 @@ def _length(stacks: PyTree) -> int:
 
 
 def _one_run(stacks: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), stacks)
+    def shape_of(stack: Any) -> jax.ShapeDtypeStruct:
+        # NumPy's 64 bits become JAX's 32 here, since JAX would warn of it later.
+        return jax.ShapeDtypeStruct(stack.shape[1:], jax.typeof(stack).dtype)
+
+    return jax.tree.map(shape_of, stacks)

@@ -70,6 +70,7 @@ def test_reference_steps(reference, computer, machine):
     np.testing.assert_array_equal(in_chunks(stepper(computer, machine), before, 4), after)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")  # their states are int64
 def test_reference_programs_at_every_step(reference):
     programs = json.loads((reference / "subleq/suite_804.json").read_text())["programs"]
     starts = np.array([[x["pc"], *x["memory"]] for x in programs])
