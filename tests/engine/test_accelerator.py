@@ -28,7 +28,7 @@ def lowered_for(platforms, recipe, **settings):
 
 
 # These only combine the models of others.
-COMBINING = ("architectures", "fast-dihedral", "fast-table", "lottery", "paper-table")
+COMBINING = ("architectures", "fast-dihedral", "fast-table", "lottery")
 COMBINING += ("subleq-basin", "subleq-optimisers")
 
 
