@@ -32,7 +32,8 @@ h100: $(VENV)/.installed
 	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
 	test -d $(VENV)/h100/jax_cuda12_pjrt-$$version.dist-info || \
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/h100 \
-		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
+		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version \
+		nvidia-cuda-nvcc-cu12 nvidia-cuda-nvrtc-cu12
 
 SMALL_STUDY := subleq-study arms=baseline,subneg,gelu n_layers=1
 

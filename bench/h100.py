@@ -9,6 +9,7 @@ from typing import Any
 
 from repuniv_jax import InputError
 
+COMPUTE_CAPABILITY = 9.0
 MEMORY_GB = 0.9 * 0.75 * 84.9  # what a sweep plans for, of the three quarters that JAX takes
 
 # The plug-in is kept off the usual path: on it, every JAX program would complain of having no card.
@@ -38,7 +39,8 @@ def load_compiler() -> None:
         raise InputError(
             "Compiling for an H100 needs JAX's CUDA plug-in (600 MB), though no card. Run `make "
             f"h100`, or:\n  {sys.executable} -m pip install --no-deps --target {_PLUG_IN} "
-            f"jax-cuda12-pjrt=={version} jax-cuda12-plugin=={version} nvidia-cuda-nvcc-cu12"
+            f"jax-cuda12-pjrt=={version} jax-cuda12-plugin=={version} "
+            "nvidia-cuda-nvcc-cu12 nvidia-cuda-nvrtc-cu12"
         )
 
 

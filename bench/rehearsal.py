@@ -15,10 +15,10 @@ from jax.sharding import Mesh, SingleDeviceSharding
 from bench import h100
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.labelled import labelled
-from repuniv_jax._core.target import tracing_for
+from repuniv_jax._core.target import tracing_for, tracing_for_card
 from repuniv_jax._core.task import Trained, axes_of
 from repuniv_jax._device import compiler
-from repuniv_jax._engine import hosts, planner
+from repuniv_jax._engine import hosts, kernel_check, planner
 from repuniv_jax._engine.program import RUN_AXIS, TrainingProgram
 from repuniv_jax._pipeline import finishing
 from repuniv_jax._pipeline.cohorts import Cohort, make_cohorts
@@ -62,6 +62,8 @@ def rehearse(
 
     with (
         tracing_for("gpu"),
+        tracing_for_card(h100.COMPUTE_CAPABILITY),
+        mock.patch.object(kernel_check, "load_checked", lambda task, _: task.load_kernel()),
         mock.patch.object(compiler, "build", build),
         mock.patch.object(hosts, "make_mesh", lambda *_: Mesh(np.array(cards), (RUN_AXIS,))),
     ):

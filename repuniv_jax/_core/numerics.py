@@ -24,6 +24,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 """The activation functions, by the names that `activation=` takes."""
 
+LOOKUP_SCOPE = "sum_of_rows"
+"""Marks a lookup in a trace, so that `precision` can round its gradient."""
+
 
 def cross_entropy(
     logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
@@ -101,7 +104,8 @@ def sum_of_rows(
     if gradient == "scatter" or (gradient == "auto" and on_cpu()):
         options: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
         pairs = zip(jnp.unstack(jnp.asarray(tables)), indices, strict=True)
-        return functools.reduce(jnp.add, [x.at[index].get(**options) for x, index in pairs])
+        with jax.named_scope(LOOKUP_SCOPE):
+            return functools.reduce(jnp.add, [x.at[index].get(**options) for x, index in pairs])
     return _sum_without_scatter(tables.shape[1], tables, indices)
 
 

@@ -80,14 +80,23 @@ class Task(Protocol):
 
 @runtime_checkable
 class HasKernel(Protocol):
-    """A task whose gradient a native kernel can compute on a CPU. `loss` stays the definition."""
+    """A task whose gradient a native kernel can compute. `loss` stays the definition.
+
+    It may also have either of these attributes.
+
+    Attributes:
+        kernel_precisions: By platform, the `precision` at which its kernel there computes. The
+            default is `{"cpu": "float32"}`.
+        kernel_data: A method from a run's data to the form in which `kernel_loss` gets it. It is
+            applied once for many steps, and its result is never saved.
+    """
 
     @property
     def fits_kernel(self) -> bool:
-        """Whether the kernel computes what these settings ask for."""
+        """Whether this device's kernel computes what these settings ask for."""
 
-    def load_kernel(self) -> None:
-        """Make it ready, or raise `NoKernel`."""
+    def load_kernel(self) -> str | None:
+        """Make it ready, or raise `NoKernel`. A build that gets a name is checked only once."""
 
     def kernel_loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
@@ -162,6 +171,11 @@ def goal_of(task: object) -> Goal | None:
 def embeddings_of(task: object) -> tuple[str, ...]:
     names = getattr(task, "embeddings", ())
     return tuple(names) if isinstance(names, tuple | list) else ()
+
+
+def kernel_data_of(task: object, data: Data) -> Data:
+    arrange = getattr(task, "kernel_data", None)
+    return arrange(data) if callable(arrange) else data
 
 
 def axes_of(task: object) -> dict[str, Sequence[Any]]:

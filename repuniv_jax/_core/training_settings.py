@@ -18,7 +18,7 @@ from repuniv_jax._core.settings import (
 )
 
 MAX_STEPS = 10**9
-PRECISIONS = ("float32", "bfloat16x6", "tf32", "bfloat16")
+PRECISIONS = ("float32", "mixed", "bfloat16x6", "tf32", "bfloat16")
 _MAX_MEASUREMENTS = 100_000
 _OPTIMIZERS = ("adamw", "adam", "sgd", "muon", "soap")
 
@@ -80,7 +80,7 @@ class Training(Settings):
     precision: str = setting(
         "float32",
         choice(*PRECISIONS),
-        "products on an accelerator: float32, bfloat16x6 (as exact), tf32 or bfloat16",
+        "how products round: float32, mixed (fastest on a GPU), bfloat16x6, tf32 or bfloat16",
     )
     measure_every: int = setting(250, integer(1, MAX_STEPS), "steps between measurements")
     snapshots: int = setting(12, integer(2, 1000), "log-spaced copies of the weights to keep")
@@ -110,7 +110,7 @@ class Placement(Settings):
         "auto", word_or(("auto",), number(0, 1e6, above=True)), "memory to plan for, per device"
     )
     kernel: str = setting(
-        "auto", choice("auto", "native", "xla"), "auto, native (the MLP on a CPU, in C++) or xla"
+        "auto", choice("auto", "native", "xla"), "auto, native (the MLP, in C++ or CUDA) or xla"
     )
     autotune: bool | str = setting(
         "auto", word_or(("auto",), flag), "GPU: time the step's kernels; auto does for long sweeps"

@@ -3,9 +3,11 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
+from filelock import FileLock
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from repuniv_jax._core.files import cache_folder
@@ -22,6 +24,8 @@ def caching_compilations(is_wanted: bool) -> Iterator[None]:
     options = _options(is_wanted)
     before = {name: jax.config.values[name] for name in options}
     _configure(options)
+    if folder := options.get("jax_compilation_cache_dir"):
+        _remove_unfinished_entries(Path(folder))
     try:
         with warnings.catch_warnings():
             # On a read-only or full disk JAX compiles as if there were no cache, which is right.
@@ -42,6 +46,14 @@ def _options(is_wanted: bool) -> dict[str, Any]:
         "jax_persistent_cache_min_compile_time_secs": 0,
         "jax_persistent_cache_enable_xla_caches": "none",  # those have no bound
     }
+
+
+def _remove_unfinished_entries(folder: Path) -> None:
+    """A full disk leaves a program without its time of use, and JAX then never writes again."""
+    with contextlib.suppress(OSError), FileLock(folder / ".lockfile", timeout=1):
+        for entry in folder.glob("*-cache"):
+            if not entry.with_name(f"{entry.name.removesuffix('-cache')}-atime").exists():
+                entry.unlink()
 
 
 def _configure(options: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from repuniv_jax._core.target import platform
 class Effort(enum.Enum):
     ONCE = "once"  # runs for a moment: the start, and the analysis
     PLAIN = "plain"  # the step of a short sweep
+    SPLIT = "split"  # the same, where each product is six of a lower precision
     TUNED = "tuned"  # the step of a long one
 
 
@@ -25,6 +26,8 @@ _OPTIONS: dict[tuple[str, Effort], dict[str, Any]] = {
     # Searching for Triton tilings of reductions takes half of an analysis's compilation.
     ("gpu", Effort.ONCE): _UNTUNED_GPU | {"xla_disable_hlo_passes": "triton-softmax-rewriter"},
     ("gpu", Effort.PLAIN): _UNTUNED_GPU,
+    # Triton takes the six in one kernel. cuBLAS would pass every part through memory.
+    ("gpu", Effort.SPLIT): _UNTUNED_GPU | {"xla_gpu_enable_triton_gemm": True},
     # A host that found the program in its cache would never do its shard of the tuning.
     ("gpu", Effort.TUNED): {"xla_gpu_shard_autotuning": False},
     # Level 0 would round differently, and so change a seed's initial weights.

@@ -19,38 +19,41 @@ from repuniv_jax._core.errors import NoKernel, shorten
 from repuniv_jax._core.files import cache_folder
 
 # No fast-math: the kernel must keep NaNs, and its sums their order.
-_FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-strict-aliasing", "-fPIC")
+_FLAGS = ("-std=c++17", "-O2", "-fno-fast-math", "-ffp-contract=fast", "-fno-strict-aliasing")
 _IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
+_FOR_THIS_CPU = ("-mcpu=native",) if _IS_ARM else ("-march=native", "-mtune=native")
 
 
 @functools.cache
-def register_kernel(source: Path, symbol: str) -> None:
-    """Make the handler `symbol` in `source` callable by `jax.ffi`, or raise `NoKernel`.
+def register_kernel(source: Path, symbol: str) -> str:
+    """Make the handler `symbol` in `source` callable by `jax.ffi` on a CPU.
+
+    If it cannot be built, a sweep catches the error and goes on without it.
 
     Args:
         source: A C++ file.
         symbol: The name of its handler, and of the `jax.ffi` target.
 
     Returns:
-        Nothing. If it cannot be built, a sweep catches the error and goes on without it.
+        A name for this build, which changes whenever its code does.
     """
-    handler = getattr(_load(source), symbol)
-    jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(handler), platform="cpu")
-
-
-def _load(source: Path) -> ctypes.CDLL:
     command = _compiler_command()
     # The compiler's own macros tell its version, and every instruction set that it will use.
     macros = sorted(_run([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
     identity = repr((source.read_bytes(), command, macros, jaxlib.__version__)).encode()
-    cached = cache_folder() / "kernels" / f"{hashlib.sha256(identity).hexdigest()[:20]}.so"
+    build = hashlib.sha256(identity).hexdigest()[:20]
+    library = _load(source, command, cache_folder() / "kernels" / f"{build}.so")
+    jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(library[symbol]), platform="cpu")
+    return build
+
+
+def _load(source: Path, command: list[str], cached: Path) -> ctypes.CDLL:
     if library := _open_if_whole(cached):
         return library
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch) / cached.name
-        _run(
-            [*command, "-isystem", jax.ffi.include_dir(), "-shared", str(source), "-o", str(built)]
-        )
+        headers = jax.ffi.include_dir()
+        _run([*command, "-isystem", headers, "-fPIC", "-shared", str(source), "-o", str(built)])
         with contextlib.suppress(OSError):  # without a cache, each process builds its own
             content = built.read_bytes()
             write_atomically(cached, content + hashlib.sha256(content).digest())
@@ -70,10 +73,12 @@ def _open_if_whole(path: Path) -> ctypes.CDLL | None:
 
 
 def _compiler_command() -> list[str]:
-    """`CXX` and `CXXFLAGS` are the user's, as in any build."""
-    for_this_cpu = "-mcpu=native" if _IS_ARM else "-march=native"
-    compiler, extra = os.environ.get("CXX") or "c++", os.environ.get("CXXFLAGS", "")
-    return [*shlex.split(compiler), *_FLAGS, for_this_cpu, *shlex.split(extra)]
+    """`CXX` and `CXXFLAGS` are the user's, but our flags come last, and so win.
+
+    Most users never chose their flags: conda's ask for a CPU of 2004.
+    """
+    compiler, inherited = os.environ.get("CXX") or "c++", os.environ.get("CXXFLAGS", "")
+    return [*shlex.split(compiler), *shlex.split(inherited), *_FLAGS, *_FOR_THIS_CPU]
 
 
 def _run(command: list[str]) -> str:

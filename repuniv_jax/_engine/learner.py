@@ -12,7 +12,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.numerics import full_precision
-from repuniv_jax._core.target import on_cpu
 from repuniv_jax._core.task import (
     Data,
     HasKernel,
@@ -22,20 +21,15 @@ from repuniv_jax._core.task import (
     Task,
     embeddings_of,
     goal_of,
+    kernel_data_of,
 )
 from repuniv_jax._core.training_settings import Training
 from repuniv_jax._core.variants import pick_variant
 from repuniv_jax._engine import soap
 from repuniv_jax._engine.optimizers import make_optimizer
 from repuniv_jax._engine.packing import Packed, Packing
+from repuniv_jax._engine.rounding import value_and_gradient
 
-# JAX's own name "bfloat16" means TF32 on a GPU.
-_PRODUCTS = {
-    "float32": "highest",
-    "bfloat16x6": "BF16_BF16_F32_X6",
-    "tf32": "tensorfloat32",
-    "bfloat16": "BF16_BF16_F32",
-}
 _MEASURE_NAME = re.compile(r"(?!(run|step)\b)\w+(\[[\w, ]+\])?")
 _INIT_STREAM, _DATA_STREAM, _STEP_STREAM, _NOISE_STREAM = range(4)
 
@@ -84,6 +78,10 @@ class Learner:
             params = self._packing.pack(params)
         return State(start, params, data, self._optimizer(start).init(params))
 
+    def ready_to_step(self, state: State) -> State:
+        """`step` takes a state whose data is arranged for the kernel, if it uses one."""
+        return state._replace(data=kernel_data_of(self.task, state.data)) if self.native else state
+
     @functools.partial(jax.jit, static_argnums=0)  # traced once, for the planner and the program
     @full_precision
     def step(self, state: State, step: Int[Array, ""]) -> State:
@@ -94,9 +92,7 @@ class Learner:
         def loss(params: Params | Packed, step: Int[Array, ""] = step) -> Float[Array, ""]:
             return own_loss(self.unpacked(params), state.data, key, step)
 
-        products = "highest" if on_cpu() else _PRODUCTS[self.training.precision]
-        with jax.default_matmul_precision(products):
-            value, gradient = jax.value_and_grad(loss)(state.params)
+        value, gradient = value_and_gradient(loss, state.params, self.training.precision)
         # Else XLA moves the gradient's transposes into the optimiser, and copies all of its state.
         gradient = jax.lax.optimization_barrier(gradient)
         # These are optax's names. XLA never computes a value that the optimiser does not read.

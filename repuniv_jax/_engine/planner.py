@@ -134,6 +134,14 @@ def memory_budget(placement: Placement, devices: Sequence[Any]) -> float:
     return min(usable_bytes(device, sharers=len(devices)) for device in devices)
 
 
+def guess_seconds(program: TrainingProgram) -> float:
+    """How long all of its training takes on an accelerator, to within a small factor."""
+    return sum(
+        learner.training.steps * layout.waves * _seconds_per_step(learner, layout)
+        for learner, layout in zip(program.learners, program.layouts, strict=True)
+    )
+
+
 def _fit(
     stacks: Sequence[Stack], placement: Placement, method: Callable, arguments: Callable
 ) -> Plan:
@@ -192,14 +200,13 @@ def _effort(program: TrainingProgram, placement: Placement) -> Effort:
     """It goes by a sweep's whole length, so that a resumed sweep keeps its kernels."""
     if not any(learner.training.steps for learner in program.learners):
         return Effort.ONCE
-    if platform() != "gpu" or placement.autotune is False:
+    if platform() != "gpu":
         return Effort.PLAIN
-    seconds = [
-        learner.training.steps * layout.waves * _seconds_per_step(learner, layout)
-        for learner, layout in zip(program.learners, program.layouts, strict=True)
-    ]
-    is_worth_it = placement.autotune is True or np.mean(seconds) > _SECONDS_WORTH_TUNING
-    return Effort.TUNED if is_worth_it else Effort.PLAIN
+    is_long = guess_seconds(program) > _SECONDS_WORTH_TUNING * len(program.learners)
+    if is_long if placement.autotune == "auto" else placement.autotune:
+        return Effort.TUNED
+    is_split = any(learner.training.precision == "bfloat16x6" for learner in program.learners)
+    return Effort.SPLIT if is_split else Effort.PLAIN
 
 
 def _burst(learner: Learner, layout: Layout) -> int:
@@ -213,8 +220,9 @@ def _burst(learner: Learner, layout: Layout) -> int:
 
 
 def _seconds_per_step(learner: Learner, layout: Layout) -> float:
-    """A guess for one wave on an accelerator, good to a small factor."""
-    written = footprint(learner.step, _packed_shapes(learner), np.int32(0)).written
+    """A guess for one wave on an accelerator."""
+    state = jax.eval_shape(learner.ready_to_step, _packed_shapes(learner))
+    written = footprint(learner.step, state, np.int32(0)).written
     return layout.width * written / _BYTES_PER_SECOND
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax._core.numerics import one_matrix_at_a_time
+from repuniv_jax._core.numerics import one_matrix_at_a_time, ratio
 
 REFRESH_EVERY = 20
 
@@ -90,4 +90,5 @@ def _power_step(factor: Float[Array, "... k k"], basis: Array) -> Float[Array, "
 
 @one_matrix_at_a_time
 def _orthonormal_rows(rows: Float[Array, "k k"]) -> Float[Array, "k k"]:
-    return jnp.linalg.qr(rows.T)[0].T
+    # Late in training the rows are near 1e-20. A TPU's QR squares them, and they would underflow.
+    return jnp.linalg.qr(ratio(rows, abs(rows).max(axis=1, keepdims=True)).T)[0].T

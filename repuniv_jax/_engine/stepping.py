@@ -44,7 +44,11 @@ def take_steps(learner: Learner, wave: State, first: Step, stop: Step, burst: in
             wave = jax.lax.cond(end == refresh_at, refresh, lambda wave: wave, wave)
         return end, wave
 
-    return jax.lax.while_loop(lambda progress: progress[0] < stop, until_pause, (first, wave))[1]
+    ready = over_wave(learner.ready_to_step, width)(wave)
+    _, stepped = jax.lax.while_loop(
+        lambda progress: progress[0] < stop, until_pause, (first, ready)
+    )
+    return stepped._replace(data=wave.data)
 
 
 def _step_before(learner: Learner, run: tuple[State, Step], end: Step) -> tuple[State, Step]:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,6 +51,8 @@ class Trainer:
 def train_to_the_end(stacks: Sequence[Stack], placement: Placement) -> list[tuple[Params, Data]]:
     """Initialise and train every run, in a single jitted call."""
     plan = plan_to_the_end(stacks, placement)
+    if plan.why_no_kernel:
+        warnings.warn(f"The faster native kernel is not used: {plan.why_no_kernel}.", stacklevel=4)
     return _complete(plan.advance, _placed_starts(plan.program, stacks))
 
 

@@ -21,13 +21,15 @@ from repuniv_jax._core.task import goal_of
 from repuniv_jax._device.compiler import Effort
 from repuniv_jax._device.memory import size_of
 from repuniv_jax._engine.hosts import describe_devices
-from repuniv_jax._engine.kernels import kernel_names
-from repuniv_jax._engine.planner import Plan, state_shapes
+from repuniv_jax._engine.kernels import kernel_names, kernel_precision
+from repuniv_jax._engine.planner import Plan, guess_seconds, state_shapes
+from repuniv_jax._engine.program import TrainingProgram
 from repuniv_jax._pipeline.cohorts import Cohort
 
 Say = Callable[[str], None]
 
 _SECONDS_BETWEEN_LINES = 15
+_SECONDS_OF_A_LONG_SWEEP = 60
 _LEGS_TO_AVERAGE = 20  # not all: the first steps are measured densely, and so are slow
 
 
@@ -75,12 +77,20 @@ def describe_plan(plan: Plan) -> str:
     if plan.effort is Effort.TUNED:
         kernel += ", tuned"
     if plan.why_no_kernel:
-        kernel += f". The faster native one is missing: {plan.why_no_kernel}"
+        kernel += f". The faster native one is not used: {plan.why_no_kernel}"
     return (
         f"{_count(len(layouts), 'stack')} on {devices['count']} x {devices['kind']}, each device "
         f"taking {_count(max(layout.width for layout in layouts), 'run')} at a time. "
         f"Memory: {_size(plan.bytes_per_device)} per device.\nKernel: {kernel}."
-    )
+    ) + _hint_at_a_kernel(plan.program)
+
+
+def _hint_at_a_kernel(program: TrainingProgram) -> str:
+    offered = {kernel_precision(x.task) for x in program.learners} - {None, "float32"}
+    offered -= {x.training.precision for x in program.learners}
+    if not offered or guess_seconds(program) < _SECONDS_OF_A_LONG_SWEEP:
+        return ""
+    return f"\nNote: precision={offered.pop()} rounds more, but has a native kernel on this card."
 
 
 def describe_stacks(cohorts: Sequence[Cohort]) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,7 +16,6 @@ from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 from repuniv_jax.groups._analysis.pairs import evaluate
 from repuniv_jax.groups._model import kernel
 from repuniv_jax.groups._model.editing import boosted
-from repuniv_jax.groups._model.folded import folds_fully
 from repuniv_jax.groups._model.loss import minibatch, training_loss
 from repuniv_jax.groups._model.plain import Elements, Logits, forward
 from repuniv_jax.groups._model.weights import initial_weights
@@ -43,6 +43,7 @@ class GroupTask(GroupSettings):
 
     goal = Goal("grokked", "test_acc", GROK_ACCURACY, column="grok_step")
     embeddings = ("W_a", "W_b", "W_ab", "W_E", "W_pos", "W_U")
+    kernel_precisions = MappingProxyType({"cpu": "float32", "gpu": "mixed"})
 
     if TYPE_CHECKING:  # the field holds a `Group`, but takes whatever `make_group` does
 
@@ -96,19 +97,26 @@ class GroupTask(GroupSettings):
     @property
     def fits_kernel(self) -> bool:
         """Whether the native kernel can stand in for the gradient of `loss`."""
-        has_own_loss = type(self).loss is not GroupTask.loss
-        asks_for_xla = self.embedding_grad == "matmul" or self.block_rows != "auto"
-        is_float32 = not jax.config.values["jax_enable_x64"]
-        is_covered = self.model == "mlp" and folds_fully(self)
-        return is_covered and is_float32 and not (has_own_loss or asks_for_xla)
+        return type(self).loss is GroupTask.loss and kernel.covers(self)
 
-    def load_kernel(self) -> None:
-        """Build the native kernel, unless it is in the user's cache.
+    def load_kernel(self) -> str:
+        """Build this device's native kernel, unless it is in the user's cache.
 
         Returns:
-            Nothing.
+            A name for the build.
         """
-        kernel.load()
+        return kernel.load(self)
+
+    def kernel_data(self, data: Data) -> Data:
+        """Arrange the training pairs as this device's kernel reads them.
+
+        Args:
+            data: One run's data.
+
+        Returns:
+            What `kernel_loss` takes in its place.
+        """
+        return kernel.arranged(self, data)
 
     def kernel_loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
@@ -117,14 +125,14 @@ class GroupTask(GroupSettings):
 
         Args:
             params: One network's weights.
-            data: Its data.
+            data: Its `kernel_data`.
             key: The randomness for its minibatch.
             step: The step's number, from 0.
 
         Returns:
             The same value as `loss`.
         """
-        return kernel.training_loss(self, params, minibatch(self, data["train_examples"], key))
+        return kernel.training_loss(self, params, data, key)
 
     def measure(self, params: Params, data: Data) -> Measures:
         """What is recorded during training.

@@ -1,11 +1,13 @@
 from ._computing import ACTIVATIONS as ACTIVATIONS
 from ._computing import Cache as Cache
+from ._computing import CudaKernel as CudaKernel
 from ._computing import Hook as Hook
 from ._computing import OneOf as OneOf
 from ._computing import Replacements as Replacements
 from ._computing import RunMapper as RunMapper
 from ._computing import choose as choose
 from ._computing import compute as compute
+from ._computing import compute_capability as compute_capability
 from ._computing import cross_entropy as cross_entropy
 from ._computing import draw_weights as draw_weights
 from ._computing import first_step as first_step

@@ -17,20 +17,23 @@ from repuniv_jax._core.numerics import (
     take,
     unstack,
 )
-from repuniv_jax._core.target import on_cpu
+from repuniv_jax._core.target import compute_capability, on_cpu
 from repuniv_jax._core.variants import OneOf, choose, unchecked_replace
+from repuniv_jax._device.cuda import CudaKernel
 from repuniv_jax._device.mapping import RunMapper, compute
 from repuniv_jax._device.native import register_kernel
 
 __all__ = [
     "ACTIVATIONS",
     "Cache",
+    "CudaKernel",
     "Hook",
     "OneOf",
     "Replacements",
     "RunMapper",
     "choose",
     "compute",
+    "compute_capability",
     "cross_entropy",
     "draw_weights",
     "first_step",

@@ -2,6 +2,9 @@
 
 A group has n elements but n^2 pairs, so work moved from pairs to elements is nearly free.
 The function and its gradients are those of the plain models.
+
+The folding stays in float32 under every `precision`. A trained network holds 1% to 3% of its ReLUs'
+inputs so near zero that TF32 would flip them, which puts the gradient off by 30%.
 """
 
 from typing import NamedTuple
@@ -20,7 +23,15 @@ from repuniv_jax.groups._model.plain import (
     unembedding,
 )
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import ACTIVATIONS, Params, lookup, run_hooked, stack, sum_of_rows
+from repuniv_jax.study import (
+    ACTIVATIONS,
+    Params,
+    full_precision,
+    lookup,
+    run_hooked,
+    stack,
+    sum_of_rows,
+)
 
 Outputs = tuple[Float[Array, "pairs neurons"], Float[Array, "pairs n"]]
 """The neurons' activations, and the logits."""
@@ -111,6 +122,7 @@ def fold_mlp(settings: GroupSettings, params: Params) -> FoldedMLP:
     return FoldedMLP(first_layer(settings, params), params["W_U"].T)
 
 
+@full_precision
 def first_layer(settings: GroupSettings, params: Params) -> Float[Array, "2 n neurons"]:
     """What each a, and each b, adds to an MLP's first neurons."""
     W_in = jnp.reshape(params["W_in"], (2, -1, params["W_in"].shape[-1]))
@@ -119,6 +131,7 @@ def first_layer(settings: GroupSettings, params: Params) -> Float[Array, "2 n ne
     return stack(mlp_embeddings(settings, params)) @ W_in
 
 
+@full_precision
 def _fold_transformer(settings: GroupSettings, params: Params) -> FoldedTransformer:
     params = jax.tree.map(jnp.asarray, params)
     W_E, W_U = token_embeddings(settings, params), unembedding(params)

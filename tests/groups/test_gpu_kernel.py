@@ -1,0 +1,190 @@
+"""The GPU kernel's own text on simulated warps, against float64 and against its definition."""
+
+import ctypes
+import functools
+import math
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import TINY_GROUP, assert_trees_close, stacks_of, take
+
+from repuniv_jax import train
+from repuniv_jax._core.target import tracing_for, tracing_for_card
+from repuniv_jax._device import cuda
+from repuniv_jax._engine import kernel_check, planner, rounding
+from repuniv_jax._engine.kernels import kernel_precision
+from repuniv_jax._pipeline.display import describe_plan
+from repuniv_jax.groups import GroupTask
+from repuniv_jax.groups._model import gpu_kernel
+from repuniv_jax.groups._model.folded import FoldedMLP
+
+pytestmark = [
+    pytest.mark.usefixtures("cpu_backend"),
+    pytest.mark.skipif(not shutil.which("g++"), reason="the simulated warps need GCC"),
+]
+WARPS = Path(__file__).with_name("simulated_warps")
+
+
+@functools.cache
+def simulator_of(kernel):
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = ["-std=c++17", "-O1", "-march=native", "-fno-strict-aliasing", "-fPIC", "-shared"]
+        flags += ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
+        flags += [f"-I{WARPS}", f"-I{kernel.source.parent}", *(f"-D{x}" for x in kernel.macros)]
+        subprocess.run(["g++", *flags, WARPS / "launch.cc", "-o", f"{scratch}/a.so"], check=True)
+        return ctypes.PyDLL(f"{scratch}/a.so")  # which lets one thread in at a time
+
+
+class Card:
+    """Stands in for `cuda.launch`. Results start as NaN, and so does what lies beyond any array."""
+
+    is_reversed = False
+
+    def __call__(self, kernel, runs, stacks):
+        shapes = [x.update(shape=(*runs, *x.shape)) for x in kernel.results]
+
+        def launch(*arguments):
+            arrays = [
+                *map(np.asarray, arguments),
+                *(np.full(x.shape, np.nan, x.dtype) for x in shapes),
+            ]
+            padded = [np.r_[x.ravel().view(np.int32), np.full(4096, -1, np.int32)] for x in arrays]
+            pointers = (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in padded))
+            sizes = kernel.blocks, math.prod(runs), kernel.threads, kernel.shared_bytes
+            simulator_of(kernel).launch(pointers, *sizes, self.is_reversed)
+            assert all((x[-4096:] == -1).all() for x in padded)
+            results = zip(padded[len(arguments) :], shapes, strict=True)
+            return [x[:-4096].view(like.dtype).reshape(like.shape) for x, like in results]
+
+        return jax.pure_callback(launch, shapes, *stacks)
+
+
+@pytest.fixture(autouse=True)
+def card(monkeypatch):
+    monkeypatch.setattr(cuda, "launch", card := Card())
+    monkeypatch.setattr(kernel_check, "load_checked", lambda *_: None)
+    monkeypatch.setattr(rounding, "AMPERE", np.inf)  # the definition rounds as on a CPU
+    with tracing_for("gpu"), tracing_for_card(9.0):
+        yield card
+
+
+def kernels_gradient(network, examples):
+    return gpu_kernel.gradient(network, gpu_kernel.in_strips(len(network.unembed), examples))
+
+
+def simulated(*case):
+    return jax.device_get(jax.jit(lambda *x: kernels_gradient(*x))(*case))
+
+
+def float64(network, examples, forward=np.float16, backward=jnp.bfloat16):
+    """The loss and its gradient, with each product's factors rounded."""
+
+    def product(form, left, right):
+        return np.float64(left.astype(form)) @ np.float64(right.astype(form))
+
+    (from_a, from_b), unembed = network
+    a, b, ab = examples
+    neurons, rows = np.maximum(from_a[a] + from_b[b], 0), np.arange(len(a))
+    logits = product(forward, neurons, unembed.T)
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    errors = odds / odds.sum(1, keepdims=True) / len(a)
+    loss = -np.log(len(a) * errors[rows, ab]).mean()
+    errors[rows, ab] = 0
+    errors[rows, ab] = -errors.sum(1)
+    d_neurons = product(backward, errors, unembed) * (neurons > 0)
+    d_inputs = [product(backward, np.eye(len(unembed))[x].T, d_neurons) for x in (a, b)]
+    return loss, FoldedMLP(np.array(d_inputs), product(backward, errors.T, neurons))
+
+
+def distance(found, expected):
+    tables = ((*x.from_inputs, x.unembed) for x in (found, expected))
+    return max(np.linalg.norm(x - y) / np.linalg.norm(y) for x, y in zip(*tables, strict=True))
+
+
+def random_case(order, width, pairs, seed=0):
+    rng = np.random.default_rng([order, width, seed])
+    weights = rng.normal(size=(2, order, width)), rng.normal(size=(order, width)) / width**0.5
+    return FoldedMLP(*map(np.float32, weights)), rng.integers(
+        order, size=(3, pairs), dtype=np.int32
+    )
+
+
+@pytest.mark.parametrize(
+    ("order", "width", "pairs"),
+    [(2, 1, 3), (6, 12, 1), (6, 7, 900), (113, 100, 1500), (113, 33, 40), (128, 128, 1290)],
+)
+def test_gradients_match_float64_with_factors_rounded_alike(order, width, pairs):
+    case = random_case(order, width, pairs)
+    found = simulated(*case)
+    assert distance(found, float64(*case)[1]) < 1e-3
+    assert distance(found, float64(*case, np.float64, np.float64)[1]) < 2e-2
+
+
+def test_they_match_at_a_loss_near_one_in_a_million():
+    # Each a has a neuron that gives its answer, so that every class is sure somewhere.
+    network, examples = random_case(113, 128, 800)
+    examples[2] = (3 * examples[0] + 1) % 113
+    network.from_inputs[..., :113] = 0.01 * network.from_inputs[..., :113] - 0.02
+    network.from_inputs[0, np.arange(113), np.arange(113)] = 4
+    network.unembed[(3 * np.arange(113) + 1) % 113, np.arange(113)] = 4.75
+    loss, expected = float64(network, examples)
+    assert 3e-7 < loss < 3e-6
+    assert distance(simulated(network, examples), expected) < 1e-3
+
+
+def test_the_bits_depend_on_no_order_of_warps_no_neighbour_and_no_card(card):
+    cases = [random_case(6, 7, 900, seed) for seed in range(3)]
+    alone = simulated(*cases[1])
+    cases[0][0].from_inputs[0, 3, 3] = np.nan
+    stacked = jax.jit(jax.vmap(kernels_gradient))(*jax.tree.map(lambda *x: np.stack(x), *cases))
+    assert_trees_close(take(stacked, 1), alone)
+    assert np.isnan(stacked.unembed[0]).any()
+    card.is_reversed = True
+    assert_trees_close(simulated(*cases[1]), alone)
+    with tracing_for_card(8.9):  # which has room only for smaller tiles
+        assert gpu_kernel.kernel_for(6).shared_bytes < 99 * 1024
+        assert_trees_close(simulated(*cases[1]), alone)
+
+
+def test_it_passes_the_check_that_users_cards_get_and_a_missing_pair_does_not(monkeypatch):
+    task = GroupTask(**TINY_GROUP)
+    assert kernel_check.difference_from_definition(task, "mixed") < 1e-4
+    in_strips = gpu_kernel.in_strips
+    monkeypatch.setattr(gpu_kernel, "in_strips", lambda order, x: in_strips(order, x[:, 1:]))
+    assert kernel_check.difference_from_definition(task, "mixed") > 1e-2
+
+
+def test_training_on_two_devices_agrees_with_the_definition():
+    settings = TINY_GROUP | {"precision": "mixed", "seeds": 4, "steps": 4, "measure_every": 2}
+    settings |= {"optimizer": "sgd", "lr": 1, "weight_decay": 0, "devices": 2}
+    assert_trees_close(train(kernel="native", **settings), train(kernel="xla", **settings), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"group": "S6"}, {"d_hidden": 129}, {"activation": "gelu"}, {"batch_size": 8}, {"bias": True}],
+)
+def test_what_it_does_not_compute_is_left_to_xla(settings):
+    assert kernel_precision(GroupTask(**settings)) is None
+
+
+def test_a_card_before_ampere_is_left_to_xla():
+    assert kernel_precision(GroupTask()) == "mixed"
+    with tracing_for_card(7.5):
+        assert kernel_precision(GroupTask()) is None
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings", "is_told"),
+    [("paper", {}, True), ("fast", {}, False), ("paper", {"precision": "mixed"}, False)],
+)
+def test_a_long_sweep_is_told_of_mixed(recipe, settings, is_told):
+    program = planner.make_program(*stacks_of(recipe, seeds=50, devices=1, **settings))
+    described = describe_plan(planner.Plan(program, None, 0, planner.Effort.PLAIN, ""))
+    assert ("Note: precision=mixed" in described) == is_told
