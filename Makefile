@@ -36,10 +36,16 @@ h100: $(VENV)/.installed
 		nvidia-cuda-nvcc-cu12 nvidia-cuda-nvrtc-cu12
 
 SMALL_STUDY := subleq-study arms=baseline,subneg,gelu n_layers=1
+FUSED := paper seeds=50 precision=mixed kernel=native analysis=false
+SPLIT := paper seeds=50 precision=bfloat16x6 autotune=false analysis=false
 
 accelerator: h100
 	$(BIN)/python -m bench.compile seeds=50 max_kernels=16 max_gb=2.9
 	$(BIN)/python -m bench.compile paper seeds=50 analysis=false max_kernels=18 max_gb=2.3
+	$(BIN)/python -m bench.compile $(FUSED) max_kernels=11 max_gb=0.5
+	$(BIN)/python -m bench.compile $(FUSED) devices=2 max_kernels=11 max_gb=0.35
+	$(BIN)/python -m bench.compile $(SPLIT) max_kernels=18 max_gb=2.3
+	$(BIN)/python -m bench.cards
 	$(BIN)/python -m bench.compile seeds=50 devices=2 analysis=false max_kernels=16 max_gb=1.6
 	$(BIN)/python -m bench.compile $(SMALL_STUDY) max_kernels=130 max_gb=2.0
 	$(BIN)/python -m bench.compile $(SMALL_STUDY) devices=2 analysis=false max_kernels=130 max_gb=1.8
@@ -51,6 +57,9 @@ floors: $(VENV)/.installed
 	$(BIN)/uv pip install --quiet --python $(VENV)/floors --resolution lowest-direct --editable .
 	$(BIN)/uv pip install --quiet --python $(VENV)/floors --editable '.[dev]'
 	$(VENV)/floors/bin/python -m $(PYTEST)
+	@# The oldest Flax must also work with the newest JAX.
+	$(BIN)/uv pip install --quiet --python $(VENV)/floors --upgrade-package jax --upgrade-package jaxlib jax
+	$(VENV)/floors/bin/python -m $(PYTEST) tests/groups/test_architectures.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,8 +3,8 @@
 usage: python -m bench.accelerator [key=value ...]
 
 Each stage is a process with its own time limit, and each result is written as soon as it is known.
-Time that a stage leaves unused goes to those after it. It exits with 1 if a stage fails; one that
-runs out of time is only reported.
+Time that a stage leaves unused goes to those after it. It exits with 1 if a stage fails, or if a
+check against the CPU does not finish. A timing that runs out of time is only reported.
 """
 
 import json
@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench.stage import RESULT
 from repuniv_jax import InputError
 from repuniv_jax._core.atomic import write_atomically
 from repuniv_jax._core.command import run_command
@@ -31,11 +32,9 @@ from repuniv_jax._core.settings import (
     text,
 )
 
-RESULT = "result: "
-"""How a stage marks a line of its output as a result, in JSON."""
-
 # Each stage's share of the time, in the order of what we would least like to lose.
-_SHARES = {"check": 40, "sweep": 110, "untuned": 60, "pytorch": 30, "subleq": 130, "tuned": 100}
+_CHECKS = {"check": 50, "kernel": 60, "soap": 40, "analysis": 70}
+_SHARES = _CHECKS | {"untuned": 70, "pytorch": 20, "sweep": 70, "subleq": 50, "tuned": 50}
 
 
 def _stages(value: str) -> list[str]:
@@ -95,14 +94,17 @@ def _main(positional: list[str], options: _Options) -> int:
         raise InputError(f"Write key=value, as in stages={positional[0]}.")
     Path(options.out).mkdir(parents=True, exist_ok=True)
     record = _Record(path := Path(options.out) / "accelerator.json")
-    deadline, statuses = time.monotonic() + options.seconds, []
+    deadline, statuses = time.monotonic() + options.seconds, {}
     for place, name in enumerate(options.stages):
         reserved = sum(_SHARES[later] for later in options.stages[place + 1 :])
         scale = options.seconds / sum(_SHARES[each] for each in options.stages)
         limit = max(0.0, deadline - time.monotonic() - scale * reserved)
-        statuses.append(_run_stage(name, limit, options, record))
+        statuses[name] = _run_stage(name, limit, options, record)
     print(f"Wrote {path}.")
-    return int("failed" in statuses)
+    unchecked = [name for name in _CHECKS if statuses.get(name) == "out of time"]
+    if unchecked:
+        print(f"FAILED: no time to finish {', '.join(unchecked)}. Give more seconds=.")
+    return int(bool(unchecked) or "failed" in statuses.values())
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ class Loop(NamedTuple):
     """One pass of a loop, without the loops and branches inside it."""
 
     kernels: int
+    native_launches: int  # those among them that are our own CUDA
     bytes: int  # of the kernels' operands and results, each counted whole
     has_fixed_length: bool
     makes_host_wait: bool  # it holds a branch, or a loop of unknown length
@@ -36,6 +37,7 @@ def loops(text: str) -> list[Loop]:
         found.append(
             Loop(
                 kernels=len(kernels),
+                native_launches=sum('target="__gpu$xla.gpu.ptx"' in x.rest for x in kernels),
                 bytes=sum(map(_bytes, touched)),
                 has_fixed_length="known_trip_count" in operation.rest,
                 makes_host_wait=_waits(body, computations),

@@ -59,12 +59,16 @@ def _main(recipes: list[str], settings: dict[str, str]) -> int:
     print(f"Stacks: {len(plan.program.layouts)}, on {plan.program.mesh.size} x H100.")
     print(f"Runs at a time on each device: {widths}.")
     print(f"A step of all stacks: {kernels} kernels, {gigabytes:.2f} GB, without inner loops.")
+    launches = sum(x.native_launches for x in steps)
+    print(f"Launches of a native kernel among them: {launches}.")
     print(f"Over all {len(loops)} loops: {sum(loop.kernels for loop in loops)} kernels.")
     is_free = bool(steps) and all(x.has_fixed_length and not x.makes_host_wait for x in steps)
     if is_free:
         print(f"Trip count: known. The host does not wait within {plan.program.burst} steps.")
+    native_stacks = sum(learner.native for learner in plan.program.learners)
     checks = {
         "the host waits for the device at every step": not is_free,
+        "a stack's native kernel is not launched exactly once": launches != native_stacks,
         f"more than max_kernels={options.max_kernels}": kernels > (options.max_kernels or kernels),
         f"more than max_gb={options.max_gb}": gigabytes > (options.max_gb or gigabytes),
     }

@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._engine.kernels import kernel_names
 from repuniv_jax._engine.learner import State
 from repuniv_jax._engine.planner import make_leg, plan
 from repuniv_jax._engine.trainer import Trainer
@@ -28,6 +29,7 @@ class Contender:
     compile_seconds: float = 0.0
     memory_bytes: int | None = None
     burst: int = 1  # fewer steps than this take as long
+    kernel: str = "xla"
 
 
 class Workload(NamedTuple):
@@ -74,7 +76,8 @@ def ours(workload: Workload, seeds: int, name: str = OURS) -> Contender:
         return jax.tree.map(lambda x: x[0], trainer.fetch(0, lambda state: state.params))
 
     memory = planned.bytes_per_device * planned.program.mesh.size
-    return Contender(name, seeds, advance, first_params, seconds, memory, trainer.burst)
+    kernel = kernel_names(planned.program.learners)
+    return Contender(name, seeds, advance, first_params, seconds, memory, trainer.burst, kernel)
 
 
 def plain_vmap(origin: Origin, seeds: int) -> Contender:

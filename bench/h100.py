@@ -44,6 +44,10 @@ def load_compiler() -> None:
         )
 
 
+def assembler() -> Path:
+    return next(x for folder in sys.path for x in Path(folder).glob("nvidia/*/bin/ptxas"))
+
+
 def devices(count: int) -> list[Any]:
     from jax.experimental import topologies
 

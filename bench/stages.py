@@ -5,21 +5,20 @@ On a CPU they take an accelerator's code paths, so that those are what gets chec
 
 import contextlib
 import importlib.util
-import json
 import math
 import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import psutil
 
-from bench import contenders
-from bench.accelerator import RESULT
+from bench import checks, contenders
 from bench.contenders import Contender, Workload
+from bench.stage import Setup, report
 from repuniv_jax import run_sweep
 from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._core import command
@@ -30,49 +29,7 @@ from repuniv_jax._engine.planner import make_leg, plan
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.cohorts import make_cohorts
 
-_SMALL_GROUP = {"group": "S3", "d_embed": 8, "d_hidden": 12, "train_frac": 0.7, "seeds": 2}
 _SMALL_SUBLEQ = {"machine": "8x5bit", "d_model": 8, "n_layers": 1, "d_mlp": 8, "batch_size": 8}
-_CHECK_STEPS, _MOST_DIFFERENCE = 3, 1e-3  # TF32 products would be further off than this
-
-
-class Setup(NamedTuple):
-    small: bool
-    scratch: Path
-    out: Path
-
-    @property
-    def group(self) -> dict[str, Any]:
-        return _SMALL_GROUP if self.small else {"seeds": 50}
-
-    @property
-    def seconds_to_time(self) -> float:
-        return 0.05 if self.small else 1.0
-
-
-def report(**found: Any) -> None:
-    print(RESULT + json.dumps(found), flush=True)
-
-
-def check(setup: Setup) -> None:
-    """A few steps here, against the same steps on the CPU by the CPU's own path."""
-    device = jax.local_devices()[0]
-    report(device=device.device_kind, count=jax.local_device_count(), jax=jax.__version__)
-    # Plain descent, since Adam would turn rounding noise into steps of full size.
-    settings = setup.group | {"optimizer": "sgd", "lr": 1, "weight_decay": 0}
-    workload = Workload("paper", settings)
-    with tracing_for("cpu"), jax.default_device(jax.devices("cpu")[0]):
-        ((learner, starts),), _ = workload.prepare(1)
-        state = first = jax.jit(learner.init)(jax.tree.map(lambda x: x[0], starts))
-        for step in range(_CHECK_STEPS):
-            state = learner.step(state, np.int32(step))
-        origin, expected = (contenders.flat(learner.unpacked(x.params)) for x in (first, state))
-    ours = contenders.ours(workload, 2)
-    ours.advance(_CHECK_STEPS)
-    error = np.linalg.norm(contenders.flat(ours.first_params()) - expected)
-    difference = float(error / np.linalg.norm(expected - origin))
-    report(difference_from_cpu=difference)
-    if not difference < _MOST_DIFFERENCE:
-        raise SystemExit(f"The step is {difference:.2g} off the CPU's.")
 
 
 def sweep(setup: Setup) -> None:
@@ -137,12 +94,13 @@ def _time_paper(setup: Setup, *, autotune: bool) -> None:
     if autotune and platform() != "gpu":
         report(skipped="only a GPU tunes")
         return
-    for precision in PRECISIONS[:1] if setup.small else PRECISIONS:
+    for precision in PRECISIONS[:2] if setup.small else PRECISIONS:
         workload = Workload("paper", setup.group | {"precision": precision, "autotune": autotune})
         ours = contenders.ours(workload, setup.group["seeds"])
         rate = _rate(ours, ours.burst, setup)
         report(
             precision=precision,
+            kernel=ours.kernel,
             compile_seconds=ours.compile_seconds,
             seed_steps_per_s=rate,
             paper_minutes=(ours.compile_seconds + 250_000 * ours.seeds / rate) / 60,
@@ -162,8 +120,9 @@ def _rate(contender: Contender, multiple_of: int, setup: Setup) -> float:
     return contender.seeds * steps / seconds(steps)
 
 
+_CHECKS = checks.check, checks.kernel, checks.soap, checks.analysis
 _STAGES: dict[str, Callable[[Setup], None]] = {
-    stage.__name__: stage for stage in (check, sweep, untuned, pytorch, subleq, tuned)
+    stage.__name__: stage for stage in (*_CHECKS, sweep, untuned, pytorch, subleq, tuned)
 }
 
 

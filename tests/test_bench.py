@@ -38,14 +38,15 @@ def test_peers_take_our_step_and_a_wrong_one_is_caught(name, monkeypatch):
         check_same_step(field, origin)
 
 
-def test_a_stage_that_runs_out_of_time_loses_nothing_else(tmp_path):
-    arguments = ["small=true", "stages=sweep,check", "seconds=1", f"out={tmp_path}"]
-    with python("-m", "bench.accelerator", *arguments, cwd=ROOT, fresh=True) as process:
-        finish(process)
+@pytest.mark.parametrize(("last", "status"), [("tuned", 0), ("check", 1)])
+def test_running_out_of_time_loses_nothing_else_and_fails_only_a_check(last, status, tmp_path):
+    arguments = ["small=true", f"stages=sweep,{last}", "seconds=1", f"out={tmp_path}"]
+    with python("-m", "bench.accelerator", *arguments, cwd=ROOT) as process:
+        finish(process, status)
     results = json.loads((tmp_path / "accelerator.json").read_text())
     assert [(x["stage"], x["status"]) for x in results] == [
         ("sweep", "out of time"),
-        ("check", "out of time"),
+        (last, "out of time"),
     ]
 
 
@@ -54,6 +55,7 @@ def test_the_census_counts_kernels_bytes_and_waits():
 %inner (p: f32[10]) -> f32[10] {
   %p = f32[10]{0} parameter(0)
   %twice = (f32[10]{0}, pred[4]{0}) fusion(%p, %p), kind=kLoop
+  %own = f32[1]{0} custom-call(), custom_call_target="__gpu$xla.gpu.ptx"
   ROOT %moved = f32[10]{0} copy(%p)
 }
 %outer (q: f32[10]) -> f32[10] {
@@ -65,8 +67,8 @@ ENTRY %main (r: f32[10]) -> f32[10] {
   ROOT %all = f32[10]{0} while(%r), body=%outer
 }"""
     assert census.loops(text) == [
-        census.Loop(2, 124 + 80, has_fixed_length=True, makes_host_wait=False, is_step=True),
-        census.Loop(0, 0, has_fixed_length=False, makes_host_wait=True, is_step=False),
+        census.Loop(3, 1, 124 + 4 + 80, has_fixed_length=True, makes_host_wait=False, is_step=True),
+        census.Loop(0, 0, 0, has_fixed_length=False, makes_host_wait=True, is_step=False),
     ]
 
 

@@ -5,16 +5,18 @@ An option that XLA does not know is fatal: these are in every supported version.
 """
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
 
-from repuniv_jax._core.target import platform
+from repuniv_jax._core.target import on_cpu, platform
 
 
 class Effort(enum.Enum):
     ONCE = "once"  # runs for a moment: the start, and the analysis
+    HASTY = "hasty"  # the steps of several short stacks, which take longer to compile than to run
     PLAIN = "plain"  # the step of a short sweep
     SPLIT = "split"  # the same, where each product is six of a lower precision
     TUNED = "tuned"  # the step of a long one
@@ -22,9 +24,11 @@ class Effort(enum.Enum):
 
 # Without tuning, cuBLAS's own choice of kernel is safer than Triton's default tiles.
 _UNTUNED_GPU = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+# Triton's kernels for reductions are the slowest to find and to compile.
+_HASTY_GPU = _UNTUNED_GPU | {"xla_disable_hlo_passes": "triton-softmax-rewriter"}
 _OPTIONS: dict[tuple[str, Effort], dict[str, Any]] = {
-    # Searching for Triton tilings of reductions takes half of an analysis's compilation.
-    ("gpu", Effort.ONCE): _UNTUNED_GPU | {"xla_disable_hlo_passes": "triton-softmax-rewriter"},
+    ("gpu", Effort.ONCE): _HASTY_GPU,
+    ("gpu", Effort.HASTY): _HASTY_GPU,
     ("gpu", Effort.PLAIN): _UNTUNED_GPU,
     # Triton takes the six in one kernel. cuBLAS would pass every part through memory.
     ("gpu", Effort.SPLIT): _UNTUNED_GPU | {"xla_gpu_enable_triton_gemm": True},
@@ -39,8 +43,21 @@ if jax.__version_info__ < (0, 11):  # XLA still has its older code generator, wh
 
 def build(jitted: Callable, *arguments: Any, effort: Effort) -> Any:
     """Compile a jitted function for arguments of these shapes. Every program comes through here."""
-    lowered = jitted.lower(*arguments)  # type: ignore[attr-defined]
+    with _ready_made_generator() if effort is Effort.ONCE and not on_cpu() else nullcontext():
+        lowered = jitted.lower(*arguments)  # type: ignore[attr-defined]
     options = dict(_OPTIONS.get((platform(), effort), {}))
     if jax.config.values["jax_disable_most_optimizations"]:  # which asks for a still lower level
         options.pop("xla_backend_optimization_level", None)
     return lowered.compile(options or None)
+
+
+@contextmanager
+def _ready_made_generator() -> Iterator[None]:
+    """JAX's own GPU kernel gives the same random bits, and need not be compiled at each use."""
+    option = "jax_threefry_gpu_kernel_lowering"
+    before = jax.config.values[option]
+    jax.config.update(option, True)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)

@@ -192,7 +192,7 @@ def _rows_of_waves(runs: int, width: int) -> np.ndarray:
 
 
 def _length(stacks: PyTree) -> int:
-    return len(jax.tree.leaves(stacks)[0])
+    return next(map(len, jax.tree.leaves(stacks)), 1)
 
 
 def _one_run(stacks: PyTree) -> PyTree:

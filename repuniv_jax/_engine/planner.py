@@ -24,7 +24,7 @@ from repuniv_jax._engine.learner import Learner, Start, State
 from repuniv_jax._engine.program import Leg, TrainingProgram
 
 _BYTES_PER_SECOND = 3e12  # an H100's memory, which sets the pace of these small models
-_SECONDS_WORTH_TUNING = 240  # for each stack, since each has its own kernels to tune
+_SECONDS_WORTH_CARE, _SECONDS_WORTH_TUNING = 60, 240  # for each stack, which has its own kernels
 _LONGEST_BURST, _SECONDS_PER_BURST = 25, 0.2
 
 
@@ -202,11 +202,13 @@ def _effort(program: TrainingProgram, placement: Placement) -> Effort:
         return Effort.ONCE
     if platform() != "gpu":
         return Effort.PLAIN
-    is_long = guess_seconds(program) > _SECONDS_WORTH_TUNING * len(program.learners)
+    seconds, stacks = guess_seconds(program), len(program.learners)
+    is_long = seconds > _SECONDS_WORTH_TUNING * stacks
     if is_long if placement.autotune == "auto" else placement.autotune:
         return Effort.TUNED
-    is_split = any(learner.training.precision == "bfloat16x6" for learner in program.learners)
-    return Effort.SPLIT if is_split else Effort.PLAIN
+    if any(learner.training.precision == "bfloat16x6" for learner in program.learners):
+        return Effort.SPLIT
+    return Effort.HASTY if seconds < _SECONDS_WORTH_CARE * (stacks - 1) else Effort.PLAIN
 
 
 def _burst(learner: Learner, layout: Layout) -> int:

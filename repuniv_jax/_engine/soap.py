@@ -72,15 +72,15 @@ def _is_moments(node: object) -> bool:
 
 
 def _refreshed(old: _Moments) -> _Moments:
-    row_basis = _power_step(old.row_factor, old.row_basis)
-    column_basis = _power_step(old.column_factor, old.column_basis)
+    row_basis = power_step(old.row_factor, old.row_basis)
+    column_basis = power_step(old.column_factor, old.column_basis)
     # Carry the variance over as if the old coordinates were independent.
     row_mix, column_mix = row_basis @ old.row_basis.mT, old.column_basis @ column_basis.mT
     variance = row_mix**2 @ old.rotated_variance @ column_mix**2
     return old._replace(rotated_variance=variance, row_basis=row_basis, column_basis=column_basis)
 
 
-def _power_step(factor: Float[Array, "... k k"], basis: Array) -> Float[Array, "... k k"]:
+def power_step(factor: Float[Array, "... k k"], basis: Array) -> Float[Array, "... k k"]:
     """One step of orthogonal iteration towards the factor's eigenvectors, largest first."""
     image = basis @ factor
     order = jnp.argsort(-(image * basis).sum(-1))

@@ -5,8 +5,6 @@ from ._analysis.geometry import position_keys as position_keys
 from ._analysis.heads import Probe as Probe
 from ._analysis.heads import head_ablations as head_ablations
 from ._analysis.heads import probe_heads as probe_heads
-from ._analysis.heads import s_off as s_off
-from ._analysis.heads import score_by_offset as score_by_offset
 from ._analysis.linear_probes import linear_probes as linear_probes
 from ._analysis.patching import patching_effects as patching_effects
 from ._analysis.paths import interpolation_curve as interpolation_curve
@@ -14,6 +12,8 @@ from ._analysis.paths import match_norms as match_norms
 from ._analysis.quantities import QUANTITIES as QUANTITIES
 from ._analysis.roles import role_names as role_names
 from ._analysis.roles import source_names as source_names
+from ._analysis.scores import s_off as s_off
+from ._analysis.scores import score_by_offset as score_by_offset
 from ._analysis.suite import Suite as Suite
 from ._analysis.suite import first_wrong_steps as first_wrong_steps
 from ._analysis.suite import suite as suite

@@ -87,6 +87,10 @@ def test_the_users_cache_is_on_by_default_and_can_be_turned_off(tmp_path):
     assert any("advance" in path.name for path in first)
     assert run_with_home(home, tmp_path / "second") == first
 
+    for time_of_use in home.rglob("*-atime"):  # as a full disk leaves it
+        time_of_use.unlink()
+    assert run_with_home(home, tmp_path / "third", optimizer="sgd").keys() - first.keys()
+
 
 def test_a_home_that_cannot_be_written_is_no_error(tmp_path):
     (home := tmp_path / "home").touch()  # a file, since permissions do not stop root

@@ -12,7 +12,7 @@ from support import TINY_GROUP, Regression, assert_trees_close, stacks_of
 
 from repuniv_jax import load, map_runs, run_sweep, train
 from repuniv_jax._config.recipes import shipped_recipes
-from repuniv_jax._core.target import tracing_for
+from repuniv_jax._core.target import tracing_for, tracing_for_card
 from repuniv_jax._device import compiler, mapping
 from repuniv_jax._device.compiler import Effort
 from repuniv_jax._engine import planner
@@ -45,27 +45,23 @@ def test_every_recipe_lowers_for_cuda_and_tpu(recipe):
 
 
 @pytest.mark.parametrize(
-    ("precision", "pattern"),
+    ("precision", "formats"),
     [
-        ("float32", None),
-        ("tf32", r"precision = \[HIGH, HIGH\]"),
-        ("bfloat16", "lhs_precision_type = bf16.*num_primitive_operations = 1,"),
-        ("bfloat16x6", "lhs_precision_type = bf16.*num_primitive_operations = 6,"),
+        ("float32", []),
+        ("mixed", ["f16 1", *["bf16 1"] * 3]),
+        ("tf32", ["tf32 1"] * 4),
+        ("bfloat16", ["bf16 1"] * 4),
+        ("bfloat16x6", ["bf16 6"] * 4),
     ],
 )
-def test_precision_reaches_the_steps_products_and_no_others(precision, pattern):
-    module = lowered_for(("cuda",), "fast", precision=precision, optimizer="soap", **TINY_GROUP)
+def test_a_card_rounds_the_pairs_products_and_no_others(precision, formats):
+    settings = TINY_GROUP | {"precision": precision, "optimizer": "soap"}
+    with tracing_for_card(9.0):
+        module = lowered_for(("cuda",), "fast", **settings)
     rounded = [x for x in module.split("\n") if "stablehlo.dot_general" in x and "HIGHEST" not in x]
-    # Folding and the logits, two products back through each, and the embeddings' gradient.
-    assert len(rounded) == (7 if pattern else 0)
-    assert all(re.search(pattern, line) for line in rounded)
-
-
-@pytest.mark.usefixtures("cpu_backend")
-@pytest.mark.parametrize("precision", ["bfloat16", "bfloat16x6"])
-def test_a_cpu_ignores_precision(precision):
-    settings = {"task": Regression(), "seeds": 1, "steps": 5}
-    assert_trees_close(train(precision=precision, **settings), train(**settings))
+    # The logits, two products back through them, and the embeddings' gradient.
+    found = [re.search(r"lhs_precision_type = (\w+).*operations = (\d)", x) for x in rounded]
+    assert sorted(" ".join(x.groups()) for x in found) == sorted(formats)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "soap"])
@@ -94,6 +90,8 @@ def test_bursts_take_exactly_the_steps_asked_for_wherever_they_are_cut(optimizer
         ("fast", {"seeds": 50}, Effort.PLAIN),
         ("paper", {"seeds": 50}, Effort.TUNED),
         ("subleq", {}, Effort.PLAIN),
+        ("subleq-study", {}, Effort.HASTY),
+        ("fast", {"precision": "bfloat16x6"}, Effort.SPLIT),
         ("fast", {"autotune": True}, Effort.TUNED),
         ("paper", {"seeds": 50, "autotune": False}, Effort.PLAIN),
     ],

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from repuniv_jax import train
+from repuniv_jax._engine.soap import power_step
 
 STEPS, LR, DECAY, BETA1, BETA2, EPS = 65, 0.02, 0.1, 0.9, 0.98, 1e-8
 # Nearly square, since rounding decides a basis wherever the first gradient leaves a plane empty.
@@ -60,3 +61,17 @@ def test_four_refreshes_match_float64(mapping):
     ours = train(optimizer="soap", seed_mapping=mapping, devices=1, **settings)
     for name, start in START.items():
         np.testing.assert_allclose(ours[name][1], soap(start, PUSHES[name]), atol=2e-5)
+
+
+def test_tiny_gradients_survive_a_qr_that_squares_them_as_a_tpus_does(monkeypatch):
+    def gram_schmidt(matrix):
+        columns = []
+        for column in matrix.T:
+            column -= sum((x @ column) * x for x in columns)
+            columns.append(column / jnp.sqrt(column @ column))
+        return jnp.stack(columns, axis=1), None
+
+    monkeypatch.setattr(jnp.linalg, "qr", gram_schmidt)
+    factor = 1e-24 * START["first"].T @ START["first"]
+    basis = power_step(jnp.float32(factor), jnp.eye(3))
+    np.testing.assert_allclose(abs(basis.T), abs(refreshed(factor, np.eye(3))), atol=1e-4)

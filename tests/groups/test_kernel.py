@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+import cloudpickle
 import jax
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from scipy.special import ndtr
 from support import TINY_GROUP, assert_trees_close, finish, python, run, words
 
 from repuniv_jax import InputError, load, run_sweep, train
+from repuniv_jax._device import native
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._model import kernel
 from repuniv_jax.groups._model.folded import FoldedMLP
@@ -24,12 +26,14 @@ pytestmark = [
 ]
 SIZES = [(order, width) for order in (2, 17, 129) for width in (1, 7, 100)]
 QUICK = TINY_GROUP | {"seeds": 2, "analysis": False}
-LOAD = "from repuniv_jax.groups._model import kernel; kernel.load()"
+LOAD = "from repuniv_jax.groups import GroupTask; GroupTask().load_kernel()"
 
 
 def native_gradient(activation, network, examples):
-    kernel.load()
-    return jax.device_get(jax.jit(kernel.gradient, static_argnums=0)(activation, network, examples))
+    kernel.load(GroupTask())
+    return jax.device_get(
+        jax.jit(kernel.cpu_gradient, static_argnums=0)(activation, network, examples)
+    )
 
 
 def exact_gradient(activation, network, examples):
@@ -108,8 +112,8 @@ def test_a_bad_weight_spreads_in_its_own_run_alone(poison, table):
     network, examples = random_case(17, 7)
     stack = jax.tree.map(lambda x: np.stack([x, x]), network)
     stack[table][0, ..., 3, 3] = poison
-    kernel.load()
-    found = jax.vmap(lambda x: kernel.gradient("relu", x, examples))(stack)
+    kernel.load(GroupTask())
+    found = jax.vmap(lambda x: kernel.cpu_gradient("relu", x, examples))(stack)
     assert not np.isfinite(found.unembed[0]).all()
     assert_trees_close(
         FoldedMLP(*(x[1] for x in found)), native_gradient("relu", network, examples)
@@ -125,7 +129,7 @@ def test_it_is_clean_under_the_sanitisers():
     if not runtime_of("asan").startswith("/"):
         pytest.skip("needs GCC's sanitisers")
     environment = os.environ | {
-        "CXXFLAGS": "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "CXXFLAGS": "-fsanitize=address,undefined -fno-sanitize-recover=all",
         "LD_PRELOAD": f"{runtime_of('asan')} {runtime_of('stdc++')}",
         "ASAN_OPTIONS": "detect_leaks=0",
         "PYTHONPATH": os.pathsep.join(sys.path),
@@ -138,9 +142,9 @@ def test_it_is_clean_under_the_sanitisers():
 @pytest.mark.parametrize("mapping", ["loop", "vmap"])
 def test_training_agrees_with_xla(mapping):
     settings = TINY_GROUP | {"group": "S4", "seeds": 3, "steps": 10, "lr": 1e-3}
-    native = train(kernel="native", seed_mapping=mapping, **settings)
-    assert_trees_close(native, xla := train(kernel="xla", **settings), 1e-5)
-    assert any((native[name] != xla[name]).any() for name in native)
+    ours = train(kernel="native", seed_mapping=mapping, **settings)
+    assert_trees_close(ours, xla := train(kernel="xla", **settings), 1e-5)
+    assert any((ours[name] != xla[name]).any() for name in ours)
 
 
 def test_a_sweep_says_its_kernel_and_resumes_on_either(tmp_path, capsys):
@@ -165,8 +169,39 @@ class OwnLoss(GroupTask):
     [{"group": "S3", "model": "transformer"}, {"embedding_grad": "matmul"}, {"task": OwnLoss()}],
 )
 def test_what_it_does_not_compute_is_refused(settings):
-    with pytest.raises(InputError, match="kernel=native: it serves only"):
+    with pytest.raises(InputError, match="kernel=native: no kernel serves"):
         train(kernel="native", **settings)
+
+
+def test_it_computes_only_in_float32():
+    with pytest.raises(InputError, match="serves only precision=float32"):
+        train(kernel="native", precision="mixed", **TINY_GROUP)
+
+
+def test_inherited_flags_cannot_change_what_is_built(monkeypatch):
+    def macros():
+        command = [*native._compiler_command(), "-dM", "-E", "-x", "c++", os.devnull]
+        return set(native._run(command).splitlines())
+
+    ours = macros()
+    monkeypatch.setenv("CXXFLAGS", "-O3 -ffast-math" + " -march=nocona" * (not native._IS_ARM))
+    assert macros() == ours
+
+
+@dataclass(frozen=True)
+class Crashing(GroupTask):
+    def load_kernel(self):
+        return None
+
+    def kernel_loss(self, params, data, key, step):
+        os._exit(9)
+
+
+def test_a_kernel_that_ends_its_process_does_not_cost_the_training():
+    settings = {"task": Crashing(**TINY_GROUP), "seeds": 1, "steps": 2}
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    with pytest.warns(match=r"failed in a trial \(exit status 9\)"):
+        assert_trees_close(train(**settings), train(kernel="xla", **settings))
 
 
 @pytest.mark.parametrize(
@@ -174,6 +209,7 @@ def test_what_it_does_not_compute_is_refused(settings):
     [
         ({"CXX": "no-such-compiler"}, "no C++ compiler"),
         ({"CXXFLAGS": "-Dffi=+"}, "could not build"),
+        ({"CXX": """sh -c 'c++ "$@" -ffast-math' -"""}, "its gradient is wrong"),
     ],
 )
 def test_without_it_auto_says_so_and_native_refuses(change, reason, tmp_path):
@@ -185,7 +221,7 @@ def test_without_it_auto_says_so_and_native_refuses(change, reason, tmp_path):
 
 
 def test_two_builds_at_once_leave_one_library_and_a_damaged_one_is_rebuilt(tmp_path):
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "CXXFLAGS": "-O0"}
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     with python("-c", LOAD, env=environment) as one, python("-c", LOAD, env=environment) as two:
         finish(one), finish(two)
     (library,) = (tmp_path / "repuniv_jax/kernels").iterdir()

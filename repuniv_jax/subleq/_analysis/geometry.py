@@ -1,9 +1,10 @@
-"""How attention keys overlap."""
+"""How attention keys overlap. What takes keys works in NumPy or in JAX."""
 
 import math
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+import numpy as np
+from jaxtyping import Array, Float
 
 from repuniv_jax.study import Params, full_precision, ratio
 from repuniv_jax.subleq._settings import SubleqSettings
@@ -37,7 +38,7 @@ def key_overlap(keys: Keys) -> Float[Array, "*heads positions positions"]:
     Returns:
         A symmetric matrix for each head.
     """
-    unit = ratio(keys, jnp.linalg.norm(keys, axis=-1, keepdims=True))
+    unit = ratio(keys, (keys**2).sum(-1, keepdims=True) ** 0.5)
     return unit @ unit.mT
 
 
@@ -52,9 +53,9 @@ def head_k_off(keys: Keys) -> Float[Array, "*heads"]:
     Returns:
         A mean for each head.
     """
-    is_positional = jnp.any(keys != 0, axis=-1).sum(-1) > 1
-    everywhere = jnp.ones(keys.shape[-2], dtype=bool)
-    return jnp.where(is_positional, mean_off_diagonal(key_overlap(keys), everywhere), jnp.nan)
+    is_positional = (keys != 0).any(-1).sum(-1) > 1
+    where = keys.__array_namespace__().where
+    return where(is_positional, mean_off_diagonal(key_overlap(keys)), np.nan)
 
 
 def k_off(task: SubleqSettings, params: Params) -> Float[Array, ""]:
@@ -70,9 +71,9 @@ def k_off(task: SubleqSettings, params: Params) -> Float[Array, ""]:
     return jnp.nanmean(head_k_off(position_keys(task, params)))
 
 
-def mean_off_diagonal(overlap: Array, among: Bool[Array, "positions"]) -> Array:
-    pairs = jnp.outer(among, among) & ~jnp.eye(len(among), dtype=bool)
-    return jnp.mean(jnp.abs(overlap), axis=(-2, -1), where=jnp.broadcast_to(pairs, overlap.shape))
+def mean_off_diagonal(overlap: Float[Array, "*heads n n"]) -> Float[Array, "*heads"]:
+    n = overlap.shape[-1]
+    return (abs(overlap) * ~np.eye(n, dtype=bool)).sum((-2, -1)) / (n * (n - 1))
 
 
 def welch_bound(keys: int, dimensions: int) -> float:

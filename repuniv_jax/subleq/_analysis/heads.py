@@ -1,4 +1,4 @@
-"""What each attention head reads, and how its scores single out that position."""
+"""What each attention head reads, and what the network loses without it."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax.study import Params, full_precision, ratio, sum_over_blocks
-from repuniv_jax.subleq._analysis.geometry import key_overlap, mean_off_diagonal
+from repuniv_jax.study import Params, full_precision, sum_over_blocks
 from repuniv_jax.subleq._analysis.roles import role_names, source_positions
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._computer.sampling import random_states, scrambled_states
@@ -17,8 +16,8 @@ from repuniv_jax.subleq._settings import SubleqSettings
 
 _CHUNKS = 16
 
-ScoreTable = Float[Array, "*heads target positions"]
-"""A head's mean score at each position, by where its target is. NaN where it never is."""
+Chunks = tuple[Int[Array, "chunk batch positions"], Int[Array, "chunk batch source"]]
+"""States, and where each source is in them."""
 
 
 class Probe(NamedTuple):
@@ -37,7 +36,6 @@ class Probe(NamedTuple):
     input_keys: Float[Array, "layer head positions d_head"]
 
 
-@full_precision
 def probe_heads(task: SubleqSettings, params: Params) -> Probe:
     """Try every query position of every head, on states with evenly spread operands.
 
@@ -48,76 +46,39 @@ def probe_heads(task: SubleqSettings, params: Params) -> Probe:
     Returns:
         What each head reads.
     """
-    machine, size = task.machine, chunk_size(task.machine)
-    draw = random_states if machine.instruction == "reverse" else scrambled_states
-    chunks = draw(machine, jax.random.key(1), _CHUNKS * size).reshape(_CHUNKS, size, -1)
+    return probe_heads_on(task, params, states_for_heads(task.machine))
 
-    def attention_paid(states: Batch) -> tuple[Array, Array]:
-        scores, keys = _internals(task, params, states)
-        roles, sources = _one_hot_positions(machine, states)
+
+def states_for_heads(machine: Machine) -> Chunks:
+    size = chunk_size(machine)
+    draw = random_states if machine.instruction == "reverse" else scrambled_states
+    states = draw(machine, jax.random.key(1), _CHUNKS * size).reshape(_CHUNKS, size, -1)
+    return states, jax.vmap(lambda chunk: source_positions(machine, chunk))(states)
+
+
+@full_precision
+def probe_heads_on(task: SubleqSettings, params: Params, chunks: Chunks) -> Probe:
+    machine, count = task.machine, _CHUNKS * chunk_size(task.machine)
+
+    def attention_paid(chunk: tuple[Batch, Array]) -> tuple[Array, Array]:
+        scores, keys = _internals(task, params, chunk[0])
+        roles, sources = _one_hot_positions(machine, chunk[1])
         paid = jnp.einsum("bsq,lbhqk,brk->lhsr", sources, jax.nn.softmax(scores), roles)
-        return paid / (_CHUNKS * size), keys.mean(1) / _CHUNKS
+        return paid / count, keys.sum(1) / count
 
     paid, input_keys = sum_over_blocks(attention_paid, chunks)
     paid *= 1 - jnp.eye(*paid.shape[-2:])[None, None]  # a position need not read itself
     # Roles come first, so that rounding cannot give a tie to a fixed cell.
     source = jnp.argmax(paid >= paid.max(-2, keepdims=True) - 1e-4, axis=-2)
 
-    def score_totals(states: Batch) -> tuple[Array, Array]:
-        roles, sources = _one_hot_positions(machine, states)
-        scores = _internals(task, params, states)[0]
+    def score_totals(chunk: tuple[Batch, Array]) -> tuple[Array, Array]:
+        scores, _ = _internals(task, params, chunk[0])
+        roles, sources = _one_hot_positions(machine, chunk[1])
         given = jnp.einsum("blhrq,lbhqk->blhrk", sources[:, source], scores)
         return jnp.einsum("brt,blhrk->lhrtk", roles, given), roles.sum(0)
 
     totals, counts = sum_over_blocks(score_totals, chunks)
     return Probe(paid.max(-2), source, totals / counts[None, None, :, :, None], input_keys)
-
-
-@full_precision
-def s_off(table: ScoreTable) -> Float[Array, "*heads"]:
-    """The mean absolute cosine between the columns of a score table with centred rows.
-
-    Unlike `k_off`, it depends on the attention alone. A perfect one-hot pointer gives 1/32.
-
-    Args:
-        table: Scores by target and position, as in `Probe.scores`.
-
-    Returns:
-        A number from 0 to 1 for each table.
-    """
-    return mean_off_diagonal(key_overlap(_centred(table).mT), jnp.ones(table.shape[-1], bool))
-
-
-@full_precision
-def score_rank(table: ScoreTable) -> Float[Array, "*heads"]:
-    """The participation ratio of the centred table's squared singular values."""
-    centred = ratio(_centred(table), jnp.abs(_centred(table)).max((-2, -1), keepdims=True))
-    return ratio(jnp.sum(centred**2, (-2, -1)) ** 2, jnp.sum((centred.mT @ centred) ** 2, (-2, -1)))
-
-
-@full_precision
-def score_by_offset(
-    table: Float[Array, "target positions"],
-) -> tuple[Float[Array, "offset"], Float[Array, ""]]:
-    """The mean score relative to the target's, at offsets -N..N, and a parabola's R^2 on it.
-
-    Args:
-        table: One head's scores by target and position, as in `Probe.scores`.
-
-    Returns:
-        The curve, and the R^2.
-    """
-    last = len(table) - 1
-    relative, offsets = table - jnp.diagonal(table)[:, None], jnp.arange(-last, last + 1)
-    index = jnp.arange(last + 1)[None] - jnp.arange(last + 1)[:, None] + last
-    counts = jnp.zeros(len(offsets)).at[index].add(~jnp.isnan(relative))
-    curve = jnp.zeros(len(offsets)).at[index].add(jnp.nan_to_num(relative)) / counts
-
-    seen, x = counts > 0, offsets / last
-    y = jnp.where(seen, curve - jnp.nanmean(curve), 0)
-    design = jnp.stack([seen, seen * x, seen * x**2], axis=1)
-    fitted = design @ jnp.linalg.solve(design.T @ design, design.T @ y)
-    return curve, ratio(jnp.sum(fitted**2), jnp.sum(y**2))
 
 
 def head_ablations(
@@ -161,14 +122,7 @@ def _internals(task: SubleqSettings, params: Params, states: Batch) -> tuple[Arr
     return scores, keys.swapaxes(2, 3)
 
 
-def _one_hot_positions(machine: Machine, states: Batch) -> tuple[Array, Array]:
-    """Where each role, and each source, is in each state."""
-    sources = jax.nn.one_hot(source_positions(machine, states), machine.positions)
+def _one_hot_positions(machine: Machine, at: Int[Array, "batch source"]) -> tuple[Array, Array]:
+    """Of the roles, and of all sources."""
+    sources = jax.nn.one_hot(at, machine.positions)
     return sources[:, : len(role_names(machine))], sources
-
-
-def _centred(table: ScoreTable) -> ScoreTable:
-    """Targets that never occur count as 0. A table with no number at all stays NaN."""
-    centred = table - table.mean(-1, keepdims=True)
-    is_lost = jnp.isnan(centred).all((-2, -1), keepdims=True)
-    return jnp.where(is_lost, jnp.nan, jnp.nan_to_num(centred))

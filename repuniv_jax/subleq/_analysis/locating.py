@@ -2,18 +2,17 @@
 
 import functools
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax.study import Measures, Params, Trained, compute
-from repuniv_jax.subleq._analysis.linear_probes import linear_probes
-from repuniv_jax.subleq._analysis.patching import patching_effects
+from repuniv_jax.study import Measures, Params, RunMapper, Trained, compute
+from repuniv_jax.subleq._analysis import linear_probes, patching
 from repuniv_jax.subleq._analysis.quantities import QUANTITIES
 from repuniv_jax.subleq._analysis.roles import ROLES
-from repuniv_jax.subleq._computer.interpreter import split_instruction
+from repuniv_jax.subleq._computer.interpreter import join_instruction, split_instruction
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._model.construction import construct, native_shape
-from repuniv_jax.subleq._model.network import with_instruction
 from repuniv_jax.subleq._settings import SubleqSettings
 
 SITES = (*ROLES, "another cell")
@@ -23,31 +22,52 @@ _PROBES, _PATCHING = "probe[quantity,depth,site]", "patch[quantity,depth,role,an
 
 def locate(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> Measures:
     """`shape` is `task` without its instruction set."""
-    shared = (split_instruction(task.machine)[1],)
     own, initial = (
-        trained.each_run(what, _located, shape, params, shared=shared)
+        _maps(what, shape, task.machine, params, trained.each_run)
         for what, params in (("probes", trained.params), ("untrained probes", trained.snapshot(0)))
     )
     built = _of_the_construction(shape.machine)
     found = {"probe_r2": _fetched(own[_PROBES]), "probe_r2_init": _fetched(initial[_PROBES])}
     for key in (_PROBES, _PATCHING):
-        networks = _to_one_depth(own[key], initial[key], built[key][None])
+        networks = _to_one_depth(own[key], initial[key], built[key])
         found[key.replace("[", "_of[network,")] = np.stack(np.broadcast_arrays(*networks), axis=1)
     return found
 
 
-def _located(shape: SubleqSettings, params: Params, instruction: Int[Array, ""]) -> Measures:
-    task = with_instruction(shape, instruction)
-    by_source = linear_probes(task, params)
-    best_cell = by_source[..., len(ROLES) :].max(axis=-1)
-    by_site = by_source[..., : len(SITES)].at[..., -1].set(best_cell)
-    return {_PROBES: by_site, _PATCHING: patching_effects(task, params)}
+def _maps(
+    what: str, shape: SubleqSettings, machine: Machine, stack: Params, each_run: RunMapper
+) -> Measures:
+    shared = compute(_states_to_locate_on, *split_instruction(machine))
+    products, effects = each_run(what, _located, shape, stack, shared=shared)
+    by_source = np.stack([linear_probes.held_out_r_squared(x) for x in products])
+    best_cell = by_source[..., len(ROLES) :].max(axis=-1, keepdims=True)
+    return {
+        _PROBES: np.concatenate([by_source[..., : len(ROLES)], best_cell], -1),
+        _PATCHING: effects,
+    }
+
+
+def _states_to_locate_on(
+    plain: Machine, instruction: Int[Array, ""]
+) -> tuple[linear_probes.Folds, patching.Pairs]:
+    machine = join_instruction(plain, instruction)
+    return linear_probes.states_for_probes(machine), patching.states_for_patching(machine)
+
+
+def _located(
+    shape: SubleqSettings, params: Params, folds: linear_probes.Folds, pairs: patching.Pairs
+) -> tuple[linear_probes.Products, Float[Array, "quantity depth role answer"]]:
+    return linear_probes.products_on(shape, params, folds), patching.effects_on(
+        shape, params, pairs
+    )
 
 
 @functools.lru_cache(maxsize=4)
 def _of_the_construction(machine: Machine) -> Measures:
     native = SubleqSettings(**native_shape(machine))
-    return compute(_located, native, construct(native), split_instruction(machine)[1])
+    return _maps(
+        "", native, machine, jax.tree.map(lambda x: x[None], construct(native)), RunMapper()
+    )
 
 
 def _fetched(probes: Float[np.ndarray, "run quantity depth site"]) -> Float[np.ndarray, "run"]:

@@ -9,6 +9,7 @@ from repuniv_jax.subleq._model.network import Batch, step_accuracy
 from repuniv_jax.subleq._settings import SubleqSettings
 
 FRACTIONS = (0, 0.01, 0.05, *(k / 10 for k in range(1, 10)), 0.95, 0.99, 1)
+RESCALING = 4
 
 
 def interpolation_curve(
@@ -34,6 +35,15 @@ def interpolation_curve(
         lambda fraction: step_accuracy(task, interpolate(start, end, fraction), states),
         jnp.array(fractions, dtype=jnp.float32),
     )
+
+
+def rescaled_copy(task: SubleqSettings, params: Params) -> Params:
+    """A network, or a stack, with the same function and the same mechanism at another scale."""
+    k = RESCALING
+    factors = {"W_Q": k, "b_Q": k, "W_K": 1 / k, "b_K": 1 / k, "W_V": k, "b_V": k, "W_O": 1 / k}
+    if degree := {"relu": 1, "square": 2}.get(task.activation):  # GELU changes shape with scale
+        factors |= {"W_in": k, "b_in": k, "W_out": k**-degree}
+    return jax.tree.map_with_path(lambda path, x: factors.get(path[-1].key, 1) * x, params)
 
 
 def match_norms(params: Params, like: Params) -> Params:

@@ -2,15 +2,15 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from repuniv_jax.study import Measures, Params, Trained, compute, labelled
-from repuniv_jax.subleq._analysis import geometry, heads, roles
+from repuniv_jax.study import Measures, RunMapper, Trained, labelled
+from repuniv_jax.subleq._analysis import geometry, pointing, roles
 from repuniv_jax.subleq._analysis.behaviour import PATHS, behaviour
 from repuniv_jax.subleq._analysis.locating import SITES, locate
 from repuniv_jax.subleq._analysis.mistakes import STATE_KINDS
@@ -27,23 +27,32 @@ _FOLLOWED = ("k_off", "s_off", "quadratic_fit", "pointer_attention")
 
 
 def analyse(task: SubleqSettings, trained: Trained) -> xr.Dataset:
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # diverged runs' NaNs
+        return _analyse(task, trained)
+
+
+def _analyse(task: SubleqSettings, trained: Trained) -> xr.Dataset:
     # What a network computes does not depend on the instruction set that it was taught.
     plain, _ = split_instruction(task.machine)
     shape = dataclasses.replace(task, machine=plain, instruction=plain.instruction)
-    own = trained.each_run("attention", _pointing, shape, trained.params)
+    found = behaviour(task, shape, trained)
+    final = pointing.probed("attention", shape, trained.params, trained.each_run)
+    heads = pointing.pointing_heads(final[0], found["pointer_need[layer,head,pointer]"])
+
+    def at_step(step: int) -> Measures:
+        what, stack = f"attention at step {step}", trained.snapshot(step)
+        return pointing.of_pointers(pointing.probed(what, shape, stack, trained.each_run), heads)
+
     snapshots = sorted({0, *trained.snapshot_steps})
-    earlier = [
-        trained.each_run(f"attention at step {step}", _pointing, shape, trained.snapshot(step))
-        for step in snapshots[:-1]
-    ]
-    by_snapshot = [*earlier, own]
-    initial = by_snapshot[0]
+    by_snapshot = [*map(at_step, snapshots[:-1]), pointing.of_pointers(final, heads)]
+    initial, own = by_snapshot[0], by_snapshot[-1]
     constructed = _constructed_pointing(SubleqSettings(**native_shape(task.machine)))
 
     def by_network(key: str) -> np.ndarray:
         return np.stack(np.broadcast_arrays(own[key], initial[key], constructed[key]), axis=1)
 
-    found = own | behaviour(task, shape, trained)
+    found |= own | pointing.of_every_head(final)
+    found["pointing_layer[pointer]"], found["pointing_head[pointer]"] = divmod(heads, task.n_heads)
     found |= {"k_off_init": initial["k_off"], "s_off_init": initial["s_off"]}
     found |= {f"{name}_of[network]": by_network(name) for name in _SHARED_BY_ALL_NETWORKS}
     for key in ("overlap[pointer,position,other_position]", "offset_score[pointer,offset]"):
@@ -87,30 +96,7 @@ def _label(task: SubleqSettings, measures: Measures, snapshots: Sequence[int]) -
 
 @functools.lru_cache(maxsize=4)
 def _constructed_pointing(native: SubleqSettings) -> Measures:
-    return compute(_pointing, native, construct(native))
-
-
-def _pointing(task: SubleqSettings, params: Params) -> Measures:
-    """Key geometry by head, and of the two heads that attend most to mem[a] and to mem[b]."""
-    keys, probe = geometry.position_keys(task, params), heads.probe_heads(task, params)
-    by_head, on_inputs = geometry.head_k_off(keys), geometry.head_k_off(probe.input_keys)
-    pointers = jnp.array([-2, -1])
-    best = probe.attention[..., pointers].reshape(-1, 2).argmax(0)
-    layer, head = jnp.unravel_index(best, by_head.shape)
-    tables = probe.scores[layer, head, pointers]
-    curves, fits = jax.vmap(heads.score_by_offset)(tables)
-    return {
-        "k_off": jnp.nanmean(by_head),
-        "k_off_inputs": jnp.nanmean(on_inputs),
-        "s_off": heads.s_off(tables).mean(),
-        "score_rank": heads.score_rank(tables).mean(),
-        "quadratic_fit": fits.mean(),
-        "pointer_attention": probe.attention[layer, head, pointers].mean(),
-        "head_k_off[layer,head]": by_head,
-        "head_k_off_inputs[layer,head]": on_inputs,
-        "head_attention[layer,head,role]": probe.attention,
-        "head_source[layer,head,role]": probe.source,
-        "head_s_off[layer,head,role]": heads.s_off(probe.scores),
-        "overlap[pointer,position,other_position]": geometry.key_overlap(keys[layer, head]),
-        "offset_score[pointer,offset]": curves,
-    }
+    """Each of its pointers is read by one head alone, so attention finds them."""
+    stack = jax.tree.map(lambda x: x[None], construct(native))
+    found = pointing.probed("", native, stack, RunMapper())
+    return pointing.of_pointers(found, pointing.pointing_heads(found[0], np.zeros(1)))

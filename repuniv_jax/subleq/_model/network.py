@@ -13,9 +13,8 @@ from repuniv_jax.study import (
     cross_entropy,
     full_precision,
     run_hooked,
-    unchecked_replace,
 )
-from repuniv_jax.subleq._computer.interpreter import join_instruction, step, unless_halted
+from repuniv_jax.subleq._computer.interpreter import step, unless_halted
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._model.transformer import Transformer
 from repuniv_jax.subleq._settings import SubleqSettings
@@ -31,11 +30,6 @@ def affordable_states(machine: Machine) -> int:
 def chunk_size(machine: Machine) -> int:
     """How many states an analysis puts through a network at once."""
     return min(128, affordable_states(machine))
-
-
-def with_instruction(shape: SubleqSettings, instruction: Int[Array, ""]) -> SubleqSettings:
-    """Settings whose machine has a traced instruction set, as from `split_instruction`."""
-    return unchecked_replace(shape, machine=join_instruction(shape.machine, instruction))
 
 
 def module_for(task: SubleqSettings, params: Params) -> Transformer:
