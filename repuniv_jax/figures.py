@@ -15,10 +15,11 @@ from repuniv_jax.groups._report.irrep_figures import (
     irrep_frequencies,
     irrep_heatmap,
     irreps_by_type,
-    run_similarity,
     similarity_over_time,
 )
+from repuniv_jax.groups._report.likeness import run_similarity
 from repuniv_jax.groups._report.lottery import dose_response
+from repuniv_jax.groups._report.mechanisms import rebuilt_network
 from repuniv_jax.subleq._report.attention import attention_on_state
 from repuniv_jax.subleq._report.figures import (
     fit_against_k_off,
@@ -52,6 +53,7 @@ __all__ = [
     "pointers_over_time",
     "program_table",
     "progress_measures",
+    "rebuilt_network",
     "run_similarity",
     "score_offsets",
     "similarity_over_time",

@@ -30,7 +30,9 @@ EMBEDDING = choice("learned", "tied", "one_hot")
 OPERATION = choice("product", "quotient")
 _RECORDED = ("logits", "logits+neurons")  # what `analyze` calls a network without weights
 
-_width = integer(1, 16_384)
+MAX_WIDTH = 16_384
+
+_width = integer(1, MAX_WIDTH)
 _added = functools.partial(setting, is_addition=True)
 
 

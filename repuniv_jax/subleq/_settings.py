@@ -10,6 +10,8 @@ _width = integer(1, 16_384)
 
 GOOD_ACCURACY = 0.99
 """A network has learned the step if it gets this share of next states exactly right."""
+RESCALING = 4
+"""The factor between a network and the copy that is the control for interpolation."""
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def test_instruction_sets_share_every_program(compilations, few_states, tmp_path
     built = compilations("subleq", instruction="subleq,addleq,subneg", out=tmp_path, **settings)
     # The hand-built network has a shape of its own.
     repeated = Counter(built) - Counter(set(built))
-    assert repeated <= Counter(["pointing", "located"])
+    assert repeated <= Counter(["attention", "located"])
     assert load(tmp_path).task(1).instruction == "addleq"
 
 

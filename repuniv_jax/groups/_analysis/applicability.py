@@ -6,12 +6,19 @@ from repuniv_jax.groups._algebra.subgroups import MAX_ORDER, MAX_SUBGROUPS, subg
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import InputError
 
+NEEDS_PLAIN_NEURONS = "that needs a one-layer MLP without a norm"
+_MOST_NEURONS_COMPARED = 2048
 _TOO_LARGE = f"the group is past order {MAX_ORDER} or {MAX_SUBGROUPS:,} subgroups"
 
 
 def has_plain_neurons(task: GroupSettings) -> bool:
     """Whether each neuron adds a function of a to one of b, and is read out directly."""
     return task.model == "mlp" and task.is_shallow
+
+
+def is_narrow(task: GroupSettings) -> bool:
+    """Whether work that grows with the square of the width, or faster, is affordable."""
+    return task.n_neurons <= _MOST_NEURONS_COMPARED
 
 
 def has_barriers(task: GroupSettings) -> bool:
@@ -57,6 +64,11 @@ def left_out(task: GroupSettings, *, has_split: bool) -> Iterator[tuple[str, str
         yield "the embeddings' shares", "one-hot embeddings are not learned"
     if task.n_neurons and not subgroups(task.group):
         yield "cosets", _TOO_LARGE
+    if not is_narrow(task):
+        too_wide = f"there are over {_MOST_NEURONS_COMPARED:,} neurons"
+        yield "comparisons between runs, and recovery_error", too_wide
+    if not has_plain_neurons(task):
+        yield "rebuilding", NEEDS_PLAIN_NEURONS
     if reason := why_no_circuits(task):
         yield "rho-set circuits", reason
     if not has_barriers(task):

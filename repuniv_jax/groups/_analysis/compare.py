@@ -1,24 +1,36 @@
-"""Are two runs the same solution?"""
+"""Are two runs the same solution? Every comparison is made up to the task's symmetries."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 from jaxtyping import Array, Float, Int
 
+from repuniv_jax.groups._algebra.rho_sets import Weights
+from repuniv_jax.groups._analysis.alignment import Alignment, align
 from repuniv_jax.groups._analysis.applicability import has_barriers
-from repuniv_jax.groups._model.folded import fold_mlp
-from repuniv_jax.groups._model.view import view_of
+from repuniv_jax.groups._analysis.definitions import MOST_RUNS_ALL_WITH_ALL
+from repuniv_jax.groups._analysis.pairs import sampled_pairs
+from repuniv_jax.groups._model.view import neuron_weights
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.stats import barrier, match_neurons
-from repuniv_jax.study import InputError, Params, RunMapper, cross_entropy, interpolate
+from repuniv_jax.study import (
+    ACTIVATIONS,
+    InputError,
+    Params,
+    RunMapper,
+    cross_entropy,
+    interpolate,
+    labelled,
+    take,
+)
 
-_MOST_PAIRS = 4096
+_MOST_RUNS = 50
 _POINTS_ON_PATH = 9
-
-Sampled = tuple[Params, Float[np.ndarray, "runs pairs neurons"]]
-"""A stack of networks, and their `sampled_neurons`."""
 
 
 class Barriers(NamedTuple):
@@ -26,21 +38,15 @@ class Barriers(NamedTuple):
 
     Attributes:
         direct: On the straight line.
-        matched: After matching their neurons.
+        matched: After aligning them as `aligned_cka` does, and matching their neurons.
     """
 
     direct: float
     matched: float
 
 
-def sampled_neurons(task: GroupSettings, params: Params) -> Float[Array, "pairs neurons"]:
-    """The neurons' activations on a fixed sample of up to 4,096 pairs."""
-    a, b, _ = _sampled_pairs(task)
-    return view_of(task, params).run(a, b)[0]
-
-
 def interpolation_barriers(task: GroupSettings, first: Params, second: Params) -> Barriers:
-    """The loss barrier on the line between two MLPs, before and after matching their neurons.
+    """The loss barrier on the line between two MLPs, before and after making them correspond.
 
     The line runs through the folded weights `W_a @ W_in`, so that the basis of the embeddings,
     which changes nothing, cannot raise a barrier.
@@ -58,41 +64,76 @@ def interpolation_barriers(task: GroupSettings, first: Params, second: Params) -
             "Interpolation barriers are defined for model=mlp only, with one layer and no biases "
             "or norm."
         )
-    each_run = RunMapper()
-    stacks = [jax.tree.map(lambda x: np.asarray(x)[None], params) for params in (first, second)]
-    sampled = [(stack, each_run("", sampled_neurons, task, stack)) for stack in stacks]
-    return Barriers(*barriers_of_pairs(task, sampled[0], sampled[1], each_run)[0].tolist())
+    stack, each_run = jax.tree.map(lambda *x: np.stack(x), first, second), RunMapper()
+    renamings = _align_pairs(task, stack, [(0, 1)], each_run).renamings
+    return Barriers(*_barriers(task, stack, renamings, each_run)[0].tolist())
 
 
-def barriers_of_pairs(
-    task: GroupSettings, firsts: Sampled, seconds: Sampled, each_run: RunMapper
-) -> Float[np.ndarray, "runs 2"]:
-    """`interpolation_barriers` between the corresponding runs of two stacks."""
-    matched = np.array(list(map(match_neurons, firsts[1], seconds[1])), np.int32)
-    lines = [
-        each_run("barriers", _losses_on_line, task, firsts[0], seconds[0], order)
-        for order in (np.sort(matched), matched)
+def compare_runs(
+    task: GroupSettings,
+    stacks: dict[str, Params],
+    names: np.ndarray,
+    order: Int[np.ndarray, "runs"],
+    each_run: RunMapper,
+) -> xr.Dataset:
+    """Of the runs in `order`, the first with the second, the third with the fourth, and so on.
+
+    Those pairs are independent. The first few runs' CKA is also taken all with all, for a figure.
+    `stacks` are by the prefix of their variables' names.
+    """
+    order, found = order[:_MOST_RUNS], {}
+    disjoint = [(x - 1, x) for x in range(1, len(order), 2)]
+    among_first = itertools.combinations(range(min(len(order), MOST_RUNS_ALL_WITH_ALL)), 2)
+    pairs = list(dict.fromkeys([*disjoint, *among_first]))
+    for prefix, whole in stacks.items():
+        stack, (one, other) = take(whole, order), np.transpose(pairs)
+        aligned = _align_pairs(task, stack, pairs, each_run)
+        cka = found[f"{prefix}cka[other_run]"] = np.full((len(names), len(order)), np.nan)
+        cka[order, np.arange(len(order))] = 1
+        cka[order[one], other] = cka[order[other], one] = aligned.cka
+        if has_barriers(task):
+            heights = found[f"{prefix}barrier[neurons]"] = np.full((len(names), 2), np.nan)
+            renamings = aligned.renamings[: len(disjoint)]
+            heights[order[one[: len(disjoint)]]] = _barriers(task, stack, renamings, each_run)
+    return labelled(found, ["run"], {"other_run": names[order], "neurons": ("direct", "matched")})
+
+
+def _align_pairs(
+    task: GroupSettings, stack: Params, pairs: Sequence[tuple[int, int]], each_run: RunMapper
+) -> Alignment:
+    # Not all pairs at once, since each takes a copy of both its networks.
+    parts = [pairs[at : at + _MOST_RUNS // 2] for at in range(0, len(pairs), _MOST_RUNS // 2)]
+    found = [
+        each_run("comparing runs", align, task, *(take(stack, x) for x in np.transpose(part)))
+        for part in parts
     ]
+    return Alignment(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _barriers(
+    task: GroupSettings, stack: Params, renamings: Int[np.ndarray, "pair 3 n"], each_run: RunMapper
+) -> Float[np.ndarray, "pair 2"]:
+    """Between runs 0 and 1 of the stack, 2 and 3, and so on."""
+    weights = each_run("barriers", neuron_weights, task, stack)[: 2 * len(renamings)]
+    firsts, seconds = weights[::2], weights[1::2]
+    aligned = np.take_along_axis(seconds, renamings[..., None], axis=2)
+    activations = (each_run("barriers", _sampled_neurons, task, x) for x in (firsts, aligned))
+    matches = np.array(list(map(match_neurons, *activations)))
+    matched = np.take_along_axis(aligned, matches[:, None, None], axis=3)
+    lines = [each_run("barriers", _losses_on_line, task, firsts, x) for x in (seconds, matched)]
     return np.apply_along_axis(barrier, -1, np.stack(lines, axis=1))
 
 
-def _losses_on_line(
-    task: GroupSettings, first: Params, second: Params, order: Int[Array, "neurons"]
-) -> Float[Array, "point"]:
-    a, b, ab = _sampled_pairs(task)
-    start = fold_mlp(task, first)
-    end = jax.tree.map(lambda weights: weights[..., order], fold_mlp(task, second))
+def _sampled_neurons(task: GroupSettings, weights: Weights) -> Float[Array, "pairs neurons"]:
+    a, b = sampled_pairs(task)
+    return ACTIVATIONS[task.activation](weights[0, a] + weights[1, b])
+
+
+def _losses_on_line(task: GroupSettings, start: Weights, end: Weights) -> Float[Array, "point"]:
+    answers = jnp.asarray(task.group.table[sampled_pairs(task)])
 
     def loss(fraction: Float[Array, ""]) -> Float[Array, ""]:
-        _, logits = interpolate(start, end, fraction)(task, a, b)
-        return cross_entropy(logits, ab).mean()
+        between = interpolate(start, end, fraction)
+        return cross_entropy(_sampled_neurons(task, between) @ between[2].T, answers).mean()
 
     return jax.lax.map(loss, jnp.linspace(0, 1, _POINTS_ON_PATH))
-
-
-def _sampled_pairs(task: GroupSettings) -> tuple[Array, Array, Array]:
-    """The elements a and b, and the answers."""
-    n = task.group.order
-    pairs = np.random.default_rng(0).choice(n * n, min(n * n, _MOST_PAIRS), replace=False)
-    a, b = np.divmod(pairs, n)
-    return jnp.asarray(a), jnp.asarray(b), jnp.asarray(task.answers[a, b])

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from repuniv_jax.groups._algebra.subgroups import MAX_ORDER, MAX_SUBGROUPS, subgroups
@@ -11,6 +12,9 @@ from repuniv_jax.groups._analysis.applicability import require_neurons
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, PerElement, neuron_means
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import InputError, Params, full_precision, ratio
+
+_TIE = 1e-4  # so that rounding cannot choose between two subgroups
+_TURNS = 8
 
 
 class Cosets(NamedTuple):
@@ -20,7 +24,8 @@ class Cosets(NamedTuple):
         subgroup: an index into `subgroups(group).members`.
         explained: the share of the function's variance between that subgroup's cosets.
         excess: that share minus what as many random classes would explain. The best subgroup
-            has the largest excess, since a smaller subgroup always explains more.
+            has the largest excess, since a smaller subgroup always explains more. Where none has
+            any, it is the whole group, which explains nothing.
     """
 
     subgroup: Int[Array, "2 neurons"]
@@ -63,7 +68,32 @@ def cosets_given(task: GroupSettings, means: NeuronMeans) -> Cosets:
         table = jnp.asarray(group.table)
         explained = jnp.maximum(between_cosets(table), between_cosets(table.T))
         excess = explained - by_chance
-        chosen = excess.argmax(0)
-        return chosen, jnp.take_along_axis(explained, chosen[None], axis=0)[0], excess.max(0)
+        chosen = jnp.argmax(excess >= excess.max(0, keepdims=True) - _TIE, axis=0)  # the largest
+        return chosen, *(jnp.take_along_axis(x, chosen[None], 0)[0] for x in (explained, excess))
 
     return Cosets(*jax.lax.map(best, jnp.stack([means.by_a, means.by_b])))
+
+
+def turned_at_random(task: GroupSettings, means: NeuronMeans) -> NeuronMeans:
+    """Neurons with the same irreps and ranks, in random directions: the null for cosets.
+
+    In a small irrep every direction is near one that some subgroup fixes, so these score well too.
+    """
+    group, rng = task.group, np.random.default_rng(0)
+    on_left, on_right = group.table[:, group.inverse], group.table[group.inverse]
+    # A convolution's orthogonal factor is a convolution too, which turns each irrep within itself.
+    mixes = rng.normal(size=(2 * _TURNS, group.order))
+    factors = (np.linalg.svd(mix[on_left]) for mix in mixes)
+    turns = jnp.array([left @ right[:, group.identity] for left, _, right in factors], jnp.float32)
+    neuron = np.arange(means.by_a.shape[1])
+
+    def turned(
+        function: PerElement, kernels: Array, quotients: np.ndarray, own: np.ndarray
+    ) -> Array:
+        return jax.lax.map(lambda kernel: kernel[quotients] @ function, kernels)[own, :, neuron].T
+
+    def on_both_sides(function: PerElement) -> PerElement:
+        function = turned(function, turns[:_TURNS], on_left, neuron % _TURNS)
+        return turned(function, turns[_TURNS:], on_right, neuron // _TURNS % _TURNS)
+
+    return means._replace(by_a=on_both_sides(means.by_a), by_b=on_both_sides(means.by_b))

@@ -1,14 +1,21 @@
-"""The paper's thresholds and ablations, for code that must load without jax."""
+"""The study's thresholds and ablations, for code that must load without jax."""
 
 from typing import Any
+
+import numpy as np
 
 KEY_THRESHOLD = 0.005
 """An irrep is key if its final logit similarity is above this."""
 LEARNED_THRESHOLD = 0.05
-"""An irrep is learned at the first step at which its similarity is above this."""
+"""An irrep is learned once its similarity on the test pairs is above this for good."""
 USED_LOSS_RATIO = 1.5
 """An irrep is used if removing it multiplies the training loss by more than this."""
 GROK_ACCURACY = 0.99
+
+REBUILT, IRREPS, UNEXPLAINED = MECHANISMS = "rebuilt", "irreps", "unexplained"
+LEAST_REBUILT_R2 = 0.9
+LEAST_EXCESS = 0.5
+"""A share is beyond its null if it has gone this much of the way from there to 1."""
 
 ABLATIONS = {
     "baseline": "nothing changed",
@@ -23,14 +30,28 @@ ABLATIONS = {
     "unembed_residual": "only the unembedding's residual",
 }
 
+MOST_RUNS_ALL_WITH_ALL = 16
 PREDICTORS = ("size", "drive")
-CIRCUIT_MEASURES = ("neurons", "variance_share", "orbit_size", "grid_fill", "rank_one", "alignment")
-_LEAST_NEURONS, _LEAST_VARIANCE_SHARE, _LEAST_FIT = 2, 0.01, 0.9
-_LEAST_GRID_FILL = 0.1  # in few dimensions, some neurons lie near an orbit by chance
+CIRCUIT_MEASURES = (
+    *("neurons", "variance_share", "orbit_size", "grid_fill", "rank_one", "alignment"),
+    *("logit_share", "orbit_distance", "null_orbit_distance"),
+)
+_LEAST_NEURONS, _LEAST_VARIANCE_SHARE, _LEAST_LOGIT_SHARE = 2, 0.01, 0.03
+_LEAST_FIT, _LEAST_GRID_FILL = 0.9, 0.1
+_MOST_OF_NULL_DISTANCE = 1 / 3
+
+
+def is_on_orbit(distance: Any, null_distance: Any) -> Any:
+    return np.logical_not(distance > _MOST_OF_NULL_DISTANCE * null_distance)
 
 
 def is_circuit(rows: Any) -> Any:
-    """For a table of `CIRCUIT_MEASURES`, whether each row's neurons matter and fit a rho-set."""
+    """For a table of `CIRCUIT_MEASURES`, whether each row's neurons matter and fit a rho-set.
+
+    The last three measures count only where they are known: an older analysis lacks them.
+    """
     matters = (rows.neurons >= _LEAST_NEURONS) & (rows.variance_share >= _LEAST_VARIANCE_SHARE)
+    matters &= ~(rows.logit_share < _LEAST_LOGIT_SHARE)
     fits = (rows.rank_one >= _LEAST_FIT) & (rows.alignment >= _LEAST_FIT)
+    fits &= is_on_orbit(rows.orbit_distance, rows.null_orbit_distance)
     return (matters & fits & (rows.grid_fill >= _LEAST_GRID_FILL)).astype(bool)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from repuniv_jax.groups._algebra import fourier
@@ -20,6 +21,9 @@ from repuniv_jax.study import (
 )
 
 PerElement = Float[Array, "n neurons"]
+Pairs = tuple[Int[np.ndarray, "pairs"], Int[np.ndarray, "pairs"]]
+
+_MOST_SAMPLED, _MOST_SHOWN = 4096, 24
 
 
 class Row(NamedTuple):
@@ -39,6 +43,18 @@ class NeuronMeans(NamedTuple):
     by_ab: PerElement
     variance: Float[Array, "neurons"]
     mean: Float[Array, "neurons"]
+
+
+def sampled_pairs(task: GroupSettings) -> Pairs:
+    """The elements a and b of a fixed sample, which is all pairs on a small group."""
+    n = task.group.order
+    return np.divmod(np.random.default_rng(0).choice(n * n, min(n * n, _MOST_SAMPLED), False), n)
+
+
+def shown_pairs(task: GroupSettings) -> Pairs:
+    """Those whose logits are kept for a figure."""
+    a, b = sampled_pairs(task)
+    return a[:_MOST_SHOWN], b[:_MOST_SHOWN]
 
 
 def sum_over_rows(task: GroupSettings, params: Params, read: Callable[[Row], PyTree]) -> PyTree:
@@ -75,6 +91,8 @@ def neuron_means(task: GroupSettings, params: Params) -> NeuronMeans:
 def evaluate(task: GroupSettings, params: Params, train_mask: Bool[Array, "n n"]) -> Measures:
     """Loss and accuracy on both sets, and each irrep's logit similarity.
 
+    Memorising the training pairs raises that too, so it is also taken on the test pairs alone.
+
     Without test pairs, or without a known split, loss and accuracy on all pairs are added.
     """
     n, train_mask = task.group.order, jnp.asarray(train_mask)
@@ -85,12 +103,20 @@ def evaluate(task: GroupSettings, params: Params, train_mask: Bool[Array, "n n"]
         best_wrong = jnp.where(jnp.eye(n, dtype=bool), -jnp.inf, row.logits).max(-1)
         scores = jnp.stack([loss_by_product(row.logits), jnp.diagonal(row.logits) > best_wrong])
         centred = row.logits - row.logits.mean(-1, keepdims=True)
-        return (sets[:, None] * scores[None]).sum(-1), centred, jnp.sum(centred**2)
+        on_test = jnp.where(in_train[:, None], 0, centred)
+        squares = jnp.stack([jnp.sum(centred**2), jnp.sum(on_test**2)])
+        return (sets[:, None] * scores[None]).sum(-1), centred, on_test, squares
 
-    totals, by_product, squared_norm = sum_over_rows(task, params, read)
+    def similarity(by_product: Array, squared_norm: Array, pairs: Array | int) -> Array:
+        of_character = pairs / n * fourier.ranks(task.group)
+        return ratio(fourier.traces(task.group, by_product), jnp.sqrt(squared_norm * of_character))
+
+    totals, on_all, on_test, squares = sum_over_rows(task, params, read)
+    test_similarity = similarity(on_test, squares[1], (~train_mask).sum())
     train, test = totals[0] / train_mask.sum(), totals[1] / (~train_mask).sum()
     whole = {}
     if not task.has_test_pairs:
+        test_similarity *= jnp.nan
         all_loss, all_acc = totals.sum(0) / n**2
         whole, test = {"all_loss": all_loss, "all_acc": all_acc}, jnp.full(2, jnp.nan)
     return whole | {
@@ -98,8 +124,6 @@ def evaluate(task: GroupSettings, params: Params, train_mask: Bool[Array, "n n"]
         "test_loss": test[0],
         "train_acc": train[1],
         "test_acc": test[1],
-        "similarity[irrep]": ratio(
-            fourier.traces(task.group, by_product),
-            jnp.sqrt(squared_norm * n * fourier.ranks(task.group)),
-        ),
+        "similarity[irrep]": similarity(on_all, squares[0], n * n),
+        "test_similarity[irrep]": test_similarity,
     }

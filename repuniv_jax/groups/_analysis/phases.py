@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 Curve = Float[np.ndarray, "steps"]
 
-_SETTLED = 0.02
+_SETTLED, _LEAST_FALL = 0.02, 0.1
 
 
 class Phases(NamedTuple):
@@ -39,13 +39,13 @@ def phases(
     """Split a run into memorisation, circuit formation and cleanup.
 
     - Circuit formation ends where the excluded loss rises above the restricted loss for good: the
-      circuit alone now beats all the rest. Between snapshots, their log ratio is interpolated. It
-      ends at grokking if that comes first.
+      circuit alone now beats all the rest. Between snapshots, their log ratio is interpolated.
     - Memorisation ends at the peak of the weight norm between fitting the training set and that.
     - Cleanup ends, at or after grokking, when the squared norm has made 98% of its fall from that
       peak to its lowest later value.
 
-    A run has no phases if it never groks, or if its circuit leads before it has memorised.
+    A run has phases only if its circuit takes the lead after it has memorised and before it groks,
+    and its squared norm then falls by a tenth or more.
 
     Args:
         steps: The steps at which the run was measured.
@@ -65,15 +65,16 @@ def phases(
     if not behind.any() or not lead[-1] > 0 or np.isnan(grok_step or 0):
         return _NO_PHASES
     around = slice(behind[-1], behind[-1] + 2)
-    crossing = round(np.interp(0, lead[around], snapshot_steps[around]))
-    grokked = crossing if grok_step is None else grok_step
-    formed = min(crossing, grokked)
+    formed = round(np.interp(0, lead[around], snapshot_steps[around]))
+    grokked = formed if grok_step is None else grok_step
 
     is_between = (steps >= fit_step) & (steps < formed)
-    if not is_between.any():
+    if formed > grokked or not is_between.any():
         return _NO_PHASES
     peak = np.argmax(np.where(is_between, weight_norm_sq, -np.inf))
     later = steps >= grokked
     lowest = weight_norm_sq[later].min()
-    settled = later & (weight_norm_sq <= lowest + _SETTLED * abs(weight_norm_sq[peak] - lowest))
+    if not lowest < (1 - _LEAST_FALL) * weight_norm_sq[peak]:
+        return _NO_PHASES
+    settled = later & (weight_norm_sq <= lowest + _SETTLED * (weight_norm_sq[peak] - lowest))
     return Phases(float(steps[peak]), float(formed), float(steps[settled][0]))

@@ -1,55 +1,59 @@
 """Every analysis of the group study, applied to a stack of runs."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from repuniv_jax.groups._algebra.fourier import IrrepMask
 from repuniv_jax.groups._algebra.subgroups import subgroups
-from repuniv_jax.groups._analysis import neurons
+from repuniv_jax.groups._analysis import lottery
 from repuniv_jax.groups._analysis.ablations import ablations_given, progress_measures
 from repuniv_jax.groups._analysis.applicability import (
-    has_barriers,
     has_distance_irrelevance,
     has_plain_neurons,
-    why_no_circuits,
+    is_narrow,
 )
 from repuniv_jax.groups._analysis.circuit import DEAD, clusters_given, recovery_errors, shares_given
-from repuniv_jax.groups._analysis.compare import barriers_of_pairs, sampled_neurons
-from repuniv_jax.groups._analysis.cosets import cosets_given
+from repuniv_jax.groups._analysis.circuits_of_runs import Stack, circuits_of_runs
+from repuniv_jax.groups._analysis.compare import compare_runs
+from repuniv_jax.groups._analysis.cosets import cosets_given, turned_at_random
 from repuniv_jax.groups._analysis.definitions import (
     ABLATIONS,
     GROK_ACCURACY,
     KEY_THRESHOLD,
     LEARNED_THRESHOLD,
 )
+from repuniv_jax.groups._analysis.mechanism import InIrreps, in_irreps, judge
 from repuniv_jax.groups._analysis.outcomes import judged_accuracy, outcomes
-from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means
+from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means, shown_pairs
 from repuniv_jax.groups._analysis.phases import Phases, phases
-from repuniv_jax.groups._analysis.symmetry import distance_irrelevance, fve_equivariant
+from repuniv_jax.groups._analysis.symmetry import Profile, distance_irrelevance, logit_profile
 from repuniv_jax.groups._analysis.usage import is_used
-from repuniv_jax.groups._model.view import neuron_weights
+from repuniv_jax.groups._model.view import neuron_weights, view_of
 from repuniv_jax.groups._model.weights import initial_weights
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.stats import pairwise_cka
-from repuniv_jax.study import Measures, Params, Trained, first_step, labelled, ratio, take
-
-Described = tuple[Float[np.ndarray, "runs neurons"], xr.Dataset]
-"""The variance of each neuron, and the measures."""
+from repuniv_jax.study import Measures, Params, Trained, first_step, labelled, ratio
 
 _PARTS = ("embed_a", "embed_b", "unembed", "hidden_a", "hidden_b", "hidden_ab")
-_MOST_RUNS_COMPARED = 50
+
+
+class _Described(NamedTuple):
+    """What is found of untrained weights too."""
+
+    means: NeuronMeans
+    logits: Profile
+    measures: Measures
 
 
 def summarise(task: GroupSettings, history: xr.Dataset) -> xr.Dataset:
     similarity = history.similarity.isel(step=-1, drop=True)
     is_key = similarity > KEY_THRESHOLD
-    has_history = history.sizes["step"] > 1
-    learned_at = first_step((history.similarity > LEARNED_THRESHOLD) & has_history)
+    learned_at = _learned_at(history).where(is_key)
     # Irreps learned at the same step, or never, go by their final similarity.
     order = np.lexsort((-similarity.values, learned_at.fillna(np.inf).values))
     keys = [history.irrep.values[o[key[o]]] for o, key in zip(order, is_key.values, strict=True)]
@@ -67,53 +71,76 @@ def summarise(task: GroupSettings, history: xr.Dataset) -> xr.Dataset:
     )
 
 
+def _learned_at(history: xr.Dataset) -> xr.DataArray:
+    """Memorising earns nothing on the test pairs. An older history lacks this measure."""
+    is_above = history.get("test_similarity", np.nan * history.similarity) > LEARNED_THRESHOLD
+    last_below = history.step.where(~is_above).max("step")
+    has_generalised = history.test_acc.isel(step=-1, drop=True) >= GROK_ACCURACY
+    is_for_good = is_above & ~(history.step <= last_below)
+    return first_step(is_for_good & has_generalised & (history.sizes["step"] > 1))
+
+
 def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
     # Arms that differ only in how they were started or fed share their compiled analyses.
     shape = dataclasses.replace(task, init_scale=1, batch_size="full", boost_irrep=None, boost=1)
-    is_key = trained.history.similarity.isel(step=-1).values > KEY_THRESHOLD
-    has_history, untrained = len(trained.snapshot_steps) > 1, None
-    if not task.is_recorded:
-        untrained = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
-    variance, dataset = _final_weights(shape, trained, is_key)
-    parts = [_fractions_explained(dataset.share, is_key), dataset]
-    parts.append(_compare(shape, trained, untrained))
-    if untrained is None:
-        return xr.merge(parts, join="exact", compat="equals")
-    progress = _progress(shape, trained, is_key)
-    parts.insert(1, progress)
-    untrained_variance, initial = _untrained(shape, trained, untrained)
-    parts += [initial, _phases(trained.history, progress)]
-    if not why_no_circuits(task):
-        parts.append(_circuits(shape, trained, untrained, (variance, untrained_variance)))
-    if has_history and has_plain_neurons(task):
-        leaning = trained.each_run("the neurons' starts", neurons.head_starts, shape, untrained)
-        parts.append(neurons.lottery(task.group, leaning, dataset.neuron_irrep.values))
-    analysis = xr.merge(parts, join="exact", compat="equals")
-    return analysis.assign(_usage(analysis, trained.history))
-
-
-def _final_weights(task: GroupSettings, trained: Trained, is_key: np.ndarray) -> Described:
-    means, found = trained.each_run("irreps and cosets", _describe, task, trained.params)
-    found |= trained.each_run(
-        "neurons and ablations", _dissect, task, trained.params, means, is_key
+    last, each_run = trained.history.isel(step=-1), trained.each_run
+    is_key = last.similarity.values > KEY_THRESHOLD
+    is_accurate = judged_accuracy(last).values >= GROK_ACCURACY
+    final = each_run("irreps and cosets", _describe, shape, trained.params)
+    dissected = each_run(
+        "neurons and ablations", _dissect, shape, trained.params, final.means, is_key
     )
-    return means.variance, _labelled(task, found)
+    dataset = _labelled(task, final.measures | dissected | {"fve_equivariant": final.logits.share})
+    parts, stacks = [_fractions_explained(dataset.share, is_key), dataset], {"": trained.params}
+    if not task.is_recorded:
+        has_history = len(trained.snapshot_steps) > 1
+        stacks["untrained_"] = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
+        progress = _progress(shape, trained, is_key)
+        parts.insert(1, progress)
+        parts += _beside_untrained(shape, trained, stacks["untrained_"], final, is_accurate)
+        parts.append(_phases(trained.history, progress))
+        if has_history and has_plain_neurons(task):
+            leaning = each_run(
+                "the neurons' starts", lottery.head_starts, shape, stacks["untrained_"]
+            )
+            parts.append(lottery.lottery(task.group, leaning, dataset.neuron_irrep.values))
+    healthy = np.flatnonzero(np.isfinite(last.similarity).all("irrep"))
+    if len(healthy) > 1 and task.n_neurons and is_narrow(task):
+        accurate_first = healthy[np.argsort(~is_accurate[healthy], kind="stable")]
+        parts.append(compare_runs(shape, stacks, last.run.values, accurate_first, each_run))
+    analysis = _with_verdicts(xr.merge(parts, join="exact", compat="equals"), is_accurate)
+    return analysis if task.is_recorded else analysis.assign(_usage(analysis, is_accurate))
 
 
-def _untrained(task: GroupSettings, trained: Trained, untrained: Params) -> Described:
-    means, initial = trained.each_run("untrained weights", _describe, task, untrained)
-    found = {f"untrained_{name}": values for name, values in initial.items() if "coset" in name}
+def _beside_untrained(
+    task: GroupSettings,
+    trained: Trained,
+    untrained: Params,
+    final: _Described,
+    is_accurate: Bool[np.ndarray, "runs"],
+) -> list[xr.Dataset]:
+    initial = trained.each_run("untrained weights", _describe, task, untrained)
+    found = {f"untrained_{name}": x for name, x in initial.measures.items() if "coset" in name}
     if len(trained.snapshot_steps) > 1:
-        found["initial_share[part,irrep]"] = initial["share[part,irrep]"]
-    return means.variance, _labelled(task, found)
+        found["initial_share[part,irrep]"] = initial.measures["share[part,irrep]"]
+    if not has_plain_neurons(task):
+        return [_labelled(task, found)]
+    now, at_first = (
+        Stack(
+            trained.each_run("circuits", neuron_weights, task, params), x.means.variance, x.logits
+        )
+        for params, x in ((trained.params, final), (untrained, initial))
+    )
+    circuits = circuits_of_runs(task, now, at_first, is_accurate, trained.each_run)
+    return [_labelled(task, found), circuits]
 
 
-def _circuits(
-    task: GroupSettings, trained: Trained, untrained: Params, variances: tuple[np.ndarray, ...]
-) -> xr.Dataset:
-    stacks = trained.params, untrained
-    weights = [trained.each_run("rho-sets", neuron_weights, task, stack) for stack in stacks]
-    return neurons.circuits(task.group, *zip(weights, variances, strict=True))
+def _with_verdicts(analysis: xr.Dataset, is_accurate: Bool[np.ndarray, "runs"]) -> xr.Dataset:
+    unknown = xr.full_like(analysis.fve_equivariant, np.nan)
+    rebuilt = {name: analysis.get(name, unknown) for name in ("rebuilt_r2", "rebuilt_numbers")}
+    shares = map(InIrreps, *(analysis[name].values for name in InIrreps._fields))
+    verdicts = list(map(judge, is_accurate, rebuilt["rebuilt_r2"].values, shares))
+    return analysis.assign(rebuilt | {"mechanism": ("run", np.array(verdicts, dtype=object))})
 
 
 def _labelled(task: GroupSettings, measures: Measures) -> xr.Dataset:
@@ -129,8 +156,8 @@ def _labelled(task: GroupSettings, measures: Measures) -> xr.Dataset:
     return labelled(measures, ["run"], axes)
 
 
-def _usage(analysis: xr.Dataset, history: xr.Dataset) -> dict[str, xr.DataArray]:
-    used = is_used(analysis, judged_accuracy(history).isel(step=-1).values >= GROK_ACCURACY)
+def _usage(analysis: xr.Dataset, is_accurate: np.ndarray) -> dict[str, xr.DataArray]:
+    used = is_used(analysis, is_accurate)
     names = [" ".join(used.irrep.values[row]) for row in used.values]
     return {
         "used_irreps": xr.DataArray(np.array(names, dtype=object), dims="run"),
@@ -148,8 +175,7 @@ def _draw(task: GroupSettings, number: Int[Array, ""]) -> Params:
     return initial_weights(task, jax.random.fold_in(jax.random.key(0), number))
 
 
-def _describe(task: GroupSettings, params: Params) -> tuple[NeuronMeans, Measures]:
-    """The analyses that are also made of untrained weights."""
+def _describe(task: GroupSettings, params: Params) -> _Described:
     means = neuron_means(task, params)
     shares = shares_given(task, params, means)
     described = {"share[part,irrep]": jnp.stack([shares[part] for part in _PARTS])}
@@ -165,7 +191,7 @@ def _describe(task: GroupSettings, params: Params) -> tuple[NeuronMeans, Measure
             "neuron_coset_explained[input,neuron]": cosets.explained,
             "neuron_coset_class[input,neuron]": classes,
         }
-    return means, described
+    return _Described(means, logit_profile(task, params), described)
 
 
 def _dissect(task: GroupSettings, params: Params, means: NeuronMeans, key: IrrepMask) -> Measures:
@@ -177,21 +203,26 @@ def _dissect(task: GroupSettings, params: Params, means: NeuronMeans, key: Irrep
     def if_clustered(share: Float[Array, "irrep"]) -> Float[Array, "irrep"]:
         return jnp.where(clusters.size > 0, share, jnp.nan)
 
-    found = {
-        "fve_equivariant": fve_equivariant(task, params),
-        "ablated_loss[ablation]": jnp.stack([losses[name] for name in ABLATIONS]),
-    }
+    found = in_irreps(task, params, means)._asdict()
+    found["ablated_loss[ablation]"] = jnp.stack([losses[name] for name in ABLATIONS])
+    if has_plain_neurons(task):
+        shown = view_of(task, params).run(*shown_pairs(task))[1]
+        found["real_logits[shown_pair,element]"] = shown - shown.mean(-1, keepdims=True)
     if has_distance_irrelevance(task):
         found["distance_irrelevance"] = distance_irrelevance(task, params)
     if not task.n_neurons:
         return found
+    if subgroups(task.group):
+        explained = cosets_given(task, turned_at_random(task, means)).explained.mean(0)
+        found["null_coset_explained"] = ratio(explained @ means.variance, means.variance.sum())
+    if is_narrow(task):
+        found["recovery_error[irrep]"] = recovery_errors(task, params, means, key)
     return found | {
         "dead_neurons": jnp.sum(clusters.irrep == DEAD),
         "neuron_irrep[neuron]": clusters.irrep,
         "cluster_size[irrep]": clusters.size,
         "cluster_variance_share[irrep]": if_clustered(clusters.variance_share),
         "cluster_readout_share[irrep]": if_clustered(clusters.readout_share),
-        "recovery_error[irrep]": recovery_errors(task, params, means, key),
     }
 
 
@@ -231,29 +262,3 @@ def _phases(history: xr.Dataset, progress: xr.Dataset) -> xr.Dataset:
         for row in range(history.sizes["run"])
     ]
     return labelled(dict(zip(Phases._fields, np.transpose(found), strict=True)), ["run"], {})
-
-
-def _compare(task: GroupSettings, trained: Trained, untrained: Params | None) -> xr.Dataset:
-    """CKA among the first runs. Barriers for runs 0 and 1, 2 and 3, ...: independent pairs."""
-    names = trained.history.run.values
-    is_healthy = np.isfinite(trained.history.similarity.isel(step=-1)).all("irrep")
-    chosen = np.flatnonzero(is_healthy)[:_MOST_RUNS_COMPARED]
-    if len(chosen) < 2 or not task.n_neurons:
-        return xr.Dataset()
-    compared = {}
-    for prefix, stack in (("", trained.params), ("untrained_", untrained)):
-        if stack is None:
-            continue
-        networks = take(stack, chosen)
-        sampled = trained.each_run("comparing runs", sampled_neurons, task, networks)
-        cka, barriers = np.full((len(names), len(chosen)), np.nan), np.full((len(names), 2), np.nan)
-        cka[chosen] = pairwise_cka(list(sampled))
-        compared[f"{prefix}cka[other_run]"] = cka
-        if has_barriers(task):
-            seconds = np.arange(1, len(chosen), 2)
-            left, right = (take((networks, sampled), rows) for rows in (seconds - 1, seconds))
-            barriers[chosen[seconds - 1]] = barriers_of_pairs(task, left, right, trained.each_run)
-            compared[f"{prefix}barrier[neurons]"] = barriers
-    return labelled(
-        compared, ["run"], {"other_run": names[chosen], "neurons": ("direct", "matched")}
-    )

@@ -1,5 +1,7 @@
 """Two measures of the logits alone: how equivariant they are, and clock against pizza."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -8,6 +10,17 @@ from repuniv_jax.groups._analysis.applicability import has_distance_irrelevance
 from repuniv_jax.groups._analysis.pairs import Row, sum_over_rows
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import InputError, Params, full_precision, ratio
+
+
+class Profile(NamedTuple):
+    """Of the centred logits."""
+
+    by_element: Float[Array, "n"]  # their mean, by `a^-1 c b^-1`
+    mean_square: Float[Array, ""]
+
+    @property
+    def share(self) -> Float[Array, ""]:
+        return ratio((self.by_element**2).mean(-1), self.mean_square)
 
 
 @full_precision
@@ -23,6 +36,10 @@ def fve_equivariant(task: GroupSettings, params: Params) -> Float[Array, ""]:
     Returns:
         A number from 0 to 1.
     """
+    return logit_profile(task, params).share
+
+
+def logit_profile(task: GroupSettings, params: Params) -> Profile:
     n, table = task.group.order, jnp.asarray(task.group.table)
 
     def read(row: Row) -> tuple[Array, Array]:
@@ -31,7 +48,7 @@ def fve_equivariant(task: GroupSettings, params: Params) -> Float[Array, ""]:
         return jnp.take_along_axis(centred, a_g_b, axis=1).sum(0), jnp.sum(centred**2)
 
     by_g, squared_norm = sum_over_rows(task, params, read)
-    return ratio(jnp.sum((by_g / n) ** 2), squared_norm)
+    return Profile(by_g / n**2, squared_norm / float(n) ** 3)
 
 
 @full_precision

@@ -4,16 +4,19 @@ A network for `a b^-1` is seen with each b renamed to its inverse, so that it co
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from repuniv_jax.groups._model.folded import Outputs, first_layer, fold
 from repuniv_jax.groups._model.plain import Elements, unembedding
 from repuniv_jax.groups._model.weights import in_layer
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Params
+from repuniv_jax.study import Params, unchecked_replace
+
+Settings = TypeVar("Settings", bound=GroupSettings)
 
 
 class View(NamedTuple):
@@ -46,6 +49,17 @@ def neuron_weights(settings: GroupSettings, params: Params) -> Float[Array, "3 n
     view = view_of(settings, params)
     from_a = view.embeddings[0] + jnp.atleast_2d(params.get("b_in", 0))
     return jnp.stack([from_a, view.embeddings[1], view.readout])
+
+
+def network_of(
+    settings: Settings, weights: Float[np.ndarray, "3 n neurons"]
+) -> tuple[Settings, Params]:
+    """The plainest MLP whose `neuron_weights` these are."""
+    from_a, from_b, readout = np.asarray(weights, np.float32)
+    if settings.operation != "product":
+        from_b = from_b[settings.group.inverse]
+    plain = unchecked_replace(settings, embedding="one_hot", bias=False, d_hidden=from_a.shape[1])
+    return plain, {"W_in": np.vstack([from_a, from_b]), "W_U": readout.T}
 
 
 def as_seen(settings: GroupSettings, b: Elements) -> Elements:

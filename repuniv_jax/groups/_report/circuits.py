@@ -42,7 +42,7 @@ def circuit_rows(arm: Arm) -> pd.DataFrame | None:
     if not has_circuits(arm):
         return None
     found = arm.results.analysis.sel(run=list(arm.runs.run))
-    variables = {name: found[f"circuit_{name}"] for name in CIRCUIT_MEASURES}
+    variables = {name: found.get(f"circuit_{name}", np.nan) for name in CIRCUIT_MEASURES}
     variables |= {name: found[name.replace("_", "_circuit_", 1)] for name in _UNTRAINED}
     table = xr.Dataset(variables).to_dataframe(_KEYS).reset_index()
     table = table[(table.neurons > 0) | (table.untrained_neurons > 0)]
@@ -89,9 +89,20 @@ def shared_by(found: Sequence[pd.DataFrame]) -> Iterator[str]:
 def table(found: pd.DataFrame) -> Table:
     caption = (
         "How many runs have each circuit, and in how many its grid is full. The rest are medians "
-        "over those runs. circuits.csv has every run, beside its untrained weights."
+        "over those runs. In a circuit, the neurons' directions are much nearer to an orbit than "
+        "the null distance, which random directions give. circuits.csv has every run."
     )
-    columns = [*_KEYS[1:], "count", "share", "full_grids", *CIRCUIT_MEASURES]
+    columns = [
+        *_KEYS[1:],
+        "count",
+        "share",
+        "full_grids",
+        "neurons",
+        "grid_fill",
+        "logit_share",
+        "orbit_distance",
+        "null_orbit_distance",
+    ]
     return frame_table("Rho-set circuits", found, columns, caption)
 
 

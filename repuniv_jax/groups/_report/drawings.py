@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from repuniv_jax.groups._report import circuit_figures, circuits, irrep_figures, lottery
+from repuniv_jax.groups._report import (
+    circuit_figures,
+    circuits,
+    irrep_figures,
+    likeness,
+    lottery,
+    mechanisms,
+)
 from repuniv_jax.groups._report.features import (
     are_on_several_groups,
     has_test_pairs,
@@ -37,9 +44,12 @@ def _heat_map(arm: Arm) -> str:
 def _over_time(arm: Arm) -> str:
     is_cut = len(irreps_of(arm)) > irrep_figures.MOST_PANELS
     which = f"the {irrep_figures.MOST_PANELS} strongest irreps" if is_cut else "each irrep"
+    caption = f"Logit similarity with {which} through training, one line per run."
+    if "test_similarity" not in arm.metrics:
+        return f"{caption} Memorising the training pairs raises it too."
     return (
-        f"Logit similarity with {which} through training, one line per run. An irrep counts as "
-        "learned when it crosses the dotted line."
+        f"{caption} It is taken on the test pairs, where memorising earns nothing. A key irrep "
+        "counts as learned once it stays above the dotted line."
     )
 
 
@@ -53,13 +63,17 @@ def _phases(arm: Arm) -> str:
         return caption
     if with_phases := np.isfinite(runs.column("cleanup_end")).sum():
         return f"{caption} {with_phases} of {len(runs)} pass through the three shaded phases."
-    return f"{caption} No run has three phases: the circuit leads before memorisation is over."
+    return (
+        f"{caption} No run has three phases. For that, the circuit must take the lead after "
+        "memorising and before grokking, and the norm must then fall."
+    )
 
 
 def _likeness(arm: Arm) -> str:
     caption = (
-        "Linear CKA between the neurons of every two runs, beside that of untrained networks. "
-        "Runs with the same key irreps stand together."
+        "How alike the neurons of two runs are, for the first few runs and for untrained networks. "
+        "It is the linear CKA at its best over the task's symmetries. Runs with the same key "
+        "irreps stand together."
     )
     if arm.successful.runs.final_step.nunique() > 1:
         caption += " Runs that ended at different steps are not compared."
@@ -71,6 +85,14 @@ def _group_arms(sweeps: Sweeps) -> list[Arm]:
 
 
 DRAWINGS = (
+    Drawing(
+        "A real network and its rebuilt one",
+        mechanisms.rebuilt_network,
+        "The logits of a typical run on some pairs, where red is high. Beside them are those of a "
+        "network built only from the circuits that were read in its weights.",
+        needs="rebuilt_logits",
+        shows_mechanism=True,
+    ),
     Drawing(
         "How often each irrep is key",
         irrep_figures.irrep_frequencies,
@@ -119,11 +141,11 @@ DRAWINGS = (
     ),
     Drawing(
         "Are two runs the same?",
-        irrep_figures.run_similarity,
+        likeness.run_similarity,
         _likeness,
         needs="cka",
         shows_mechanism=True,
-        when=lambda arm: len(arm.successful) > 1,
+        when=lambda arm: len(arm.successful) > 1 and mechanisms.has_verdicts(arm),
     ),
     Drawing(
         "Dose and response",

@@ -166,40 +166,18 @@ def similarity_over_time(results: Results | Arm, arm: str | None = None) -> Figu
     columns = min(len(shown), 3 if len(shown) <= 9 else 4)
     rows = -(-len(shown) // columns)
     figure, panels = canvas(rows, columns, 0.6 + 1.8 * rows, of=chosen, sharey=True, squeeze=False)
+    is_on_test_pairs = "test_similarity" in chosen.metrics
+    curves = chosen.metrics["test_similarity" if is_on_test_pairs else "similarity"]
     opacity, palette = max(0.25, len(chosen) ** -0.5), colours(irreps_of(chosen))
     for axes, irrep in zip(panels.flat, shown, strict=False):
-        for _, curve in chosen.metrics.similarity.sel(irrep=irrep).to_pandas().iterrows():
+        for _, curve in curves.sel(irrep=irrep).to_pandas().iterrows():
             axes.plot(curve.dropna(), color=palette[irrep], lw=0.9, alpha=opacity)
-        axes.axhline(LEARNED_THRESHOLD, color=GREY, ls=":", lw=1)
+        if is_on_test_pairs:
+            axes.axhline(LEARNED_THRESHOLD, color=GREY, ls=":", lw=1)
         axes.set_title(irrep, size=10)
         axes.locator_params(axis="x", nbins=4)
     for axes in panels.flat[len(shown) :]:
         axes.set_visible(False)
     figure.supxlabel("step", size=10)
-    figure.supylabel("logit similarity", size=10)
-    return figure
-
-
-def run_similarity(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw the CKA between the neurons of every two runs.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
-    chosen = pick_successful(results, arm, needs="cka")
-    key = key_table(chosen)
-    key = key[key.index.isin(chosen.analysis.other_run.values)]
-    names = list(key.index[np.lexsort(~key.to_numpy().T[::-1])])
-    figure, panels = canvas(1, 2, height=3.9, of=chosen)
-    for axes, variable, title in zip(
-        panels, ("cka", "untrained_cka"), ("trained", "untrained"), strict=True
-    ):
-        matrix = chosen.analysis[variable].sel(run=names, other_run=names)
-        image = axes.imshow(matrix, vmin=0, vmax=1, cmap="cividis", interpolation="nearest")
-        axes.set(title=title, xlabel="run", ylabel="run", xticks=[], yticks=[])
-    figure.colorbar(image, ax=panels, label="CKA", shrink=0.9)
+    figure.supylabel("logit similarity" + " on test pairs" * is_on_test_pairs, size=10)
     return figure

@@ -1,5 +1,6 @@
 """The group study's reporter."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -32,7 +33,15 @@ _RANGES = {
 
 class GroupReporter(Reporter[GroupStatistics]):
     curves = ("train_loss", "test_loss", "test_acc")
-    first_columns = (*curves, "grok_step", "key_irreps", "n_key_irreps")
+    first_columns = (
+        *curves,
+        "grok_step",
+        "key_irreps",
+        "n_key_irreps",
+        "mechanism",
+        "rebuilt_r2",
+        "rebuilt_numbers",
+    )
     ranges = _RANGES
     figures = DRAWINGS
 
@@ -44,7 +53,12 @@ class GroupReporter(Reporter[GroupStatistics]):
         return name not in ("generalised", "grok_step")
 
     def limits(self, name: str) -> tuple[float, float]:
-        return (0, 1) if name.startswith(("fve_", "distance_")) else super().limits(name)
+        if name.endswith("rebuilt_r2"):
+            return -math.inf, 1
+        is_share = name.startswith(("fve_", "distance_")) or name.endswith(
+            ("_in_irreps", "_explained")
+        )
+        return (0, 1) if is_share else super().limits(name)
 
     def statistics(self, arm: Arm) -> GroupStatistics:
         return statistics.statistics(arm)
@@ -57,7 +71,7 @@ class GroupReporter(Reporter[GroupStatistics]):
 
     def tables(self, arm: Arm, found: GroupStatistics) -> Iterable[Table]:
         if found.among_generalised:
-            yield from tables.of_arm(found.among_generalised)
+            yield from tables.of_arm(arm.successful, found.among_generalised)
         yield tables.left_out(found)
 
     def outcomes(self, arm: Arm, other: Arm) -> Mapping[str, np.ndarray]:

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from repuniv_jax import stats
-from repuniv_jax.groups._report import circuits, lottery
+from repuniv_jax.groups._analysis.definitions import UNEXPLAINED
+from repuniv_jax.groups._report import circuits, likeness, lottery, mechanisms
 from repuniv_jax.groups._report.statistics import AgainstPaper, GroupStatistics, Mechanism
 from repuniv_jax.study import SIGNIFICANT, Arm, interval, time_to_goal
 
 _MOST_NAMED, _LONGEST_SET = 4, 10
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _NEARLY_ALL_LOGITS = 0.9, 0.99
 
 
 def as_set(names: Sequence[str]) -> str:
@@ -25,13 +26,16 @@ def percent(row: pd.Series) -> str:
 
 
 def about_arm(arm: Arm, found: GroupStatistics) -> Iterator[str]:
-    if found.among_generalised:
-        yield from _about_mechanism(found.among_generalised)
-        yield from _about_logits(arm, found.among_generalised)
-        if (fitted := found.among_generalised.circuits) is not None:
-            yield from circuits.sentences(fitted)
-        if (predicted := found.among_generalised.neuron_prediction) is not None:
-            yield from lottery.prediction_sentences(predicted)
+    if shared := found.among_generalised:
+        yield from mechanisms.sentences(arm.successful)
+        yield from _about_irreps(shared)
+        if mechanisms.has_verdicts(arm):
+            yield from likeness.sentences(shared.same_solution, shared.same_circuits)
+        yield from _about_logits(arm.successful)
+        if shared.circuits is not None:
+            yield from circuits.sentences(shared.circuits)
+        if shared.neuron_prediction is not None:
+            yield from lottery.prediction_sentences(shared.neuron_prediction)
     if found.grokking and found.grokking.events:
         yield time_to_goal(found.grokking, "grokked") + _spread_of_grok_steps(arm)
     if not arm.has_history:  # a sweep's user chose the architecture, and has the report's table
@@ -40,8 +44,8 @@ def about_arm(arm: Arm, found: GroupStatistics) -> Iterator[str]:
 
 
 def kinds_side_by_side(found: Mapping[Arm, GroupStatistics]) -> Iterator[str]:
-    mechanisms = {arm: x.among_generalised for arm, x in found.items() if x.among_generalised}
-    for arm, mechanism in mechanisms.items() if len(mechanisms) <= _MOST_NAMED else ():
+    described = {arm: x.among_generalised for arm, x in found.items() if x.among_generalised}
+    for arm, mechanism in described.items() if len(described) <= _MOST_NAMED else ():
         counts = [
             f"{row.mean_used:.1f} of the {row.in_group} {row.feature}"
             for row in mechanism.kinds.itertuples()
@@ -49,16 +53,14 @@ def kinds_side_by_side(found: Mapping[Arm, GroupStatistics]) -> Iterator[str]:
         yield f"In {arm.label}, the average run uses {', '.join(counts)} irreps."
 
 
-def _about_mechanism(found: Mechanism) -> Iterator[str]:
+def _about_irreps(found: Mechanism) -> Iterator[str]:
     if found.runs == 1:
-        yield f"Its key irreps: {as_set(found.sets.features[0])}."
+        is_all = ", which is all, as in a lookup table" * bool(found.irreps["count"].all())
+        yield f"Its key irreps: {as_set(found.sets.features[0])}{is_all}."
         yield from _where_used_differs(found)
         return
-    if explains := found.universality.get("gcr_explains"):
-        count = round(explains.value * found.runs)
-        yield f"The GCR circuit explains {count} of the {found.runs}: {interval(explains, '.0%')}."
     if (found.irreps["count"] == found.runs).all():
-        yield "Every irrep of the group is key in each of them, so their agreement says little."
+        yield "Every irrep is key in each of them, as in a lookup table, so that says little."
     elif found.irreps.share.mean() > _NEARLY_ALL and len(found.irreps) > _LONGEST_SET:
         yield "Nearly every irrep of the group is key in each, so their agreement says little."
     else:
@@ -71,22 +73,28 @@ def _about_mechanism(found: Mechanism) -> Iterator[str]:
         yield from _which_seed(found.init_against_split)
 
 
-def _about_logits(arm: Arm, found: Mechanism) -> Iterator[str]:
-    def mean(name: str, style: str) -> str:
-        estimate = found.means[name]
-        return interval(estimate, style) if found.runs > 1 else format(estimate.value, style)
-
-    known = {name for name, estimate in found.means.items() if np.isfinite(estimate.value)}
-    if "fve_equivariant" in known:
-        yield (
-            f"Characters explain {mean('fve_logits', '.0%')} of the logits, and the equivariant "
-            f"account {mean('fve_equivariant', '.0%')}."
-        )
-    if "distance_irrelevance" in known:
+def _about_logits(arm: Arm) -> Iterator[str]:
+    if "fve_equivariant" in arm.analysis:
+        yield _about_equivariance(arm)
+    if "distance_irrelevance" in arm.analysis:
         # Runs may be of both kinds, which a mean would hide.
-        values = arm.successful.column("distance_irrelevance")
+        values = arm.column("distance_irrelevance")
         spread = " to ".join(dict.fromkeys(f"{x:.2f}" for x in (values.min(), values.max())))
         yield f"Distance irrelevance: {spread}. Low suggests the pizza algorithm, high the clock."
+
+
+def _about_equivariance(arm: Arm) -> str:
+    """Characters explain all of a lookup table's logits, so only what lies beyond is evidence."""
+    characters, order = arm.column("fve_logits"), arm.setting("group").order
+    share = f"Characters explain {interval(arm.mean('fve_logits'), '.0%')} of the logits"
+    has_a_rest = characters < _NEARLY_ALL_LOGITS
+    if not has_a_rest.any() or len(set(arm.setting("group").classes)) == order:
+        return f"{share}. They explain all of a lookup table's too."
+    excess = (arm.column("fve_equivariant") - characters)[has_a_rest] / (1 - characters[has_a_rest])
+    return (
+        f"{share}. Of the rest, {interval(stats.mean_interval(excess, 0, 1), '.0%')} is "
+        f"equivariant, where chance gives {order**-2:.2%}."
+    )
 
 
 def _spread_of_grok_steps(arm: Arm) -> str:
@@ -111,13 +119,13 @@ def _sets(found: Mechanism) -> str:
 
 
 def _where_used_differs(found: Mechanism) -> Iterator[str]:
-    if found.used_irreps is None:
+    if found.used_irreps is None or (found.mechanisms or {}).get(UNEXPLAINED) == found.runs:
         return
     used = found.used_irreps.set_index("feature")
     if not (used.only_key.any() or used.only_used.any()):
         yield "Ablation confirms that the key irreps are the ones used."
     if used.only_key.any():
-        yield f"Key, but without neurons or not missed when removed: {_named(used.only_key)}."
+        yield f"Key, but not shown to be used: {_named(used.only_key)}."
     if used.only_used.any():
         yield f"Used, but below the paper's threshold for key: {_named(used.only_used)}."
 

@@ -12,11 +12,10 @@ from repuniv_jax.groups._algebra.automorphisms import canonical_set, known_relab
 from repuniv_jax.groups._analysis.applicability import left_out
 from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD
 from repuniv_jax.groups._analysis.outcomes import Outcome, outcomes
-from repuniv_jax.groups._report import causes, circuits, lottery, published
+from repuniv_jax.groups._report import causes, circuits, likeness, lottery, mechanisms, published
 from repuniv_jax.groups._report.features import (
     by_irrep,
     can_grok,
-    has_generalised,
     is_the_papers_problem,
     key_table,
     kinds_of,
@@ -31,7 +30,6 @@ TABLE_COLUMNS = (
     *("test_loss", "excluded_loss", "restricted_loss"),
 )
 _THRESHOLDS = (0.001, 0.002, KEY_THRESHOLD, 0.01, 0.02, 0.05, 0.1)
-_MOST_RESTRICTED_LOSS, _LEAST_EXCLUDED_LOSS = 0.1, 1.0
 
 
 @dataclass(frozen=True)
@@ -57,14 +55,16 @@ class Mechanism:
     universality: dict[str, stats.Estimate]
     same_solution: dict[str, stats.Estimate]
     means: dict[str, stats.Estimate]
-    used_irreps: pd.DataFrame | None  # this and the next need the analysis
+    mechanisms: dict[str, int] | None  # this and the next two need the analysis
+    used_irreps: pd.DataFrame | None
     used_sets: pd.DataFrame | None
     precedence: pd.DataFrame | None  # this and the next two need a history
     order_against_dimension: stats.Estimate | None
     prediction: pd.DataFrame | None
     init_against_split: pd.DataFrame | None  # for a crossed design
     paper: AgainstPaper | None  # for S5 MLPs
-    circuits: pd.DataFrame | None  # this and the next are for one-layer MLPs
+    circuits: pd.DataFrame | None  # this and the next two are for one-layer MLPs
+    same_circuits: pd.DataFrame | None
     neuron_prediction: pd.DataFrame | None
 
 
@@ -110,8 +110,9 @@ def _mechanism(arm: Arm) -> Mechanism:
     key, used, times = key_table(arm), used_table(arm), by_irrep(arm, "learned_at")
     dimensions = by_irrep(arm, "dimension").iloc[0].to_dict()
     averaged: tuple[str, ...] = (*TABLE_COLUMNS, "coset_excess", "untrained_coset_excess")
-    averaged += ("fve_equivariant", "distance_irrelevance")
+    averaged += ("fve_equivariant", "distance_irrelevance", *mechanisms.AVERAGED)
     has_history = arm.has_history
+    has_order = has_history and "test_similarity" in arm.metrics
     return Mechanism(
         runs=len(arm),
         irreps=stats.frequencies(key),
@@ -122,16 +123,18 @@ def _mechanism(arm: Arm) -> Mechanism:
         co_occurrence=stats.co_occurrence(key),
         thresholds=stats.threshold_sensitivity(by_irrep(arm, "similarity"), _THRESHOLDS),
         universality=_universality(arm, key),
-        same_solution=_same_solution(arm),
+        same_solution=likeness.same_solution(arm),
         means={name: arm.mean(name) for name in averaged if name in arm.runs},
+        mechanisms=mechanisms.counts(arm),
         used_irreps=None if used is None else _used_irreps(used, key),
         used_sets=None if used is None else stats.set_frequencies(used),
-        precedence=stats.precedence(times) if has_history else None,
-        order_against_dimension=stats.order_correlation(times, dimensions) if has_history else None,
+        precedence=stats.precedence(times) if has_order else None,
+        order_against_dimension=stats.order_correlation(times, dimensions) if has_order else None,
         prediction=causes.prediction(arm) if has_history else None,
         init_against_split=causes.init_against_split(arm) if arm.is_crossed else None,
         paper=_against_paper(arm, key) if is_the_papers_problem(arm) else None,
         circuits=circuits.frequencies(arm),
+        same_circuits=likeness.same_circuits(arm),
         neuron_prediction=lottery.neuron_prediction(arm),
     )
 
@@ -155,37 +158,7 @@ def _universality(arm: Arm, key: pd.DataFrame) -> dict[str, stats.Estimate]:
         found["same_up_to_automorphism"] = stats.agreement(classes)
     if (used := used_table(arm)) is not None:
         found["same_used_irreps"] = stats.agreement(used.itertuples(index=False, name=None))
-    if "restricted_loss" in arm.analysis:
-        suffices = arm.column("restricted_loss") < _MOST_RESTRICTED_LOSS
-        is_needed = arm.column("excluded_loss") > _LEAST_EXCLUDED_LOSS
-        found["gcr_explains"] = stats.wilson(
-            np.sum(has_generalised(arm) & suffices & is_needed), len(arm)
-        )
-    return found
-
-
-def _same_solution(arm: Arm) -> dict[str, stats.Estimate]:
-    """Means over disjoint pairs of runs, which are independent where all pairs are not."""
-    found = {}
-    for prefix in ("", "untrained_"):
-        if f"{prefix}cka" not in arm.analysis:
-            continue
-        cka = arm.analysis[f"{prefix}cka"].to_pandas()
-        names = [name for name in cka.index if name in cka.columns]
-        pairs = zip(names[::2], names[1::2], strict=False)
-        found[f"{prefix}cka"] = stats.mean_interval([cka.at[pair] for pair in pairs], 0, 1)
-        if f"{prefix}barrier" in arm.analysis:
-            barriers = arm.analysis[f"{prefix}barrier"].dropna("run", how="all").to_pandas()
-            have_partners = [name for name in barriers.index if _partner(cka, name) in cka.index]
-            for kind, heights in barriers.loc[have_partners].items():
-                found[f"{prefix}barrier_{kind}"] = stats.mean_interval(heights, least=0)
-    return found
-
-
-def _partner(cka: pd.DataFrame, run: str) -> str | None:
-    """A barrier is filed under the first of two runs. The second is the next that was compared."""
-    compared = list(cka.loc[run].dropna().index)
-    return compared[compared.index(run) + 1] if run in compared[:-1] else None
+    return found | mechanisms.universality(arm)
 
 
 def _against_paper(arm: Arm, key: pd.DataFrame) -> AgainstPaper:

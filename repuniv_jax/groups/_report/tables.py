@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD, USED_LOSS_RATIO
-from repuniv_jax.groups._report import circuits, lottery
+from repuniv_jax.groups._report import circuits, likeness, lottery, mechanisms
 from repuniv_jax.groups._report.features import are_on_several_groups, kind_order, used_or_key
 from repuniv_jax.groups._report.sentences import as_set, percent
 from repuniv_jax.groups._report.statistics import (
@@ -15,18 +15,16 @@ from repuniv_jax.groups._report.statistics import (
     Mechanism,
     table_means,
 )
+from repuniv_jax.stats import Estimate
 from repuniv_jax.study import Arm, Table, frame_table, interval, number_text
 
 _MOST_IRREPS_ALWAYS_LISTED = 12
-_BESIDE_UNTRAINED = {
-    "cka": "CKA of two runs' neurons",
-    "barrier_direct": "loss barrier between two runs",
-    "barrier_matched": "the same after matching neurons",
-    "coset_excess": "variance that cosets explain beyond chance",
-}
 
 
-def of_arm(found: Mechanism) -> Iterator[Table]:
+def of_arm(arm: Arm, found: Mechanism) -> Iterator[Table]:
+    if mechanisms.has_verdicts(arm):
+        yield mechanisms.table(found.means)
+        yield likeness.table(found.same_solution, found.same_circuits)
     if found.runs > 1:
         yield _irreps(found)
         yield _commonest_sets(found, 5)._replace(in_report=False, in_terminal=True)
@@ -36,7 +34,6 @@ def of_arm(found: Mechanism) -> Iterator[Table]:
         yield circuits.table(found.circuits)
     if found.neuron_prediction is not None:
         yield lottery.prediction_table(found.neuron_prediction)
-    yield _means(found)
 
 
 def left_out(found: GroupStatistics) -> Table:
@@ -59,9 +56,17 @@ def _overview(found: Mapping[Arm, GroupStatistics]) -> Table:
         failures = [f"{n} {x}" for x, n in own.outcomes.items() if not x.is_success]
         step = number_text(own.grokking.median.value if own.grokking else math.nan, ",.0f")
         used = used_or_key(arm.successful).sum(axis=1).mean() if arm.successful else math.nan
-        counts = [f"{own.generalised}/{len(arm)}", step, number_text(used, ".1f")]
+        verdicts = ", ".join(f"{n} {x}" for x, n in (own.mechanisms or {}).items() if n)
+        counts = [f"{own.generalised}/{len(arm)}", verdicts, step, number_text(used, ".1f")]
         rows.append([arm.label, *counts, ", ".join(failures)])
-    header = ["arm", "generalised", "median grok step", "irreps used", "the other runs"]
+    header = [
+        "arm",
+        "generalised",
+        "mechanism",
+        "median grok step",
+        "irreps used",
+        "the other runs",
+    ]
     caption = "Irreps used is the mean over the runs that generalised."
     return Table("The arms", header, rows, in_terminal=True, caption=caption, in_opening=True)
 
@@ -102,14 +107,16 @@ def _irreps(found: Mechanism) -> Table:
     }
     is_shown = (key["count"] > 0) | (len(key) <= _MOST_IRREPS_ALWAYS_LISTED)
     caption = (
-        f"Of the {found.runs} runs that generalised. Key is the paper's threshold on the logits."
+        f"Of the {found.runs} runs that generalised. Key is the paper's threshold on the logits, "
+        "by which a lookup table has every irrep."
     )
     if found.used_irreps is not None:
         used = found.used_irreps.set_index("feature")
         columns["used in"], is_shown = used.apply(_count, axis=1), is_shown | (used["count"] > 0)
         caption += (
-            " An irrep is used if it has neurons, and removing it multiplies the training loss by "
-            f"more than {USED_LOSS_RATIO}."
+            " An irrep is used if it has neurons, removing it multiplies the training loss by "
+            f"more than {USED_LOSS_RATIO}, and the run is not unexplained. A lookup table uses "
+            "none."
         )
     if found.paper:
         counts = found.paper.irreps.set_index("irrep").paper
@@ -160,7 +167,8 @@ def _frames(found: Mechanism) -> Iterator[Table]:
             order,
             ["first", "second", "first_earlier", "second_earlier", "tied", "p_holm"],
             "Runs that learned both, by which came first (sign test). It takes six that agree, "
-            "and more with every row, to be significant. Near ties are folded away.",
+            "and more with every row, to be significant. Near ties are folded away."
+            + _about_dimension(found.order_against_dimension),
             says_nothing=(order.first_earlier - order.second_earlier).abs() <= 2,
         )
     if found.prediction is not None:
@@ -180,22 +188,18 @@ def _frames(found: Mechanism) -> Iterator[Table]:
         )
 
 
+def _about_dimension(tau: Estimate | None) -> str:
+    if not tau or not math.isfinite(tau.value):
+        return ""
+    return (
+        f" Kendall's tau of the step against the irrep's dimension is {interval(tau, '.2f')}, "
+        "where 1 means smallest first and chance gives 0."
+    )
+
+
 def _like_the_papers(thresholds: pd.DataFrame) -> pd.Series:
     is_the_papers = thresholds.threshold == KEY_THRESHOLD
     return (thresholds.mean_size == thresholds.mean_size[is_the_papers].item()) & ~is_the_papers
-
-
-def _means(found: Mechanism) -> Table:
-    means = found.same_solution | found.means
-    rows = [
-        [text, interval(means[name]), interval(means[f"untrained_{name}"])]
-        for name, text in _BESIDE_UNTRAINED.items()
-        if name in means and f"untrained_{name}" in means and math.isfinite(means[name].value)
-    ]
-    if (tau := found.order_against_dimension) and math.isfinite(tau.value):
-        rows.append(["Kendall's tau of learning step against dimension", interval(tau), ""])
-    caption = "The runs that generalised, beside the same networks before training."
-    return Table("Means with 95% intervals", ["", "trained", "untrained"], rows, caption=caption)
 
 
 def _count(row: pd.Series) -> str:

@@ -6,10 +6,9 @@ from jaxtyping import Array, Float
 
 from repuniv_jax.study import Params, interpolate, ratio
 from repuniv_jax.subleq._model.network import Batch, step_accuracy
-from repuniv_jax.subleq._settings import SubleqSettings
+from repuniv_jax.subleq._settings import RESCALING, SubleqSettings
 
 FRACTIONS = (0, 0.01, 0.05, *(k / 10 for k in range(1, 10)), 0.95, 0.99, 1)
-RESCALING = 4
 
 
 def interpolation_curve(

@@ -17,7 +17,8 @@ DRAWINGS = (
     Drawing(
         "Key overlaps",
         figures.key_overlaps,
-        "Cosines between the position keys of the two heads that point best, in one run.",
+        "Cosines between the position keys of one run's two pointing heads. Those are the heads "
+        "whose reading of mem[a], and of mem[b], the network can least do without.",
         needs="overlap",
         shows_mechanism=True,
     ),
@@ -33,7 +34,8 @@ DRAWINGS = (
     Drawing(
         "Interpolation",
         figures.interpolation_curves,
-        "Exact-step accuracy along straight lines in weight space that end at a trained network.",
+        "Exact-step accuracy along straight lines in weight space that end at a trained network. "
+        "The rescaled copy is the control: it computes exactly what that network does.",
         needs="path_acc",
         shows_mechanism=True,
     ),
@@ -59,7 +61,7 @@ DRAWINGS = (
         "Pointers through training",
         figures.pointers_over_time,
         "One line for each run, whether or not it learned the step. The last three panels are of "
-        "the two heads that point best at that step.",
+        "the two heads that end as the pointing heads.",
         needs="progress_s_off",
         needs_history=True,
         across_arms=True,

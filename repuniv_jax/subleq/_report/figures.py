@@ -33,13 +33,13 @@ _FOLLOWED = {
 }
 _PATHS = {
     "constructed": ("from hand-built", RED),
-    "norm_matched": ("from hand-built, norms matched", ORANGE),
+    "rescaled": ("from a rescaled copy of itself", ORANGE),
     "trained": ("from another seed", GREEN),
 }
 
 
 def key_overlaps(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw the cosines between the position keys of the best pointing heads.
+    """Draw the cosines between the position keys of the two pointing heads.
 
     Args:
         results: A sweep's results.
@@ -194,7 +194,7 @@ def interpolation_curves(results: Results | Arm, arm: str | None = None) -> Figu
     chosen = pick_successful(results, arm, needs="path_acc")
     figure, axes = canvas(of=chosen)
     for path, (label, colour) in _PATHS.items():
-        curves = chosen.analysis.path_acc.sel(path=path).dropna("run")
+        curves = chosen.analysis.path_acc.reindex(path=[path]).sel(path=path).dropna("run")
         if curves.size:
             axes.plot(curves.fraction, curves.T, ".-", color=colour, lw=1)[0].set_label(label)
     axes.set(xlabel="fraction of the way to the trained network", ylabel="exact next states")

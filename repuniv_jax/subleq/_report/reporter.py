@@ -12,7 +12,7 @@ from repuniv_jax.subleq._report import mistakes, places, statistics
 from repuniv_jax.subleq._report.drawings import DRAWINGS
 from repuniv_jax.subleq._report.networks import labels, starts_untrained
 from repuniv_jax.subleq._report.statistics import SubleqStatistics
-from repuniv_jax.subleq._settings import GOOD_ACCURACY
+from repuniv_jax.subleq._settings import GOOD_ACCURACY, RESCALING
 
 _RANGES = {
     "step_acc": ("The share of exact next states", ".2%"),
@@ -22,6 +22,7 @@ _RANGES = {
 }
 _BEHAVIOUR_STYLES = {"step_acc": ".3%", "programs_passed": ".1f"}
 _GEOMETRY = ("k_off", "k_off_init", "s_off")
+_COLLAPSED = 0.5
 
 
 class SubleqReporter(Reporter[SubleqStatistics]):
@@ -75,6 +76,7 @@ class SubleqReporter(Reporter[SubleqStatistics]):
         for name, built in (learned.constructed or {}).items():
             trained, untrained = (interval(learned.means[x], ".2f") for x in (name, f"{name}_init"))
             yield f"{name} is {trained} trained, {untrained} {before} and {built:.2f} hand-built."
+        yield from _about_interpolation(learned.lowest_accuracy_on_path or {})
         if learned.agreement:
             trained, untrained = (
                 interval(learned.means[x], ".2f") for x in ("probe_r2", "probe_r2_init")
@@ -134,6 +136,25 @@ class SubleqReporter(Reporter[SubleqStatistics]):
         header = ["arm", "learned", *_BEHAVIOUR_STYLES, *_GEOMETRY]
         caption = "The geometry is that of the runs that learned the step, with 95% intervals."
         yield Table("Means by arm", header, rows, in_terminal=True, caption=caption)
+
+
+def _about_interpolation(lowest: Mapping[str, stats.Estimate]) -> Iterator[str]:
+    """The post takes a collapse on the way from the hand-built network to show two mechanisms."""
+    known = {path: found for path, found in lowest.items() if math.isfinite(found.value)}
+    if not {"constructed", "rescaled"} <= known.keys():
+        return
+    built, control = known["constructed"], known["rescaled"]
+    if built.value > _COLLAPSED:
+        meaning = "Accuracy does not collapse, so nothing here tells the two mechanisms apart."
+    elif control.value > _COLLAPSED:
+        meaning = "A change of scale of that size does not explain the collapse."
+    else:
+        meaning = "Scale alone is enough for a collapse, so this does not show two mechanisms."
+    yield (
+        "On a straight line from the hand-built weights, accuracy falls to "
+        f"{interval(built, '.0%')}. From the network's own weights, rescaled by {RESCALING} to the "
+        f"same function, it falls to {interval(control, '.0%')}. {meaning}"
+    )
 
 
 def _lost_the_step(arm: Arm) -> int:

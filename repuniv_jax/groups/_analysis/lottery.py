@@ -1,4 +1,4 @@
-"""What the weights of a one-layer MLP's neurons say: their circuits, and their lottery."""
+"""Whether a neuron's initial weights foretell the irrep that it ends in."""
 
 import jax
 import jax.numpy as jnp
@@ -9,41 +9,13 @@ from scipy.stats import rankdata
 
 from repuniv_jax.groups._algebra import fourier
 from repuniv_jax.groups._algebra.group import Group
-from repuniv_jax.groups._algebra.subgroups import subgroups
 from repuniv_jax.groups._analysis.circuit import DEAD
-from repuniv_jax.groups._analysis.definitions import CIRCUIT_MEASURES, PREDICTORS
-from repuniv_jax.groups._analysis.rho_sets import by_chance, fit_circuits
+from repuniv_jax.groups._analysis.definitions import PREDICTORS
 from repuniv_jax.groups._model.view import neuron_weights
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Params, labelled, ratio
 
-Stack = tuple[Float[np.ndarray, "runs 3 n neurons"], Float[np.ndarray, "runs neurons"]]
-"""Each run's `neuron_weights`, and the variance of its neurons."""
-
 _LEAST_NEURONS = 3  # that end in an irrep, and that do not, for a run to count
-
-
-def circuits(group: Group, trained: Stack, untrained: Stack) -> xr.Dataset:
-    """By run, irrep and class of subgroups. Where there is no neuron, the counts are zero."""
-    found = subgroups(group)
-    axes = {"irrep": group.irrep_names, "subgroup": found.class_names if found else []}
-    shape = (len(trained[0]), *map(len, axes.values()))
-    measures: dict[str, np.ndarray] = {}
-    for prefix, stack in (("", trained), ("untrained_", untrained)):
-        values = np.full((len(CIRCUIT_MEASURES), *shape), np.nan, np.float32)
-        values[:2] = 0
-        for run, (weights, variance) in enumerate(zip(*stack, strict=True)):
-            for irrep, subgroup, *row in fit_circuits(group, weights, variance).to_numpy():
-                values[:, run, axes["irrep"].index(irrep), axes["subgroup"].index(subgroup)] = row
-        named = list(zip(CIRCUIT_MEASURES, values, strict=True))[: 2 if prefix else None]
-        measures |= {f"{prefix}circuit_{name}[irrep,subgroup]": x for name, x in named}
-
-    chance = np.full((2, *shape[:2]), np.nan, np.float32)
-    for run, irrep in np.argwhere(measures["circuit_neurons[irrep,subgroup]"].any(-1)):
-        chance[:, run, irrep] = by_chance(group, group.irrep_names[irrep], untrained[0][run])
-    measures["untrained_circuit_rank_one[irrep]"] = chance[0]
-    measures["untrained_circuit_alignment[irrep]"] = chance[1]
-    return labelled(measures, ["run"], axes)
 
 
 def head_starts(task: GroupSettings, params: Params) -> Float[Array, "predictor irrep neurons"]:

@@ -1,0 +1,115 @@
+"""Comparing two networks up to the symmetries of their task.
+
+Sending (a, b) to (ah, h^-1 b) keeps every answer, and an automorphism only renames the answers. A
+network and its copy under either do the same thing, yet their neurons can look unrelated.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from repuniv_jax.groups._algebra.automorphisms import automorphisms
+from repuniv_jax.groups._analysis.applicability import require_neurons
+from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means, sampled_pairs
+from repuniv_jax.groups._model.view import view_of
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import Params, full_precision, ratio
+
+Renaming = Int[Array, "n"]
+
+_AUTOMORPHISMS_TRIED = 2  # beside the identity
+_ANSWERS_COMPARED = 2048  # pairs of them
+_BLOCKS, _PAIRS_IN_A_BLOCK = 8, 16
+
+
+class Alignment(NamedTuple):
+    cka: Float[Array, ""]
+    renamings: Int[Array, "3 n"]  # what the second network calls the first's a, b and answer
+
+
+def aligned_cka(task: GroupSettings, params_a: Params, params_b: Params) -> Float[Array, ""]:
+    """The linear CKA of two networks' neurons, at its best over the task's symmetries.
+
+    Those are `(a, b) -> (a h, h^-1 b)` for every h, together with the group's automorphisms. The
+    search for the best uses samples, so it may fall a little short where the networks differ.
+
+    Args:
+        task: The networks' task, which holds their settings.
+        params_a: One network's weights.
+        params_b: The other's.
+
+    Returns:
+        A number from 0 to 1. Compare it with that of two untrained networks.
+    """
+    require_neurons(task, "aligned_cka")
+    return align(task, params_a, params_b).cka
+
+
+@full_precision
+def align(task: GroupSettings, first: Params, second: Params) -> Alignment:
+    table, inverse = jnp.asarray(task.group.table), jnp.asarray(task.group.inverse)
+    means, everyone = [neuron_means(task, x) for x in (first, second)], jnp.arange(len(table))
+    wanted = _overlaps(task, first, means[0], everyone)
+
+    def likeness_by_h(automorphism: Renaming) -> Float[Array, "h"]:
+        found = _overlaps(task, second, means[1], automorphism)
+        return jnp.take_along_axis(wanted @ found.T, table, axis=1).sum(axis=0)
+
+    tried = _promising_automorphisms(task, *means)
+    likeness = jax.lax.map(likeness_by_h, tried)
+    best, h = jnp.unravel_index(likeness.argmax(), likeness.shape)
+    renamings = tried[best, jnp.stack([table[:, h], table[inverse[h]], everyone])]
+    a, b = sampled_pairs(task)
+    ours, theirs = (
+        view_of(task, first).run(a, b),
+        view_of(task, second).run(*_renamed(renamings, a, b)),
+    )
+    return Alignment(_cka(ours[0], theirs[0]), renamings)
+
+
+def _renamed(renamings: Int[Array, "3 n"], a: Array, b: Array) -> tuple[Array, Array]:
+    return renamings[0, a], renamings[1, b]
+
+
+def _promising_automorphisms(
+    task: GroupSettings, first: NeuronMeans, second: NeuronMeans
+) -> Int[Array, "tried n"]:
+    """The neurons' means by answer do not depend on h, so they can choose before h is known."""
+    maps = jnp.asarray(automorphisms(task.group))
+    one, other = np.random.default_rng(0).integers(task.group.order, size=(2, _ANSWERS_COMPARED))
+    ours, theirs = (_unit(x.by_ab @ x.by_ab.T) for x in (first, second))
+    misfit = jnp.sum((theirs[maps[:, one], maps[:, other]] - ours[one, other][None]) ** 2, axis=1)
+    return jnp.vstack([maps[:1], maps[jnp.argsort(misfit)[:_AUTOMORPHISMS_TRIED]]])
+
+
+def _overlaps(
+    task: GroupSettings, params: Params, means: NeuronMeans, automorphism: Renaming
+) -> Float[Array, "h overlap"]:
+    """Inner products of the centred neurons between sampled pairs, which are moved by each h.
+
+    CKA is the cosine between two networks' inner products. Moving a network by one more h only
+    reorders these rows, so one matrix product tries them all.
+    """
+    group, run = task.group, view_of(task, params).run
+    a, b = np.random.default_rng(1).integers(group.order, size=(2, _BLOCKS * _PAIRS_IN_A_BLOCK))
+    moved = automorphism[np.stack([group.table[a].T, group.table[group.inverse][:, b]], axis=1)]
+    one, other = np.triu_indices(_PAIRS_IN_A_BLOCK, 1)
+
+    def within_blocks(pairs: Int[Array, "2 pairs"]) -> Float[Array, "overlap"]:
+        blocks = (run(*pairs)[0] - means.mean[None]).reshape(_BLOCKS, _PAIRS_IN_A_BLOCK, -1)
+        return (blocks @ blocks.mT)[:, one, other].ravel()
+
+    return _unit(jax.lax.map(within_blocks, moved))
+
+
+def _cka(*activations: Float[Array, "pairs neurons"]) -> Float[Array, ""]:
+    x, y = (_unit(each - each.mean(axis=0, keepdims=True)) for each in activations)
+    return jnp.sum((x.T @ y) ** 2) / (jnp.linalg.norm(x.T @ x) * jnp.linalg.norm(y.T @ y))
+
+
+def _unit(x: Array) -> Array:
+    scaled = ratio(x, abs(x).max())  # else the squares of a tiny network's overlaps would vanish
+    return ratio(scaled, jnp.linalg.norm(scaled))

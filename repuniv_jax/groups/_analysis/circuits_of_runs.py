@@ -1,0 +1,156 @@
+"""The circuits of a stack of one-layer MLPs: rebuilt, tabulated, and compared between runs."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import xarray as xr
+from jaxtyping import Bool, Float
+
+from repuniv_jax.groups._algebra.gcr import irrep_matrices
+from repuniv_jax.groups._algebra.rho_sets import Weights, neurons_at, unit
+from repuniv_jax.groups._algebra.subgroups import subgroups
+from repuniv_jax.groups._analysis import rebuilding
+from repuniv_jax.groups._analysis.alignment import align
+from repuniv_jax.groups._analysis.applicability import is_narrow, why_no_circuits
+from repuniv_jax.groups._analysis.circuit_table import by_kind, circuit_table
+from repuniv_jax.groups._analysis.definitions import CIRCUIT_MEASURES, is_circuit
+from repuniv_jax.groups._analysis.pairs import shown_pairs
+from repuniv_jax.groups._analysis.reading import Found, Reading, described, read_circuits
+from repuniv_jax.groups._analysis.symmetry import Profile
+from repuniv_jax.groups._model.view import network_of
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import Measures, RunMapper, labelled, take
+
+_MOST_PAIRS = 25
+
+
+class Stack(NamedTuple):
+    weights: Float[np.ndarray, "runs 3 n neurons"]
+    variance: Float[np.ndarray, "runs neurons"]
+    logits: Profile
+
+
+def circuits_of_runs(
+    task: GroupSettings,
+    trained: Stack,
+    untrained: Stack,
+    is_accurate: Bool[np.ndarray, "runs"],
+    each_run: RunMapper,
+) -> xr.Dataset:
+    readings, initial = (
+        [read_circuits(task.group, task.activation, weights) for weights in stack.weights]
+        for stack in (trained, untrained)
+    )
+    found = _rebuilt(task, readings, trained.logits)
+    found["untrained_rebuilt_r2"] = _rebuilt(task, initial, untrained.logits)["rebuilt_r2"]
+    if why_no_circuits(task):
+        return labelled(found, ["run"], {})
+    table, at_first = _tabulated(task, readings, trained), _tabulated(task, initial, untrained)
+    found |= {f"circuit_{name}[irrep,subgroup]": table[name].values for name in CIRCUIT_MEASURES}
+    for name in ("neurons", "variance_share"):
+        found[f"untrained_circuit_{name}[irrep,subgroup]"] = at_first[name].values
+    found |= _fit_by_chance(task, table.neurons.values.any(axis=-1), untrained.weights)
+    if is_narrow(task):
+        has_circuit = is_circuit(table).values & is_accurate[:, None, None]
+        found |= _compared(task, readings, trained.weights, has_circuit, each_run)
+    return labelled(found, ["run"], _axes(task))
+
+
+def _axes(task: GroupSettings) -> dict[str, list[str]]:
+    return {
+        "irrep": task.group.irrep_names,
+        "subgroup": getattr(subgroups(task.group), "class_names", []),
+    }
+
+
+def _rebuilt(task: GroupSettings, readings: list[Reading], real: Profile) -> Measures:
+    group, found = task.group, defaultdict(list)
+    a_inverse, b_inverse = (group.inverse[x][:, None] for x in shown_pairs(task))
+    elements = group.table[group.table[a_inverse, np.arange(group.order)], b_inverse]
+    for run, reading in enumerate(readings):
+        circuits = rebuilding.main_circuits(task, reading)
+        profile = rebuilding.profile_of(task, circuits)
+        found["rebuilt_r2"].append(rebuilding.r_squared(take(real, run), profile))
+        found["rebuilt_numbers"].append(rebuilding.count_numbers(task, circuits))
+        found["rebuilt_logits[shown_pair,element]"].append(np.float32(profile[elements]))
+    return {name: np.array(values) for name, values in found.items()}
+
+
+def _tabulated(task: GroupSettings, readings: list[Reading], stack: Stack) -> xr.Dataset:
+    """By run, irrep and class of subgroups. Where there is no neuron, the counts are zero."""
+    irreps, classes = _axes(task).values()
+    values = np.full((len(CIRCUIT_MEASURES), len(readings), len(irreps), len(classes)), np.nan)
+    values[:2] = 0
+    for run, reading in enumerate(readings):
+        table = circuit_table(task, reading, stack.variance[run], stack.logits.mean_square[run])
+        for irrep, subgroup, *row in table.to_numpy():
+            values[:, run, irreps.index(irrep), classes.index(subgroup)] = row
+    named = dict(zip(CIRCUIT_MEASURES, values.astype(np.float32), strict=True))
+    return labelled(named, ["run", "irrep", "subgroup"], {})
+
+
+def _fit_by_chance(
+    task: GroupSettings, has_neurons: Bool[np.ndarray, "runs irrep"], untrained: np.ndarray
+) -> Measures:
+    chance = np.full((2, *has_neurons.shape), np.nan, np.float32)
+    for run, irrep in np.argwhere(has_neurons):
+        neurons = described(task.group, task.group.irrep_names[irrep], untrained[run])
+        chance[:, run, irrep] = neurons.rank_one.mean(), neurons.alignment.mean()
+    names = (f"untrained_circuit_{name}[irrep]" for name in ("rank_one", "alignment"))
+    return dict(zip(names, chance, strict=True))
+
+
+def _compared(
+    task: GroupSettings,
+    readings: list[Reading],
+    weights: Float[np.ndarray, "runs 3 n neurons"],
+    has_circuit: Bool[np.ndarray, "runs irrep subgroup"],
+    each_run: RunMapper,
+) -> Measures:
+    """Runs that have a kind of circuit are paired off. Both of a pair get its number and CKA."""
+    (irreps, classes), rng = _axes(task).values(), np.random.default_rng(0)
+    pair, cka, null = np.full((3, *has_circuit.shape), np.nan, np.float32)
+    for irrep, subgroup in np.argwhere(has_circuit.sum(axis=0) > 1):
+        having, kind = (
+            np.flatnonzero(has_circuit[:, irrep, subgroup]),
+            (irreps[irrep], classes[subgroup]),
+        )
+        runs = having[: 2 * min(_MOST_PAIRS, len(having) // 2)]
+        if task.group.irreps[irrep].dimension == 1:  # it has no x in which to differ
+            continue
+        largest = [
+            max(by_kind(readings[x])[kind], key=lambda x: x.neurons.size.sum()) for x in runs
+        ]
+        real = [_alone(weights[run], found) for run, found in zip(runs, largest, strict=True)]
+        turned = [_with_random_x(task, x, y, rng) for x, y in zip(real, largest, strict=True)]
+        pair[runs, irrep, subgroup] = np.arange(len(runs)) // 2
+        for result, circuits in ((cka, real), (null, turned)):
+            result[runs, irrep, subgroup] = np.repeat(_cka_of_pairs(task, circuits, each_run), 2)
+    names = (
+        f"{name}[irrep,subgroup]" for name in ("circuit_pair", "circuit_cka", "null_circuit_cka")
+    )
+    return dict(zip(names, (pair, cka, null), strict=True))
+
+
+def _alone(weights: Weights, found: Found) -> Weights:
+    return weights * np.isin(np.arange(weights.shape[-1]), found.neurons.index)
+
+
+def _with_random_x(
+    task: GroupSettings, weights: Weights, found: Found, rng: np.random.Generator
+) -> Weights:
+    """The same neurons, in the same cells and at the same sizes."""
+    circuit, neurons, _ = found
+    rho, x = irrep_matrices(task.group, circuit.irrep), unit(rng.normal(size=len(circuit.x)))
+    scales = neurons.input_scale * np.sign(neurons.x @ circuit.x)
+    turned = weights.copy()
+    turned[:2, :, neurons.index] = scales * neurons_at(rho, neurons.p, x, neurons.q)[:2]
+    return turned
+
+
+def _cka_of_pairs(task: GroupSettings, circuits: list[Weights], each_run: RunMapper) -> np.ndarray:
+    tasks, networks = zip(*(network_of(task, weights) for weights in circuits), strict=True)
+    halves = (jax.tree.map(lambda *x: np.stack(x), *networks[first::2]) for first in (0, 1))
+    return each_run("comparing circuits", align, tasks[0], *halves).cka

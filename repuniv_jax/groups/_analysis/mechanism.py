@@ -1,0 +1,117 @@
+"""One verdict on what a network does, from tests that a lookup table fails."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from repuniv_jax.groups._algebra import fourier
+from repuniv_jax.groups._analysis.applicability import has_plain_neurons
+from repuniv_jax.groups._analysis.definitions import (
+    GROK_ACCURACY,
+    IRREPS,
+    LEAST_EXCESS,
+    LEAST_REBUILT_R2,
+    REBUILT,
+    UNEXPLAINED,
+)
+from repuniv_jax.groups._analysis.pairs import NeuronMeans, evaluate, neuron_means, sampled_pairs
+from repuniv_jax.groups._analysis.rebuilding import rebuild
+from repuniv_jax.groups._model.view import view_of
+from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.study import Params, compute, ratio
+
+_FEW = 2 / 3  # the most that "a few irreps" may span, of all functions on the group
+_SHUFFLES = 8
+
+
+class InIrreps(NamedTuple):
+    """How far a network keeps to a few irreps, beside what chance gives.
+
+    Attributes:
+        logits_in_irreps: The share of the centred logits in their few strongest irreps.
+        null_logits_in_irreps: Those irreps' share of a lookup table's logits.
+        neurons_in_irreps: Of what in a neuron depends on the answer alone, the share in that
+            neuron's strongest irrep. It is a mean over neurons, by their effect on the logits.
+        null_neurons_in_irreps: The same, with the group's elements shuffled.
+    """
+
+    logits_in_irreps: float
+    null_logits_in_irreps: float
+    neurons_in_irreps: float
+    null_neurons_in_irreps: float
+
+
+class Verdict(NamedTuple):
+    """What a network does, and the evidence.
+
+    Attributes:
+        mechanism: `rebuilt`, `irreps` or `unexplained`. It is empty for a network that is not
+            accurate, or whose neurons are unknown.
+        rebuilt_r2: As from `rebuild`, or NaN if that cannot read the network.
+        in_irreps: How far it keeps to a few irreps.
+    """
+
+    mechanism: str
+    rebuilt_r2: float
+    in_irreps: InIrreps
+
+
+def mechanism(task: GroupSettings, params: Params) -> Verdict:
+    """Judge one network as a sweep does, but by its accuracy on all pairs. It is not for `vmap`.
+
+    Args:
+        task: The network's task, which holds its settings.
+        params: One network's weights.
+
+    Returns:
+        The verdict.
+    """
+    accuracy, shares = compute(_accuracy_and_shares, task, params)
+    shares = InIrreps(*map(float, shares))
+    r2 = rebuild(task, params).r2 if has_plain_neurons(task) else np.nan
+    return Verdict(judge(accuracy >= GROK_ACCURACY, r2, shares), r2, shares)
+
+
+def judge(is_accurate: bool, rebuilt_r2: float, shares: InIrreps) -> str:
+    if not is_accurate or np.isnan(shares.neurons_in_irreps):
+        return ""
+    if rebuilt_r2 >= LEAST_REBUILT_R2:
+        return REBUILT
+    found, nulls = np.reshape(shares, (2, 2)).T
+    is_beyond = (found - nulls > LEAST_EXCESS * (1 - nulls)) & (nulls < 0.999)
+    return IRREPS if is_beyond.all() else UNEXPLAINED
+
+
+def in_irreps(task: GroupSettings, params: Params, means: NeuronMeans) -> InIrreps:
+    return InIrreps(*_of_logits(task, params), *_of_neurons(task, params, means))
+
+
+def _of_logits(task: GroupSettings, params: Params) -> tuple[Array, Array]:
+    """The few are those that hold the most beyond their due."""
+    group, logits = task.group, view_of(task, params).run(*sampled_pairs(task))[1]
+    energy = fourier.energy(group, (logits - logits.mean(-1, keepdims=True)).T).sum(axis=1)[1:]
+    shares, due = ratio(energy, energy.sum()), fourier.ranks(group)[1:] / (group.order - 1)
+    strongest_first = jnp.argsort(-shares / due)
+    held, spanned = (jnp.cumsum(x[strongest_first]) for x in (shares, due))
+    last = jnp.argmax(jnp.where(spanned <= _FEW, held - spanned, -1))  # one irrep is always few
+    return held[last], spanned[last]
+
+
+def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tuple[Array, Array]:
+    effect = jnp.nan_to_num(view_of(task, params).readout.var(axis=0), nan=1)  # 1 where unknown
+
+    def in_own_irrep(by_answer: Float[Array, "n neurons"]) -> Float[Array, ""]:
+        energy = fourier.energy(task.group, by_answer)
+        return ratio(energy.max(axis=0) @ effect, energy.sum(axis=0) @ effect)
+
+    rng = np.random.default_rng(0)
+    shuffles = np.array([rng.permutation(task.group.order) for _ in range(_SHUFFLES)])
+    shuffled = jnp.vectorize(in_own_irrep, signature="(n,m)->()")(means.by_ab[shuffles])
+    return in_own_irrep(means.by_ab), shuffled.mean()
+
+
+def _accuracy_and_shares(task: GroupSettings, params: Params) -> tuple[Array, InIrreps]:
+    accuracy = evaluate(task, params, jnp.ones(task.group.table.shape, bool))["train_acc"]
+    return accuracy, in_irreps(task, params, neuron_means(task, params))
