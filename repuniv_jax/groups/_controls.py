@@ -129,7 +129,8 @@ def random_neuron_network(
     """
     group, rng = make_group(group), np.random.default_rng(seed)
     n, targets = group.order, sum(map(group.projector, irreps or group.irrep_names[1:]))
-    _check_width(group, width := _RANDOM_NEURONS_PER_ELEMENT * n)
+    # A character's margin is slim, so it must be fitted almost exactly.
+    _check_width(group, width := 2 * n**2 if irreps else _RANDOM_NEURONS_PER_ELEMENT * n)
     u, v = rng.normal(size=(2, n, width)).astype(np.float32)
     neurons = np.maximum(u[:, None] + v[None], 0).reshape(n * n, width)
     ridge = 1e-3 * n**2 * np.eye(width)
@@ -153,12 +154,13 @@ def _smallest_irreps(group: Group) -> list[str]:
 
 
 def _needed(group: Group, profiles: Iterable[Profile]) -> list[int]:
-    """The places of those that rule out a wrong answer which none before them does."""
-    rivals, places = np.arange(group.order) != group.identity, []
-    for place, profile in enumerate(profiles):
-        is_ruled_out = profile < profile[group.identity] - 1e-6
-        if (rivals & is_ruled_out).any():
-            rivals, places = rivals & ~is_ruled_out, [*places, place]
+    """The places of some that together rule out every wrong answer. Early ones are preferred."""
+    rules_out = np.array([profile < profile[group.identity] - 1e-6 for profile in profiles])
+    places = list(range(len(rules_out)))
+    for place in reversed(range(len(rules_out))):
+        others = [x for x in places if x != place]
+        if rules_out[others].any(axis=0).sum() == group.order - 1:
+            places = others
     return places
 
 

@@ -5,7 +5,11 @@ from sympy.combinatorics.named_groups import DihedralGroup
 
 from repuniv_jax import InputError
 from repuniv_jax.groups import gcr_logits, irrep_matrices, make_group, subgroups
-from repuniv_jax.groups._algebra.automorphisms import canonical_set, known_relabellings
+from repuniv_jax.groups._algebra.automorphisms import (
+    automorphisms,
+    canonical_set,
+    known_relabellings,
+)
 
 ORDERS = {"C2": 2, "C7": 7, "C12": 12, "D2": 4, "D5": 10, "D6": 12, "S3": 6, "S4": 24, "S5": 120}
 ORDERS |= {"A4": 12, "A5": 60, "Q8": 8, "Dic3": 12, "SL(2,3)": 24, "PSL(2,7)": 168, "C3xS4": 72}
@@ -135,6 +139,18 @@ def test_bad_groups_are_refused_with_the_reason(source, reason):
 def test_subgroup_counts_are_the_known_ones(name, count, classes):
     found = subgroups(make_group(name))
     assert (len(found.members), len(found.class_names)) == (count, classes)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("C12", 4), ("D7", 42), ("Q8", 24), ("A5", 120), ("C2xC2xC2", 168)]
+)
+def test_automorphisms_are_the_known_number_and_keep_the_table(name, count):
+    group = make_group(name)
+    maps = automorphisms(group)
+    assert len(np.unique(maps, axis=0)) == len(maps) == count
+    np.testing.assert_array_equal(
+        maps[:, group.table], group.table[maps[:, :, None], maps[:, None]]
+    )
 
 
 def test_frequencies_are_interchangeable_only_by_units():

@@ -50,6 +50,20 @@ def test_phases_are_in_order_or_absent_on_any_curves(seed):
     assert np.isnan(found).all() or fitted <= memorised < formed <= grokked <= cleaned
 
 
+@pytest.mark.parametrize(
+    ("norm", "grokked", "has_phases"),
+    [
+        (curve(1, 9, 5, 2, 2), 700, True),
+        (curve(1, 9), 700, False),
+        (curve(1, 9, 5, 2, 2), 300, False),
+    ],
+    ids=["the paper's", "a norm that only rises", "a circuit that leads only after grokking"],
+)
+def test_phases_need_a_circuit_before_grokking_and_a_norm_that_falls(norm, grokked, has_phases):
+    found = groups.phases(STEPS, norm, STEPS, curve(3, 1), curve(1, 3), 100, grokked)
+    assert np.isfinite(found).all() == has_phases == np.isfinite(found).any()
+
+
 def settings_of(recipe=None, **typed):
     return configure(recipe, typed).runs[0].settings
 

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from support import assert_trees_close, take
+from support import assert_trees_close
 
 import repuniv_jax
 from repuniv_jax import InputError, groups
@@ -97,21 +97,18 @@ def test_planted_cosets_are_found():
     assert (found.conjugacy_class[cosets.subgroup] == found.conjugacy_class[planted]).all()
 
 
+def test_a_group_without_subgroups_has_no_cosets_whatever_the_rounding():
+    inputs = np.random.default_rng(0).normal(size=(23, 50))
+    found = compiled(groups.coset_fit, *mlp("C23", inputs, inputs, inputs.T, "relu"))
+    np.testing.assert_allclose(found.explained, 0, atol=1e-5)
+
+
 def test_untrained_networks_have_no_key_irrep_under_vmap_or_map():
     params, _ = repuniv_jax.initialize(seeds=3)
     similarity = partial(groups.logit_similarity, GroupTask())
     mapped = repuniv_jax.map_runs(similarity)(params)
     np.testing.assert_allclose(jax.jit(jax.vmap(similarity))(params), mapped, atol=1e-6)
     assert 0 < np.abs(mapped).max() < 0.005
-
-
-def test_permuted_neurons_have_no_barrier_after_matching():
-    settings = {"group": "S4", "d_embed": 16, "d_hidden": 32, "train_frac": 0.9}
-    params = take(repuniv_jax.train(seeds=1, steps=300, **settings), 0)
-    order = np.random.default_rng(0).permutation(32)
-    shuffled = params | {"W_in": params["W_in"][:, order], "W_U": params["W_U"][order]}
-    barriers = groups.interpolation_barriers(GroupTask(**settings), params, shuffled)
-    assert barriers.direct > 0.5 and barriers.matched < 1e-4
 
 
 @pytest.mark.parametrize(

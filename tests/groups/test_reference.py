@@ -61,6 +61,13 @@ def test_the_equivariant_share_matches_float64(reference, analysed):
     assert len(ours) >= 5 and ours == pytest.approx({x: expected[x] for x in ours}, abs=1e-3)
 
 
+def test_the_authors_networks_are_explained_and_their_mlps_rebuilt_to_their_ceiling(analysed):
+    runs = analysed.runs.set_index("run")
+    assert runs.mechanism[SOME_RUNS].tolist() == ["irreps", *["rebuilt"] * 3, "irreps"]
+    mlps = runs.filter(regex="(S5|C113|D59)_MLP", axis=0)
+    np.testing.assert_allclose(mlps.rebuilt_r2, mlps.fve_equivariant, atol=0.02)
+
+
 def test_the_mainline_table(analysed):
     found = analysed.analysis.sel(run="S5_MLP_seed2", irrep=["sign", "standard"])
     np.testing.assert_allclose(found.similarity, [0.509, 0.767], atol=1e-3)

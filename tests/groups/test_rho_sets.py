@@ -10,9 +10,11 @@ import pytest
 import repuniv_jax
 from repuniv_jax import InputError, figures, groups
 from repuniv_jax.groups import GroupTask, make_group
+from repuniv_jax.groups._algebra.rho_sets import unit
+from repuniv_jax.groups._analysis.circuit_table import circuit_table
 from repuniv_jax.groups._analysis.definitions import is_circuit
-from repuniv_jax.groups._analysis.neurons import head_starts, lottery
-from repuniv_jax.groups._analysis.rho_sets import fit_circuits
+from repuniv_jax.groups._analysis.lottery import head_starts, lottery
+from repuniv_jax.groups._analysis.reading import read_circuits
 
 
 def planted(group, irrep, subgroup, rng):
@@ -31,9 +33,18 @@ def planted(group, irrep, subgroup, rng):
 
 def disguised(weights, rng, noise=0.03):
     """Shuffled, rescaled, with a constant moved from v to u, and with noise."""
-    weights = rng.permutation(weights, axis=2) * rng.uniform(0.5, 2, size=(3, 1, weights.shape[2]))
+    scales = rng.uniform(0.5, 2, size=(2, 1, weights.shape[2]))[[0, 0, 1]]
+    weights = rng.permutation(weights, axis=2) * scales
     weights += noise * weights.std() * rng.normal(size=weights.shape)
     return weights + np.array([1, -1, 0.5])[:, None, None] * rng.normal(size=weights.shape[2])
+
+
+def fit_circuits(group, weights):
+    u, v, w = weights
+    neurons = np.maximum(u[:, None] + v[None], 0)
+    mean_square = np.var(neurons @ w.T, axis=-1).mean()
+    reading = read_circuits(group, "relu", weights)
+    return circuit_table(GroupTask(group), reading, neurons.var(axis=(0, 1)), mean_square)
 
 
 @pytest.mark.parametrize(
@@ -48,16 +59,17 @@ def disguised(weights, rng, noise=0.03):
 def test_planted_circuits_are_found_whole(name, circuits):
     group, rng = make_group(name), np.random.default_rng(0)
     weights = disguised(np.dstack([planted(group, *circuit, rng) for circuit in circuits]), rng)
-    found = fit_circuits(group, weights, np.ones(weights.shape[2])).set_index(["irrep", "subgroup"])
+    found = fit_circuits(group, weights).set_index(["irrep", "subgroup"])
     assert found.orbit_size.to_dict() == circuits
     assert (found.neurons == found.orbit_size**2).all() and (found.grid_fill == 1).all()
     assert (found.rank_one > 0.99).all() and (found.alignment > 0.99).all()
+    assert is_circuit(found).all()
 
 
 def test_missing_and_doubled_neurons_leave_cells_empty():
     group, rng = make_group("S5"), np.random.default_rng(1)
     weights = planted(group, "standard", "S4", rng)[..., [*range(20), 0, 1]]
-    found = fit_circuits(group, disguised(weights, rng), np.ones(22))
+    found = fit_circuits(group, disguised(weights, rng))
     assert found[["neurons", "grid_fill"]].values.tolist() == [[22, 20 / 25]]
 
 
@@ -65,15 +77,42 @@ def test_scrambled_outputs_are_not_aligned():
     group, rng = make_group("S5"), np.random.default_rng(1)
     weights = planted(group, "standard", "S4", rng)
     weights[2] = rng.permutation(weights[2], axis=1)
-    assert abs(fit_circuits(group, weights, np.ones(25)).alignment.item()) < 0.3
+    assert abs(fit_circuits(group, weights).alignment.item()) < 0.3
 
 
 @pytest.mark.parametrize("name", ["S3", "S4", "D5", "A5"])
 def test_random_weights_give_no_circuit(name):
     group, rng = make_group(name), np.random.default_rng(2)
     for _ in range(20):
-        found = fit_circuits(group, rng.normal(size=(3, group.order, 128)), np.ones(128))
+        found = fit_circuits(group, rng.normal(size=(3, group.order, 128)))
         assert not is_circuit(found).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "irrep"), [("S4", "[2,2]"), ("D7", "freq_1"), ("D15", "freq_2"), ("A5", "[3,1,1]+")]
+)
+def test_neurons_in_random_directions_are_no_circuit(name, irrep):
+    group, rng = make_group(name), np.random.default_rng(5)
+    rho = groups.irrep_matrices(group, irrep)
+    for _ in range(20):
+        directions = rng.normal(size=(60, 3, rho.shape[1]))
+        neurons = [(rho @ x @ p, -rho @ q @ x, -rho @ q @ p) for p, x, q in unit(directions)]
+        found = fit_circuits(group, np.transpose(neurons, (1, 2, 0)))
+        assert found.neurons.sum() == 60 and not is_circuit(found).any()
+
+
+def test_a_circuit_that_is_hardly_read_out_is_none():
+    group, rng = make_group("S4"), np.random.default_rng(6)
+    faint = planted(group, "standard", "S3", rng) * np.array([1, 1, 1e-3])[:, None, None]
+    found = fit_circuits(group, np.dstack([faint, planted(group, "sign", "A4", rng)]))
+    assert dict(zip(found.irrep, is_circuit(found), strict=True)) == {"sign": 1, "standard": 0}
+
+
+def test_half_of_a_symmetric_grid_is_all_of_it():
+    group = make_group("S5")
+    whole = planted(group, "standard_sign", "A4", np.random.default_rng(7))
+    # The orbit's points are sorted, so its second half has the opposites of its first.
+    assert fit_circuits(group, whole[..., :50]).grid_fill.item() == 1
 
 
 def test_an_analysis_writes_the_circuits_and_draws_their_table(tmp_path):

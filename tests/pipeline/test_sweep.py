@@ -70,7 +70,7 @@ def test_the_summary(grid):
     assert summary["device"]["platform"] == jax.default_backend() and "jax" in summary["versions"]
     decayed, undecayed = summary["statistics"]["arms"].values()
     assert (decayed["grokking"]["events"], undecayed["grokking"]["censored"]) == (4, 4)
-    assert decayed["universality"]["gcr_explains"]["value"] == 1
+    assert decayed["universality"]["explained"]["value"] == 1
     assert "same_up_to_automorphism" in decayed["universality"]
     later = next(x for x in summary["statistics"]["comparisons"] if x["outcome"] == "grok_step")
     assert later["bound"] == "lower" and later["difference"] > 0 and later["p_holm"] >= later["p"]

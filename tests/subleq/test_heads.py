@@ -4,10 +4,15 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from support import TINY_SUBLEQ, assert_trees_close
 
 from repuniv_jax import subleq
+from repuniv_jax.stats import Estimate
+from repuniv_jax.study import RunMapper, Trained
 from repuniv_jax.subleq._analysis.geometry import random_key_level, welch_bound
+from repuniv_jax.subleq._analysis.paths import rescaled_copy
 from repuniv_jax.subleq._model.construction import SLOTS
+from repuniv_jax.subleq._report.reporter import _about_interpolation
 
 TASK, BUILT = subleq.constructed_network()
 ROLES, SOURCES = subleq.role_names(TASK.machine), subleq.source_names(TASK.machine)
@@ -77,6 +82,44 @@ def test_interpolation_and_matched_norms(states):
     assert curve.tolist() == [0, 1]
     matched = subleq.match_norms({"w": np.array([3.0, 4.0])}, {"w": np.array([0.0, 10.0])})
     assert matched["w"].tolist() == [6, 8]
+
+
+@pytest.mark.parametrize(
+    ("activation", "norm"), [("relu", "none"), ("square", "rms"), ("gelu", "layer")]
+)
+def test_a_rescaled_copy_has_the_same_function(activation, norm):
+    task = subleq.SubleqTask(**TINY_SUBLEQ, activation=activation, norm=norm)
+    params = jax.tree.map(lambda x: x + 0.1, jax.jit(task.init)(*[jax.random.key(0)] * 2)[0])
+    copied, run = rescaled_copy(task, params), jax.jit(task.run_with_hooks)
+    states = np.arange(18).reshape(2, 9) % 7
+    assert_trees_close(run(copied, states), run(params, states), 1e-5)
+    assert_trees_close(copied["block0"]["W_V"], 4 * params["block0"]["W_V"])
+
+
+@pytest.mark.parametrize(
+    ("built", "control", "words"),
+    [(0, 0, "does not show two"), (0, 1, "does not explain"), (1, 1, "does not collapse")],
+)
+def test_a_collapse_counts_only_if_the_control_has_none(built, control, words):
+    lowest = {"constructed": Estimate(built, 0, 1), "rescaled": Estimate(control, 0, 1)}
+    (sentence,) = _about_interpolation(lowest)
+    assert words in sentence
+
+
+def test_a_head_that_points_and_is_not_needed_is_no_pointing_head(few_states):
+    task, params = subleq.constructed_network("9x6bit")
+    decoyed = copy.deepcopy(params)
+    block = decoyed["block1"]
+    # Heads 0 and 7 swap their outputs, and both point at mem[a].
+    for name in ("W_Q", "W_K", "W_V"):
+        block[name][:, 28:] = block[name][:, :4]
+    block["W_O"][28:], block["W_O"][:4] = params["block1"]["W_O"][:4], 0
+    stack = jax.tree.map(lambda *x: np.stack(x), params, decoyed)
+    found = task.analyse(Trained(stack, {}, None, [0], lambda _: stack, RunMapper()))
+    assert (found.head_attention.sel(layer=1, head=0, role="mem[a]") > 0.9).all()
+    assert (found.step_acc == 1).all() and (found.pointing_layer == 1).all()
+    assert found.pointing_head.values.tolist() == [[0, 1], [7, 1]]
+    assert (found.path_acc.sel(path="rescaled", fraction=[0, 1]) == 1).all()
 
 
 def test_the_first_wrong_step_is_that_of_a_free_run():

@@ -31,6 +31,7 @@ def test_a_sweep_gives_its_columns_its_report_and_a_computer(few_states, tmp_pat
     repuniv_jax.figures.write_report(results, tmp_path / "learned.html")
     page = (tmp_path / "learned.html").read_text()
     assert "Head roles in seed1" in page and page.count("<img") == 10
+    assert "rescaled by 4 to the same function" in page
     assert "<td>2, at pc</td>" in page and "with the hand-built network" in page
     outcome = run("subleq", "add", f"network={tmp_path}", "run=seed1", "format=json")
     assert json.loads(outcome)["first_wrong_step"] == 1

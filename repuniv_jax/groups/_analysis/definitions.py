@@ -14,8 +14,6 @@ GROK_ACCURACY = 0.99
 
 REBUILT, IRREPS, UNEXPLAINED = MECHANISMS = "rebuilt", "irreps", "unexplained"
 LEAST_REBUILT_R2 = 0.9
-LEAST_EXCESS = 0.5
-"""A share is beyond its null if it has gone this much of the way from there to 1."""
 
 ABLATIONS = {
     "baseline": "nothing changed",
@@ -39,6 +37,11 @@ CIRCUIT_MEASURES = (
 _LEAST_NEURONS, _LEAST_VARIANCE_SHARE, _LEAST_LOGIT_SHARE = 2, 0.01, 0.03
 _LEAST_FIT, _LEAST_GRID_FILL = 0.9, 0.1
 _MOST_OF_NULL_DISTANCE = 1 / 3
+
+
+def is_beyond(share: Any, null: Any) -> Any:
+    """Whether a share has gone over half of the way from its null to 1, if there is a way to go."""
+    return (share > (null + 1) / 2) & (null < 0.999)
 
 
 def is_on_orbit(distance: Any, null_distance: Any) -> Any:

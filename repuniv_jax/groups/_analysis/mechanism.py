@@ -1,29 +1,31 @@
 """One verdict on what a network does, from tests that a lookup table fails."""
 
+import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from repuniv_jax.groups._algebra import fourier
 from repuniv_jax.groups._analysis.applicability import has_plain_neurons
 from repuniv_jax.groups._analysis.definitions import (
     GROK_ACCURACY,
     IRREPS,
-    LEAST_EXCESS,
     LEAST_REBUILT_R2,
     REBUILT,
     UNEXPLAINED,
+    is_beyond,
 )
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, evaluate, neuron_means, sampled_pairs
 from repuniv_jax.groups._analysis.rebuilding import rebuild
 from repuniv_jax.groups._model.view import view_of
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Params, compute, ratio
+from repuniv_jax.study import Params, compute, ratio, sum_over_blocks
 
 _FEW = 2 / 3  # the most that "a few irreps" may span, of all functions on the group
-_SHUFFLES = 8
+_ELEMENTS_SHUFFLED = 100
 
 
 class InIrreps(NamedTuple):
@@ -34,7 +36,7 @@ class InIrreps(NamedTuple):
         null_logits_in_irreps: Those irreps' share of a lookup table's logits.
         neurons_in_irreps: Of what in a neuron depends on the answer alone, the share in that
             neuron's strongest irrep. It is a mean over neurons, by their effect on the logits.
-        null_neurons_in_irreps: The same, with the group's elements shuffled.
+        null_neurons_in_irreps: The same, with the elements of each input shuffled.
     """
 
     logits_in_irreps: float
@@ -79,9 +81,7 @@ def judge(is_accurate: bool, rebuilt_r2: float, shares: InIrreps) -> str:
         return ""
     if rebuilt_r2 >= LEAST_REBUILT_R2:
         return REBUILT
-    found, nulls = np.reshape(shares, (2, 2)).T
-    is_beyond = (found - nulls > LEAST_EXCESS * (1 - nulls)) & (nulls < 0.999)
-    return IRREPS if is_beyond.all() else UNEXPLAINED
+    return IRREPS if is_beyond(*shares[:2]) and is_beyond(*shares[2:]) else UNEXPLAINED
 
 
 def in_irreps(task: GroupSettings, params: Params, means: NeuronMeans) -> InIrreps:
@@ -106,10 +106,22 @@ def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tupl
         energy = fourier.energy(task.group, by_answer)
         return ratio(energy.max(axis=0) @ effect, energy.sum(axis=0) @ effect)
 
-    rng = np.random.default_rng(0)
-    shuffles = np.array([rng.permutation(task.group.order) for _ in range(_SHUFFLES)])
-    shuffled = jnp.vectorize(in_own_irrep, signature="(n,m)->()")(means.by_ab[shuffles])
-    return in_own_irrep(means.by_ab), shuffled.mean()
+    group, run = task.group, view_of(task, params).run
+
+    def when_shuffled(shuffles: Int[Array, "2 n"]) -> Float[Array, ""]:
+        def row(pairs: tuple[Array, Array]) -> Float[Array, "n neurons"]:
+            a, b = pairs
+            return run(jnp.full_like(b, a), b)[0] - means.mean[None]
+
+        by_product = shuffles[1, group.table[group.inverse]]
+        return in_own_irrep(sum_over_blocks(row, (shuffles[0], by_product)))
+
+    # A small group has few orders of its elements, and one of them could be a lucky one.
+    unshuffled = np.tile(
+        np.arange(group.order), (math.ceil(_ELEMENTS_SHUFFLED / group.order), 2, 1)
+    )
+    shuffles = np.random.default_rng(0).permuted(unshuffled, axis=-1)
+    return in_own_irrep(means.by_ab), jax.lax.map(when_shuffled, shuffles).mean()
 
 
 def _accuracy_and_shares(task: GroupSettings, params: Params) -> tuple[Array, InIrreps]:

@@ -25,7 +25,8 @@ from repuniv_jax.study import ratio, take
 
 PerNeuron = Float[np.ndarray, "neurons"]
 
-_LEAST_PURITY = 0.8  # an irrep's share of u and v, for a neuron to belong to it
+# A neuron belongs to an irrep if it has at most this much of what chance would put in the others.
+_MOST_ELSEWHERE = 0.25
 _LEAST_SIZE = 1e-4  # of the largest neuron's, so that a dying neuron fills no cell
 _NEAR = 0.3  # the greatest distance from which a direction counts as an orbit's point
 _SAME_X = 0.98  # a cosine
@@ -112,7 +113,8 @@ def _neurons_by_irrep(group: Group, weights: Weights) -> Iterator[tuple[Irrep, N
     energies, size = np.add.reduceat(by_basis, ends[:-1]), _sizes(weights)
     is_alive, largest_first = size > _LEAST_SIZE * size.max(), np.argsort(-size)
     for irrep, energy in zip(group.irreps[1:], energies, strict=True):
-        belongs = is_alive & (energy > _LEAST_PURITY * energies.sum(axis=0))
+        elsewhere = _MOST_ELSEWHERE * (1 - irrep.rank / (group.order - 1))
+        belongs = is_alive & (energy >= (1 - elsewhere) * energies.sum(axis=0))
         if len(members := largest_first[belongs[largest_first]]):
             yield irrep, described(group, irrep.name, weights[..., members])._replace(index=members)
 

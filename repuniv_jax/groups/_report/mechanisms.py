@@ -41,7 +41,7 @@ _EVIDENCE = {
     "neurons_in_irreps": (
         "share of a neuron's response to the answer in one irrep",
         "null_neurons_in_irreps",
-        "the elements shuffled",
+        "the inputs' elements shuffled",
     ),
     "coset_explained": (
         "share of a neuron's response to an input that cosets explain",

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from repuniv_jax import stats
-from repuniv_jax.groups._analysis.definitions import UNEXPLAINED
 from repuniv_jax.groups._report import circuits, likeness, lottery, mechanisms
 from repuniv_jax.groups._report.statistics import AgainstPaper, GroupStatistics, Mechanism
 from repuniv_jax.study import SIGNIFICANT, Arm, interval, time_to_goal
@@ -119,7 +118,7 @@ def _sets(found: Mechanism) -> str:
 
 
 def _where_used_differs(found: Mechanism) -> Iterator[str]:
-    if found.used_irreps is None or (found.mechanisms or {}).get(UNEXPLAINED) == found.runs:
+    if found.used_irreps is None:
         return
     used = found.used_irreps.set_index("feature")
     if not (used.only_key.any() or used.only_used.any()):

@@ -115,8 +115,8 @@ def _irreps(found: Mechanism) -> Table:
         columns["used in"], is_shown = used.apply(_count, axis=1), is_shown | (used["count"] > 0)
         caption += (
             " An irrep is used if it has neurons, removing it multiplies the training loss by "
-            f"more than {USED_LOSS_RATIO}, and the run is not unexplained. A lookup table uses "
-            "none."
+            f"more than {USED_LOSS_RATIO}, and the run's neurons keep to single irreps beyond "
+            "chance. A lookup table uses none."
         )
     if found.paper:
         counts = found.paper.irreps.set_index("irrep").paper
