@@ -134,9 +134,8 @@ def random_neuron_network(
     u, v = rng.normal(size=(2, n, width)).astype(np.float32)
     neurons = np.maximum(u[:, None] + v[None], 0).reshape(n * n, width)
     ridge = 1e-3 * n**2 * np.eye(width)
-    w = np.linalg.solve(
-        neurons.T @ neurons + ridge, neurons.T @ np.float32(targets)[group.table.ravel()]
-    )
+    wanted = np.asarray(targets, np.float32)[group.table.ravel()]
+    w = np.linalg.solve(neurons.T @ neurons + ridge, neurons.T @ wanted)
     return _control(group, np.stack([u, v, w.T]))
 
 
@@ -183,7 +182,7 @@ def _check_width(group: Group, neurons: int) -> None:
 def _control(group: Group, weights: Weights, activation: str = "relu") -> Control:
     """Its read-out is scaled so that the answers for the first a have the usual margin."""
     task, params = network_of(GroupTask(group, train_frac=1, activation=activation), weights)
-    logits = np.sort(task.logits(params, 0, np.arange(group.order)), axis=1)
+    logits = np.sort(task.run_with_hooks(params, 0, np.arange(group.order)), axis=1)
     margin = np.mean(logits[:, -1] - logits[:, -2])
     scale = _MARGIN / max(margin, 1e-3 * logits.std())
     return task, params | {"W_U": np.float32(scale) * params["W_U"]}

@@ -48,7 +48,7 @@ def canonical_set(names: Iterable[str], relabellings: list[dict[str, str]]) -> t
 
 def _generators(group: Group) -> list[int]:
     """A few elements that generate the group. Each is the one that adds most."""
-    chosen, members = [], np.arange(group.order) == group.identity
+    chosen, members = list[int](), np.arange(group.order) == group.identity
     while not members.all():
         tried = np.random.default_rng(0).permutation(np.flatnonzero(~members))[:32]
         grown = [closure(group.table, members | (np.arange(group.order) == x)) for x in tried]

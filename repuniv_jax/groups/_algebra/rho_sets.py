@@ -7,6 +7,7 @@ for each p in P and q in Q, whose inputs and output are
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ Weights = Float[np.ndarray, "3 n neurons"]
 Vectors = Float[np.ndarray, "vectors d"]
 
 _SAME = 1 - 1e-9
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.maximum(x, 0),
     "gelu": lambda x: x * ndtr(x),
     "square": np.square,

@@ -63,15 +63,9 @@ def align(task: GroupSettings, first: Params, second: Params) -> Alignment:
     best, h = jnp.unravel_index(likeness.argmax(), likeness.shape)
     renamings = tried[best, jnp.stack([table[:, h], table[inverse[h]], everyone])]
     a, b = sampled_pairs(task)
-    ours, theirs = (
-        view_of(task, first).run(a, b),
-        view_of(task, second).run(*_renamed(renamings, a, b)),
-    )
-    return Alignment(_cka(ours[0], theirs[0]), renamings)
-
-
-def _renamed(renamings: Int[Array, "3 n"], a: Array, b: Array) -> tuple[Array, Array]:
-    return renamings[0, a], renamings[1, b]
+    ours, _ = view_of(task, first).run(a, b)
+    theirs, _ = view_of(task, second).run(renamings[0, a], renamings[1, b])
+    return Alignment(_cka(ours, theirs), renamings)
 
 
 def _promising_automorphisms(

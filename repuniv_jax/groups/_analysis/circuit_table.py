@@ -84,8 +84,8 @@ def _of_neurons(irrep: str, subgroup: str, neurons: Neurons, variance: Variances
     return {
         "irrep": irrep,
         "subgroup": subgroup,
-        "neurons": len(neurons.index),
-        "variance_share": ratio(variance[neurons.index].sum(), variance.sum()),
+        "neurons": len(neurons.number),
+        "variance_share": ratio(variance[neurons.number].sum(), variance.sum()),
         "rank_one": np.average(neurons.rank_one, weights=neurons.size),
         "alignment": np.average(neurons.alignment, weights=neurons.size),
     }

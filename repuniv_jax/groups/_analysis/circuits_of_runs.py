@@ -1,7 +1,7 @@
 """The circuits of a stack of one-layer MLPs: rebuilt, tabulated, and compared between runs."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -28,7 +28,7 @@ _MOST_PAIRS = 25
 
 class Stack(NamedTuple):
     weights: Float[np.ndarray, "runs 3 n neurons"]
-    variance: Float[np.ndarray, "runs neurons"]
+    variance: Float[Any, "runs neurons"]
     logits: Profile
 
 
@@ -66,7 +66,7 @@ def _axes(task: GroupSettings) -> dict[str, list[str]]:
 
 
 def _rebuilt(task: GroupSettings, readings: list[Reading], real: Profile) -> Measures:
-    group, found = task.group, defaultdict(list)
+    group, found = task.group, defaultdict[str, list](list)
     a_inverse, b_inverse = (group.inverse[x][:, None] for x in shown_pairs(task))
     elements = group.table[group.table[a_inverse, np.arange(group.order)], b_inverse]
     for run, reading in enumerate(readings):
@@ -84,7 +84,9 @@ def _tabulated(task: GroupSettings, readings: list[Reading], stack: Stack) -> xr
     values = np.full((len(CIRCUIT_MEASURES), len(readings), len(irreps), len(classes)), np.nan)
     values[:2] = 0
     for run, reading in enumerate(readings):
-        table = circuit_table(task, reading, stack.variance[run], stack.logits.mean_square[run])
+        table = circuit_table(
+            task, reading, stack.variance[run], float(stack.logits.mean_square[run])
+        )
         for irrep, subgroup, *row in table.to_numpy():
             values[:, run, irreps.index(irrep), classes.index(subgroup)] = row
     named = dict(zip(CIRCUIT_MEASURES, values.astype(np.float32), strict=True))
@@ -135,7 +137,7 @@ def _compared(
 
 
 def _alone(weights: Weights, found: Found) -> Weights:
-    return weights * np.isin(np.arange(weights.shape[-1]), found.neurons.index)
+    return weights * np.isin(np.arange(weights.shape[-1]), found.neurons.number)
 
 
 def _with_random_x(
@@ -146,7 +148,7 @@ def _with_random_x(
     rho, x = irrep_matrices(task.group, circuit.irrep), unit(rng.normal(size=len(circuit.x)))
     scales = neurons.input_scale * np.sign(neurons.x @ circuit.x)
     turned = weights.copy()
-    turned[:2, :, neurons.index] = scales * neurons_at(rho, neurons.p, x, neurons.q)[:2]
+    turned[:2, :, neurons.number] = scales * neurons_at(rho, neurons.p, x, neurons.q)[:2]
     return turned
 
 

@@ -107,16 +107,16 @@ def _align_pairs(
         each_run("comparing runs", align, task, *(take(stack, x) for x in np.transpose(part)))
         for part in parts
     ]
-    return Alignment(*map(np.concatenate, zip(*found, strict=True)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
 def _barriers(
-    task: GroupSettings, stack: Params, renamings: Int[np.ndarray, "pair 3 n"], each_run: RunMapper
+    task: GroupSettings, stack: Params, renamings: Int[Array, "pair 3 n"], each_run: RunMapper
 ) -> Float[np.ndarray, "pair 2"]:
     """Between runs 0 and 1 of the stack, 2 and 3, and so on."""
     weights = each_run("barriers", neuron_weights, task, stack)[: 2 * len(renamings)]
     firsts, seconds = weights[::2], weights[1::2]
-    aligned = np.take_along_axis(seconds, renamings[..., None], axis=2)
+    aligned = np.take_along_axis(seconds, np.expand_dims(renamings, -1), axis=2)
     activations = (each_run("barriers", _sampled_neurons, task, x) for x in (firsts, aligned))
     matches = np.array(list(map(match_neurons, *activations)))
     matched = np.take_along_axis(aligned, matches[:, None, None], axis=3)

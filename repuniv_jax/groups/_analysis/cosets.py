@@ -59,7 +59,7 @@ def cosets_given(task: GroupSettings, means: NeuronMeans) -> Cosets:
     sizes = members.sum(1, keepdims=True)
     by_chance = (group.order / sizes - 1) / (group.order - 1)
 
-    def best(function: PerElement) -> tuple[Array, Array, Array]:
+    def best(function: PerElement) -> tuple[Array, ...]:
         def between_cosets(translations: Array) -> Float[Array, "subgroup neurons"]:
             # Averaging over cosets is averaging the translates by the subgroup's elements.
             overlap = jax.lax.map(lambda moved: (function * function[moved]).sum(0), translations)

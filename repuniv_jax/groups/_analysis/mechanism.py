@@ -1,7 +1,7 @@
 """One verdict on what a network does, from tests that a lookup table fails."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +85,8 @@ def judge(is_accurate: bool, rebuilt_r2: float, shares: InIrreps) -> str:
 
 
 def in_irreps(task: GroupSettings, params: Params, means: NeuronMeans) -> InIrreps:
-    return InIrreps(*_of_logits(task, params), *_of_neurons(task, params, means))
+    shares: tuple[Any, ...] = *_of_logits(task, params), *_of_neurons(task, params, means)
+    return InIrreps(*shares)
 
 
 def _of_logits(task: GroupSettings, params: Params) -> tuple[Array, Array]:

@@ -35,7 +35,7 @@ _SAME_X = 0.98  # a cosine
 class Neurons(NamedTuple):
     """What some neurons' Fourier blocks in one irrep say."""
 
-    index: Int[np.ndarray, "neurons"]
+    number: Int[np.ndarray, "neurons"]
     size: PerNeuron
     p: Vectors
     x: Vectors
@@ -95,8 +95,10 @@ def described(group: Group, irrep: str, weights: Weights) -> Neurons:
     singular = np.linalg.svd(np.stack([U, V]), compute_uv=False) ** 2
     rank_one = ratio(singular[..., 0], singular.sum(axis=-1)).mean(axis=0)
     product, output = (unit(block.reshape(len(U), -1)) for block in (U @ V, W))
-    alignment, index = np.sum(product * output, axis=1), np.arange(len(U))
-    return Neurons(index, _sizes(weights), p, x, q, input_scale, output_scale, rank_one, alignment)
+    alignment, numbers = np.sum(product * output, axis=1), np.arange(len(U))
+    return Neurons(
+        numbers, _sizes(weights), p, x, q, input_scale, output_scale, rank_one, alignment
+    )
 
 
 def _sizes(weights: Weights) -> PerNeuron:
@@ -116,7 +118,10 @@ def _neurons_by_irrep(group: Group, weights: Weights) -> Iterator[tuple[Irrep, N
         elsewhere = _MOST_ELSEWHERE * (1 - irrep.rank / (group.order - 1))
         belongs = is_alive & (energy >= (1 - elsewhere) * energies.sum(axis=0))
         if len(members := largest_first[belongs[largest_first]]):
-            yield irrep, described(group, irrep.name, weights[..., members])._replace(index=members)
+            yield (
+                irrep,
+                described(group, irrep.name, weights[..., members])._replace(number=members),
+            )
 
 
 def _placed(orbits: list[Orbit], neurons: Neurons) -> tuple[Neurons, Places]:
@@ -152,14 +157,14 @@ def _can_be_trusted(irrep: Irrep, neurons: Neurons, places: Places) -> Bool[np.n
     """In two dimensions most directions are near some orbit, so they must be nearer than that."""
     is_near = (places.orbit >= 0).all(axis=1)
     totals = (np.sum((is_near * neurons.size) @ x) for x in (places.distance, places.null_distance))
-    return is_near & (irrep.dimension != 2 or is_on_orbit(*totals))
+    return np.logical_and(is_near, irrep.dimension != 2 or is_on_orbit(*totals))
 
 
 def _on_orbits(
     irrep: Irrep, activation: str, orbits: list[Orbit], neurons: Neurons, places: Places
 ) -> Iterator[Found]:
     """Neurons share a circuit if they have the same two orbits, and the same x up to its sign."""
-    is_left = np.ones(len(neurons.index), bool)
+    is_left = np.ones(len(neurons.number), bool)
     while is_left.any():
         first = is_left.argmax()
         is_alike, x = is_left & (places.orbit == places.orbit[first]).all(axis=1), neurons.x[first]
@@ -179,7 +184,7 @@ def _of_any_phase(irrep: Irrep, activation: str, neurons: Neurons) -> Iterator[F
     scale, amplitudes = _amplitudes(activation, neurons)
     sizes, xs = np.linalg.eigh(neurons.x.T * amplitudes @ neurons.x)
     if irrep.indicator != 1:
-        sizes, xs = [amplitudes.sum()], np.eye(2, 1)
+        sizes, xs = amplitudes.sum(keepdims=True), np.eye(2, 1)
     for size, x in zip(sizes, xs.T, strict=True):
         yield Found(Circuit(irrep.name, ANY_PHASE, ANY_PHASE, x, scale, size), neurons, None)
 

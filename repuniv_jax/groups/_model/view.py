@@ -4,7 +4,7 @@ A network for `a b^-1` is seen with each b renamed to its inverse, so that it co
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +22,7 @@ Settings = TypeVar("Settings", bound=GroupSettings)
 class View(NamedTuple):
     """What a network lacks is NaN, and so is whatever is computed from that."""
 
-    run: Callable[[Elements, Elements], Outputs]  # the last layer's neurons, and the logits
+    run: Callable[[Any, Any], Outputs]  # from a and b, the last layer's neurons and the logits
     readout: Float[Array, "n neurons"]  # what each neuron adds to the logits
     embeddings: Float[Array, "2 n width"]  # what it knows of a and of b, as the paper measures it
 
