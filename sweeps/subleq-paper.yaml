@@ -1,4 +1,4 @@
-description: the post's 4,879,360-parameter SUBLEQ model and schedule, for an accelerator
+description: upstream's 4,879,360-parameter SUBLEQ model and schedule, for an accelerator
 task: subleq
 seeds: 1
 machine: 8bit

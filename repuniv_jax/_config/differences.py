@@ -45,7 +45,7 @@ def differences_from_source(study: str, settings: Iterable[Mapping[str, Any]]) -
         for name in own:
             if name in twin and own[name] != twin[name]:
                 ours[name][own[name]] = theirs[name][twin[name]] = None
-    return [f"{name} {'/'.join(ours[name])} (paper: {'/'.join(theirs[name])})" for name in ours]
+    return [f"{x} {'/'.join(ours[x])} ({record.source}: {'/'.join(theirs[x])})" for x in ours]
 
 
 @functools.cache

@@ -41,6 +41,7 @@ class Study:
             of an `.npz` file.
         named_weights: Pairs of a word that `init=` takes, and a function from a task to those
             weights.
+        source: Whose settings `source_recipes` are.
 
     Example:
         >>> Study(task="my_package.parity:Parity").naming
@@ -62,6 +63,7 @@ class Study:
     starting_weights: Callable | str | None = None
     export_state_dict: Callable | str | None = None
     named_weights: tuple[tuple[str, Callable | str], ...] = ()
+    source: str = "paper"
 
 
 def imported(part: object) -> Any:

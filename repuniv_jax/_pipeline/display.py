@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from repuniv_jax._config.differences import from_source, has_source
-from repuniv_jax._config.registry import study_or_none
+from repuniv_jax._config.registry import find_study, study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.study import imported
 from repuniv_jax._core.task import goal_of
@@ -43,9 +43,11 @@ def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
     elif not has_source(config.task):
         comparison = f"on the task {config.task}"
     elif differences := from_source(config):
-        comparison = f"differs from the paper's in {', '.join(differences)}"
+        comparison = (
+            f"differs from the {find_study(config.task).source}'s in {', '.join(differences)}"
+        )
     else:
-        comparison = "the paper's settings exactly"
+        comparison = f"the {find_study(config.task).source}'s settings exactly"
     snapshots = checkpoints = 0
     for cohort in cohorts:
         shapes = state_shapes(cohort.learner, len(cohort.runs))

@@ -9,6 +9,7 @@ STUDY = Study(
     reporter="repuniv_jax.subleq._report.reporter:SubleqReporter",
     default_recipe="subleq",
     source_recipes=("subleq-paper",),
+    source="upstream model",
     bookkeeping=("embedding_grad",),
     named_weights=(
         ("constructed", "repuniv_jax.subleq._model.construction:construct_for_training"),
