@@ -24,7 +24,7 @@ from repuniv_jax._engine.learner import Learner, Start, State
 from repuniv_jax._engine.program import Leg, TrainingProgram
 
 _BYTES_PER_SECOND = 3e12  # an H100's memory, which sets the pace of these small models
-_SECONDS_WORTH_CARE, _SECONDS_WORTH_TUNING = 60, 240  # for each stack, which has its own kernels
+_SECONDS_WORTH_CARE, _SECONDS_WORTH_TUNING = 5, 240  # for each stack, which has its own kernels
 _LONGEST_BURST, _SECONDS_PER_BURST = 25, 0.2
 
 

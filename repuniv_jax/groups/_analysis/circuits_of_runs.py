@@ -3,23 +3,19 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import xarray as xr
 from jaxtyping import Bool, Float
 
-from repuniv_jax.groups._algebra.gcr import irrep_matrices
-from repuniv_jax.groups._algebra.rho_sets import Weights, neurons_at, unit
 from repuniv_jax.groups._algebra.subgroups import subgroups
 from repuniv_jax.groups._analysis import rebuilding
-from repuniv_jax.groups._analysis.alignment import align
 from repuniv_jax.groups._analysis.applicability import is_narrow, why_no_circuits
 from repuniv_jax.groups._analysis.circuit_table import by_kind, circuit_table
 from repuniv_jax.groups._analysis.definitions import CIRCUIT_MEASURES, is_circuit
 from repuniv_jax.groups._analysis.pairs import shown_pairs
-from repuniv_jax.groups._analysis.reading import Found, Reading, described, read_circuits
+from repuniv_jax.groups._analysis.reading import Reading, described, read_circuits
+from repuniv_jax.groups._analysis.same_circuits import compare_circuits
 from repuniv_jax.groups._analysis.symmetry import Profile
-from repuniv_jax.groups._model.view import network_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Measures, RunMapper, labelled, take
 
@@ -84,9 +80,8 @@ def _tabulated(task: GroupSettings, readings: list[Reading], stack: Stack) -> xr
     values = np.full((len(CIRCUIT_MEASURES), len(readings), len(irreps), len(classes)), np.nan)
     values[:2] = 0
     for run, reading in enumerate(readings):
-        table = circuit_table(
-            task, reading, stack.variance[run], float(stack.logits.mean_square[run])
-        )
+        mean_square = float(stack.logits.mean_square[run])
+        table = circuit_table(task, reading, stack.variance[run], mean_square)
         for irrep, subgroup, *row in table.to_numpy():
             values[:, run, irreps.index(irrep), classes.index(subgroup)] = row
     named = dict(zip(CIRCUIT_MEASURES, values.astype(np.float32), strict=True))
@@ -112,47 +107,20 @@ def _compared(
     each_run: RunMapper,
 ) -> Measures:
     """Runs that have a kind of circuit are paired off. Both of a pair get its number and CKA."""
-    (irreps, classes), rng = _axes(task).values(), np.random.default_rng(0)
+    irreps, classes = _axes(task).values()
     pair, cka, null = np.full((3, *has_circuit.shape), np.nan, np.float32)
     for irrep, subgroup in np.argwhere(has_circuit.sum(axis=0) > 1):
-        having, kind = (
-            np.flatnonzero(has_circuit[:, irrep, subgroup]),
-            (irreps[irrep], classes[subgroup]),
-        )
-        runs = having[: 2 * min(_MOST_PAIRS, len(having) // 2)]
         if task.group.irreps[irrep].dimension == 1:  # it has no x in which to differ
             continue
-        largest = [
-            max(by_kind(readings[x])[kind], key=lambda x: x.neurons.size.sum()) for x in runs
-        ]
-        real = [_alone(weights[run], found) for run, found in zip(runs, largest, strict=True)]
-        turned = [_with_random_x(task, x, y, rng) for x, y in zip(real, largest, strict=True)]
+        having = np.flatnonzero(has_circuit[:, irrep, subgroup])
+        runs = having[: 2 * min(_MOST_PAIRS, len(having) // 2)]
+        alike = (by_kind(readings[run])[irreps[irrep], classes[subgroup]] for run in runs)
+        largest = [max(circuits, key=lambda x: x.neurons.size.sum()) for circuits in alike]
+        compared = compare_circuits(task, weights[runs], largest, each_run)
         pair[runs, irrep, subgroup] = np.arange(len(runs)) // 2
-        for result, circuits in ((cka, real), (null, turned)):
-            result[runs, irrep, subgroup] = np.repeat(_cka_of_pairs(task, circuits, each_run), 2)
-    names = (
-        f"{name}[irrep,subgroup]" for name in ("circuit_pair", "circuit_cka", "null_circuit_cka")
-    )
-    return dict(zip(names, (pair, cka, null), strict=True))
-
-
-def _alone(weights: Weights, found: Found) -> Weights:
-    return weights * np.isin(np.arange(weights.shape[-1]), found.neurons.number)
-
-
-def _with_random_x(
-    task: GroupSettings, weights: Weights, found: Found, rng: np.random.Generator
-) -> Weights:
-    """The same neurons, in the same cells and at the same sizes."""
-    circuit, neurons, _ = found
-    rho, x = irrep_matrices(task.group, circuit.irrep), unit(rng.normal(size=len(circuit.x)))
-    scales = neurons.input_scale * np.sign(neurons.x @ circuit.x)
-    turned = weights.copy()
-    turned[:2, :, neurons.number] = scales * neurons_at(rho, neurons.p, x, neurons.q)[:2]
-    return turned
-
-
-def _cka_of_pairs(task: GroupSettings, circuits: list[Weights], each_run: RunMapper) -> np.ndarray:
-    tasks, networks = zip(*(network_of(task, weights) for weights in circuits), strict=True)
-    halves = (jax.tree.map(lambda *x: np.stack(x), *networks[first::2]) for first in (0, 1))
-    return each_run("comparing circuits", align, tasks[0], *halves).cka
+        cka[runs, irrep, subgroup], null[runs, irrep, subgroup] = np.repeat(compared, 2, axis=1)
+    return {
+        "circuit_pair[irrep,subgroup]": pair,
+        "circuit_cka[irrep,subgroup]": cka,
+        "null_circuit_cka[irrep,subgroup]": null,
+    }

@@ -1,7 +1,6 @@
 """Are two runs the same solution? Every comparison is made up to the task's symmetries."""
 
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,10 +11,10 @@ from jaxtyping import Array, Float, Int
 
 from repuniv_jax.groups._algebra.rho_sets import Weights
 from repuniv_jax.groups._analysis.alignment import Alignment, align
-from repuniv_jax.groups._analysis.applicability import has_barriers
+from repuniv_jax.groups._analysis.applicability import has_barriers, has_plain_neurons
 from repuniv_jax.groups._analysis.definitions import MOST_RUNS_ALL_WITH_ALL
 from repuniv_jax.groups._analysis.pairs import sampled_pairs
-from repuniv_jax.groups._model.view import neuron_weights
+from repuniv_jax.groups._model.view import network_of, neuron_weights
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.stats import barrier, match_neurons
 from repuniv_jax.study import (
@@ -28,6 +27,9 @@ from repuniv_jax.study import (
     labelled,
     take,
 )
+
+Pairs = list[tuple[int, int]]
+Stack = Float[np.ndarray, "runs 3 n neurons"]
 
 _MOST_RUNS = 50
 _POINTS_ON_PATH = 9
@@ -65,8 +67,9 @@ def interpolation_barriers(task: GroupSettings, first: Params, second: Params) -
             "or norm."
         )
     stack, each_run = jax.tree.map(lambda *x: np.stack(x), first, second), RunMapper()
-    renamings = _align_pairs(task, stack, [(0, 1)], each_run).renamings
-    return Barriers(*_barriers(task, stack, renamings, each_run)[0].tolist())
+    weights = each_run("", neuron_weights, task, stack)
+    renamings = align_mlps(task, weights, [(0, 1)], each_run).renamings
+    return Barriers(*_barriers(task, weights, renamings, each_run)[0].tolist())
 
 
 def compare_runs(
@@ -82,24 +85,38 @@ def compare_runs(
     `stacks` are by the prefix of their variables' names.
     """
     order, found = order[:_MOST_RUNS], {}
-    disjoint = [(x - 1, x) for x in range(1, len(order), 2)]
+    disjoint = disjoint_pairs(len(order))
     among_first = itertools.combinations(range(min(len(order), MOST_RUNS_ALL_WITH_ALL)), 2)
     pairs = list(dict.fromkeys([*disjoint, *among_first]))
     for prefix, whole in stacks.items():
         stack, (one, other) = take(whole, order), np.transpose(pairs)
-        aligned = _align_pairs(task, stack, pairs, each_run)
+        if has_plain_neurons(task):
+            weights = each_run("comparing runs", neuron_weights, task, stack)
+            aligned = align_mlps(task, weights, pairs, each_run)
+        else:
+            aligned = _align_pairs(task, stack, pairs, each_run)
         cka = found[f"{prefix}cka[other_run]"] = np.full((len(names), len(order)), np.nan)
         cka[order, np.arange(len(order))] = 1
         cka[order[one], other] = cka[order[other], one] = aligned.cka
         if has_barriers(task):
             heights = found[f"{prefix}barrier[neurons]"] = np.full((len(names), 2), np.nan)
             renamings = aligned.renamings[: len(disjoint)]
-            heights[order[one[: len(disjoint)]]] = _barriers(task, stack, renamings, each_run)
+            heights[order[one[: len(disjoint)]]] = _barriers(task, weights, renamings, each_run)
     return labelled(found, ["run"], {"other_run": names[order], "neurons": ("direct", "matched")})
 
 
+def disjoint_pairs(runs: int) -> Pairs:
+    return [(second - 1, second) for second in range(1, runs, 2)]
+
+
+def align_mlps(task: GroupSettings, weights: Stack, pairs: Pairs, each_run: RunMapper) -> Alignment:
+    """In their plainest form, whole networks and single circuits share one compiled program."""
+    tasks, networks = zip(*(network_of(task, one) for one in weights), strict=True)
+    return _align_pairs(tasks[0], jax.tree.map(lambda *x: np.stack(x), *networks), pairs, each_run)
+
+
 def _align_pairs(
-    task: GroupSettings, stack: Params, pairs: Sequence[tuple[int, int]], each_run: RunMapper
+    task: GroupSettings, stack: Params, pairs: Pairs, each_run: RunMapper
 ) -> Alignment:
     # Not all pairs at once, since each takes a copy of both its networks.
     parts = [pairs[at : at + _MOST_RUNS // 2] for at in range(0, len(pairs), _MOST_RUNS // 2)]
@@ -111,11 +128,10 @@ def _align_pairs(
 
 
 def _barriers(
-    task: GroupSettings, stack: Params, renamings: Int[Array, "pair 3 n"], each_run: RunMapper
+    task: GroupSettings, weights: Stack, renamings: Int[Array, "pair 3 n"], each_run: RunMapper
 ) -> Float[np.ndarray, "pair 2"]:
     """Between runs 0 and 1 of the stack, 2 and 3, and so on."""
-    weights = each_run("barriers", neuron_weights, task, stack)[: 2 * len(renamings)]
-    firsts, seconds = weights[::2], weights[1::2]
+    firsts, seconds = weights[:-1:2], weights[1::2]
     aligned = np.take_along_axis(seconds, np.expand_dims(renamings, -1), axis=2)
     activations = (each_run("barriers", _sampled_neurons, task, x) for x in (firsts, aligned))
     matches = np.array(list(map(match_neurons, *activations)))

@@ -101,13 +101,12 @@ def _of_logits(task: GroupSettings, params: Params) -> tuple[Array, Array]:
 
 
 def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tuple[Array, Array]:
-    effect = jnp.nan_to_num(view_of(task, params).readout.var(axis=0), nan=1)  # 1 where unknown
+    group, (run, readout, _) = task.group, view_of(task, params)
+    effect = jnp.nan_to_num(readout.var(axis=0), nan=1)  # 1 where it is unknown
 
     def in_own_irrep(by_answer: Float[Array, "n neurons"]) -> Float[Array, ""]:
-        energy = fourier.energy(task.group, by_answer)
+        energy = fourier.energy(group, by_answer)
         return ratio(energy.max(axis=0) @ effect, energy.sum(axis=0) @ effect)
-
-    group, run = task.group, view_of(task, params).run
 
     def when_shuffled(shuffles: Int[Array, "2 n"]) -> Float[Array, ""]:
         def row(pairs: tuple[Array, Array]) -> Float[Array, "n neurons"]:
@@ -118,9 +117,8 @@ def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tupl
         return in_own_irrep(sum_over_blocks(row, (shuffles[0], by_product)))
 
     # A small group has few orders of its elements, and one of them could be a lucky one.
-    unshuffled = np.tile(
-        np.arange(group.order), (math.ceil(_ELEMENTS_SHUFFLED / group.order), 2, 1)
-    )
+    repeats = math.ceil(_ELEMENTS_SHUFFLED / group.order)
+    unshuffled = np.tile(np.arange(group.order), (repeats, 2, 1))
     shuffles = np.random.default_rng(0).permuted(unshuffled, axis=-1)
     return in_own_irrep(means.by_ab), jax.lax.map(when_shuffled, shuffles).mean()
 

@@ -87,22 +87,18 @@ def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
     is_key = last.similarity.values > KEY_THRESHOLD
     is_accurate = judged_accuracy(last).values >= GROK_ACCURACY
     final = each_run("irreps and cosets", _describe, shape, trained.params)
-    dissected = each_run(
-        "neurons and ablations", _dissect, shape, trained.params, final.means, is_key
-    )
+    dissected = each_run("ablations", _dissect, shape, trained.params, final.means, is_key)
     dataset = _labelled(task, final.measures | dissected | {"fve_equivariant": final.logits.share})
     parts, stacks = [_fractions_explained(dataset.share, is_key), dataset], {"": trained.params}
     if not task.is_recorded:
         has_history = len(trained.snapshot_steps) > 1
-        stacks["untrained_"] = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
-        progress = _progress(shape, trained, is_key)
+        untrained = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
+        stacks["untrained_"], progress = untrained, _progress(shape, trained, is_key)
         parts.insert(1, progress)
-        parts += _beside_untrained(shape, trained, stacks["untrained_"], final, is_accurate)
+        parts += _beside_untrained(shape, trained, untrained, final, is_accurate)
         parts.append(_phases(trained.history, progress))
         if has_history and has_plain_neurons(task):
-            leaning = each_run(
-                "the neurons' starts", lottery.head_starts, shape, stacks["untrained_"]
-            )
+            leaning = each_run("the neurons' starts", lottery.head_starts, shape, untrained)
             parts.append(lottery.lottery(task.group, leaning, dataset.neuron_irrep.values))
     healthy = np.flatnonzero(np.isfinite(last.similarity).all("irrep"))
     if len(healthy) > 1 and task.n_neurons and is_narrow(task):
@@ -125,13 +121,13 @@ def _beside_untrained(
         found["initial_share[part,irrep]"] = initial.measures["share[part,irrep]"]
     if not has_plain_neurons(task):
         return [_labelled(task, found)]
-    now, at_first = (
-        Stack(
-            trained.each_run("circuits", neuron_weights, task, params), x.means.variance, x.logits
-        )
-        for params, x in ((trained.params, final), (untrained, initial))
-    )
-    circuits = circuits_of_runs(task, now, at_first, is_accurate, trained.each_run)
+
+    def stack_of(params: Params, described: _Described) -> Stack:
+        weights = trained.each_run("circuits", neuron_weights, task, params)
+        return Stack(weights, described.means.variance, described.logits)
+
+    stacks = stack_of(trained.params, final), stack_of(untrained, initial)
+    circuits = circuits_of_runs(task, *stacks, is_accurate, trained.each_run)
     return [_labelled(task, found), circuits]
 
 

@@ -18,8 +18,9 @@ from repuniv_jax.subleq._settings import SubleqSettings
 _FOLDS, _STATES_IN_A_FOLD = 5, 1024
 _RIDGE = 1e-4  # on coordinates of unit variance; enough for a solve in float32
 
-Products = Float[Array, "fold depth source k k"]
-"""Of every two columns, where the stream's coordinates are followed by the quantities."""
+Products = Float[Array, "2 depth source k k"]
+"""On the fitted and on the held-out states, the products of every two columns. Those are the
+stream's coordinates, and then the quantities."""
 
 
 class Folds(NamedTuple):
@@ -65,15 +66,16 @@ def products_on(task: SubleqSettings, params: Params, folds: Folds) -> Products:
         columns -= columns.mean(axis=2, keepdims=True)  # in place of an intercept
         return columns.mT @ columns
 
-    return jax.lax.map(lambda chunks: sum_over_blocks(products, chunks), folds)
+    by_fold = jax.lax.map(lambda chunks: sum_over_blocks(products, chunks), folds)
+    return jnp.stack([by_fold[1:].sum(axis=0), by_fold[0]])
 
 
 def held_out_r_squared(
     products: Products, fit: Callable | None = None
 ) -> Float[Array, "quantity depth source"]:
-    """In NumPy or JAX. The first fold is held out."""
-    probes = (fit or _least_squares)(products[1:].sum(axis=0))
-    return _r_squared(probes, products[0]).transpose(2, 0, 1)
+    """In NumPy or JAX."""
+    fitted, held_out = products
+    return _r_squared((fit or _least_squares)(fitted), held_out).transpose(2, 0, 1)
 
 
 def _least_squares(products: Float[Array, "... k k"]) -> Float[Array, "... d_model quantity"]:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax.study import Measures, Params, RunMapper, Trained, compute
+from repuniv_jax.study import Measures, Params, RunMapper, Trained, compute, take
 from repuniv_jax.subleq._analysis import linear_probes, patching
 from repuniv_jax.subleq._analysis.quantities import QUANTITIES
 from repuniv_jax.subleq._analysis.roles import ROLES
@@ -38,13 +38,16 @@ def _maps(
     what: str, shape: SubleqSettings, machine: Machine, stack: Params, each_run: RunMapper
 ) -> Measures:
     shared = compute(_states_to_locate_on, *split_instruction(machine))
-    products, effects = each_run(what, _located, shape, stack, shared=shared)
-    by_source = np.stack([linear_probes.held_out_r_squared(x) for x in products])
+    runs, width = np.arange(len(stack["W_U"])), each_run.max_width
+    probes, effects = list[Array](), list[Array]()
+    for wave in np.split(runs, runs[width::width]):  # since the products are large
+        products, own_effects = each_run(what, _located, shape, take(stack, wave), shared=shared)
+        probes += map(linear_probes.held_out_r_squared, products)
+        effects.append(own_effects)
+    by_source = np.stack(probes)
     best_cell = by_source[..., len(ROLES) :].max(axis=-1, keepdims=True)
-    return {
-        _PROBES: np.concatenate([by_source[..., : len(ROLES)], best_cell], -1),
-        _PATCHING: effects,
-    }
+    by_site = np.concatenate([by_source[..., : len(ROLES)], best_cell], axis=-1)
+    return {_PROBES: by_site, _PATCHING: np.concatenate(effects)}
 
 
 def _states_to_locate_on(
