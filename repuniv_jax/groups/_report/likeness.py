@@ -12,7 +12,6 @@ from repuniv_jax.groups._report.features import key_table
 from repuniv_jax.study import Arm, Results, Table, canvas, interval, pick_successful
 
 _LEAST_CKA_OF_THE_SAME = 0.95
-_MOST_NAMED = 2
 _WHOLE = {
     "cka": "CKA of two runs' neurons, after aligning them",
     "barrier_direct": "loss barrier between two runs",
@@ -60,7 +59,7 @@ def sentences(whole: dict[str, stats.Estimate], circuits: pd.DataFrame | None) -
             f"{interval(whole['cka'], '.2f')}"
             + (f", against {interval(null, '.2f')} before training." if null else ".")
         )
-    for _, row in () if circuits is None else circuits.head(_MOST_NAMED).iterrows():
+    for _, row in () if circuits is None else circuits.head(1).iterrows():
         yield (
             f"Two runs' circuits of {row.irrep} on {row.subgroup} are {row.verdict}: their CKA is "
             f"{_estimate(row, 'cka')}, against {_estimate(row, 'null')} if each is turned to a "
@@ -88,7 +87,7 @@ def table(whole: dict[str, stats.Estimate], circuits: pd.DataFrame | None) -> Ta
         "that the group leaves free, and each run's largest circuit of a kind is taken."
     )
     return Table(
-        "Are two runs the same?", ["", "these runs", "null", "the null is"], rows, caption=caption
+        "How alike two runs are", ["", "these runs", "null", "the null is"], rows, caption=caption
     )
 
 

@@ -1,6 +1,6 @@
 """What the runs do: their verdicts, the evidence beside its nulls, and a rebuilt network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -98,6 +98,17 @@ def sentences(arm: Arm) -> Iterator[str]:
         names = [arm.short_names[x] for x in arm.runs.run[arm.runs.mechanism == UNEXPLAINED]]
         more = ", and more" * (len(names) > _MOST_UNEXPLAINED_NAMED)
         yield f"Accurate, but unexplained: {', '.join(names[:_MOST_UNEXPLAINED_NAMED])}{more}."
+
+
+def pooled_sentences(arms: Sequence[Arm]) -> Iterator[str]:
+    judged = [found for arm in arms if arm.successful and (found := counts(arm.successful))]
+    if judged:
+        rebuilt, irreps, unexplained = (sum(x[name] for x in judged) for name in MECHANISMS)
+        yield (
+            f"Composition through irreps explains {rebuilt + irreps} of the "
+            f"{rebuilt + irreps + unexplained} that were judged, and {rebuilt} can be rebuilt from "
+            "their circuits alone. A lookup table fails both tests."
+        )
 
 
 def table(means: dict[str, stats.Estimate]) -> Table:

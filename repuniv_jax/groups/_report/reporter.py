@@ -9,7 +9,15 @@ import pandas as pd
 
 from repuniv_jax import stats
 from repuniv_jax.groups._analysis.outcomes import Outcome
-from repuniv_jax.groups._report import circuits, lottery, sentences, statistics, tables, verdict
+from repuniv_jax.groups._report import (
+    circuits,
+    lottery,
+    mechanisms,
+    sentences,
+    statistics,
+    tables,
+    verdict,
+)
 from repuniv_jax.groups._report.drawings import DRAWINGS
 from repuniv_jax.groups._report.features import (
     are_on_several_groups,
@@ -99,10 +107,11 @@ class GroupReporter(Reporter[GroupStatistics]):
         yield Response("mean number of irreps used", stats.mean_interval(counts, least=0), ".1f")
 
     def pooled_sentences(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
+        yield from mechanisms.pooled_sentences(list(found))
         yield from lottery.dose_sentences(list(found))
         yield from lottery.twin_sentences(list(found))
-        mechanisms = [x.among_generalised for x in found.values() if x.among_generalised]
-        fitted = [x.circuits for x in mechanisms if x.circuits is not None]
+        shared = [x.among_generalised for x in found.values() if x.among_generalised]
+        fitted = [x.circuits for x in shared if x.circuits is not None]
         if are_on_several_groups(list(found)):
             yield from sentences.kinds_side_by_side(found)
         elif len(fitted) > 1:
