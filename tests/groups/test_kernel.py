@@ -129,6 +129,7 @@ def test_it_is_clean_under_the_sanitisers():
     if not runtime_of("asan").startswith("/"):
         pytest.skip("needs GCC's sanitisers")
     environment = os.environ | {
+        "CXX": """sh -c 'c++ "$@" -O1' -""",  # which builds in half the time
         "CXXFLAGS": "-fsanitize=address,undefined -fno-sanitize-recover=all",
         "LD_PRELOAD": f"{runtime_of('asan')} {runtime_of('stdc++')}",
         "ASAN_OPTIONS": "detect_leaks=0",

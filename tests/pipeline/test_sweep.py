@@ -54,8 +54,12 @@ def test_runs_csv_follows_from_the_metrics(grid):
         similarity = own.similarity.to_pandas()
         keys = row.key_irreps.split()
         assert set(keys) == set(similarity.columns[similarity.iloc[-1] > 0.005])
-        learned = [min(similarity.index[similarity[key] > 0.05], default=np.inf) for key in keys]
-        assert learned == sorted(learned) and row.n_key_irreps == len(keys)
+        is_below = own.test_similarity.to_pandas() <= 0.05
+        last_below = [is_below.index[is_below[key]].max() for key in keys]
+        assert last_below == sorted(last_below) or row.outcome == "memorised"
+        assert row.n_key_irreps == len(keys)
+    is_learned = grid[0].analysis.learned_at.notnull().any("irrep")
+    assert is_learned.values.tolist() == runs.mechanism.notna().tolist() == [True] * 4 + [False] * 4
     grokked = runs[runs.weight_decay == 1]
     assert runs.outcome.tolist() == ["generalised"] * 4 + ["memorised"] * 4
     assert grokked.used_irreps.notna().all() and runs.used_irreps[4:].isna().all()

@@ -47,7 +47,7 @@ def test_used_irreps_have_neurons_and_differences_are_named(two_groups):
         sizes = d12.analysis.cluster_size.sel(run=row.run, irrep=row.used_irreps.split())
         assert (sizes > 0).all()
     idle = [set(x.key_irreps.split()) - set(x.used_irreps.split()) for x in d12.runs.itertuples()]
-    assert f"when removed: freq_2 in {sum('freq_2' in x for x in idle)} runs" in printed(d12)
+    assert f"to be used: freq_2 in {sum('freq_2' in x for x in idle)} runs" in printed(d12)
 
 
 def test_a_censored_difference_reads_as_a_bound_and_a_null_gives_its_power(two_groups):

@@ -92,7 +92,7 @@ def _about_equivariance(arm: Arm) -> str:
     excess = (arm.column("fve_equivariant") - characters)[has_a_rest] / (1 - characters[has_a_rest])
     return (
         f"{share}. Of the rest, {interval(stats.mean_interval(excess, 0, 1), '.0%')} is "
-        f"equivariant, where chance gives {order**-2:.2%}."
+        f"equivariant, where chance gives {max(order**-2, 1e-4):.2%} or less."
     )
 
 

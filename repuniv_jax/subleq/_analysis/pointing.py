@@ -7,7 +7,7 @@ finishes long before a compiler would.
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from repuniv_jax.study import Measures, Params, RunMapper, compute
 from repuniv_jax.subleq._analysis import geometry, scores
@@ -27,17 +27,13 @@ def probed(what: str, shape: SubleqSettings, stack: Params, each_run: RunMapper)
     )
 
 
-def pointing_heads(
-    probe: Probe, lost_accuracy: Float[np.ndarray, "run layer head pointer"]
-) -> Int[np.ndarray, "run pointer"]:
-    """Those without whose reading of the pointer most states go wrong, counted across layers."""
-    need = lost_accuracy + _WORTH_OF_ATTENTION * np.nan_to_num(probe.attention[..., POINTERS])
-    return need.reshape(len(need), -1, len(POINTERS)).argmax(axis=1)
-
-
-def of_pointers(found: Probed, heads: Int[np.ndarray, "run pointer"]) -> Measures:
+def of_pointers(found: Probed, needs: Float[np.ndarray, "run layer head pointer"]) -> Measures:
+    """`needs` is the accuracy that the trained network loses if a head cannot read a pointer."""
     probe, keys = found
-    at = np.arange(len(heads))[:, None], *np.unravel_index(heads, keys.shape[1:3])
+    merit = needs + _WORTH_OF_ATTENTION * np.nan_to_num(probe.attention[..., POINTERS])
+    best = merit.reshape(len(merit), -1, len(POINTERS)).argmax(axis=1)
+    layer, head = np.unravel_index(best, keys.shape[1:3])
+    at = np.arange(len(best))[:, None], layer, head
     tables = probe.scores[*at, POINTERS]
     curves, fits = scores.score_by_offset(tables)
     return {
@@ -47,6 +43,8 @@ def of_pointers(found: Probed, heads: Int[np.ndarray, "run pointer"]) -> Measure
         "score_rank": scores.score_rank(tables).mean(axis=1),
         "quadratic_fit": fits.mean(axis=1),
         "pointer_attention": probe.attention[*at, POINTERS].mean(axis=1),
+        "pointing_layer[pointer]": layer,
+        "pointing_head[pointer]": head,
         "overlap[pointer,position,other_position]": geometry.key_overlap(keys[at]),
         "offset_score[pointer,offset]": curves,
     }

@@ -37,14 +37,14 @@ def _analyse(task: SubleqSettings, trained: Trained) -> xr.Dataset:
     shape = dataclasses.replace(task, machine=plain, instruction=plain.instruction)
     found = behaviour(task, shape, trained)
     final = pointing.probed("attention", shape, trained.params, trained.each_run)
-    heads = pointing.pointing_heads(final[0], found["pointer_need[layer,head,pointer]"])
+    needs = found["pointer_need[layer,head,pointer]"]
 
     def at_step(step: int) -> Measures:
         what, stack = f"attention at step {step}", trained.snapshot(step)
-        return pointing.of_pointers(pointing.probed(what, shape, stack, trained.each_run), heads)
+        return pointing.of_pointers(pointing.probed(what, shape, stack, trained.each_run), needs)
 
     snapshots = sorted({0, *trained.snapshot_steps})
-    by_snapshot = [*map(at_step, snapshots[:-1]), pointing.of_pointers(final, heads)]
+    by_snapshot = [*map(at_step, snapshots[:-1]), pointing.of_pointers(final, needs)]
     initial, own = by_snapshot[0], by_snapshot[-1]
     constructed = _constructed_pointing(SubleqSettings(**native_shape(task.machine)))
 
@@ -52,7 +52,6 @@ def _analyse(task: SubleqSettings, trained: Trained) -> xr.Dataset:
         return np.stack(np.broadcast_arrays(own[key], initial[key], constructed[key]), axis=1)
 
     found |= own | pointing.of_every_head(final)
-    found["pointing_layer[pointer]"], found["pointing_head[pointer]"] = divmod(heads, task.n_heads)
     found |= {"k_off_init": initial["k_off"], "s_off_init": initial["s_off"]}
     found |= {f"{name}_of[network]": by_network(name) for name in _SHARED_BY_ALL_NETWORKS}
     for key in ("overlap[pointer,position,other_position]", "offset_score[pointer,offset]"):
@@ -98,5 +97,4 @@ def _label(task: SubleqSettings, measures: Measures, snapshots: Sequence[int]) -
 def _constructed_pointing(native: SubleqSettings) -> Measures:
     """Each of its pointers is read by one head alone, so attention finds them."""
     stack = jax.tree.map(lambda x: x[None], construct(native))
-    found = pointing.probed("", native, stack, RunMapper())
-    return pointing.of_pointers(found, pointing.pointing_heads(found[0], np.zeros(1)))
+    return pointing.of_pointers(pointing.probed("", native, stack, RunMapper()), np.zeros(1))

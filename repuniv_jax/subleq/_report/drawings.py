@@ -61,7 +61,8 @@ DRAWINGS = (
         "Pointers through training",
         figures.pointers_over_time,
         "One line for each run, whether or not it learned the step. The last three panels are of "
-        "the two heads that end as the pointing heads.",
+        "the two pointing heads. Where a run ends by needing no head, they are those that "
+        "attend most at each step.",
         needs="progress_s_off",
         needs_history=True,
         across_arms=True,

@@ -169,7 +169,7 @@ def pointers_over_time(results: Sweeps) -> Figure:
     figure, panels = canvas(2, 2, height=5.4, sharex=True, sharey=True)
     colour_of = colours([arm.name for arm in arms])
     for axes, (name, title) in zip(panels.flat, _FOLLOWED.items(), strict=True):
-        for arm in arms:
+        for arm in (x for x in arms if f"progress_{name}" in x.analysis):
             curves = arm.analysis[f"progress_{name}"].dropna("snapshot", how="all")
             style = {"color": colour_of[arm.name], "lw": 1, "ms": 3, "alpha": 0.8}
             lines = axes.plot(curves.snapshot, curves.T, ".-", **style)
