@@ -19,7 +19,8 @@ def choose_kernels(learners: Sequence[Learner], setting: str) -> tuple[list[Lear
     covered = [x for x in learners if x.training.precision == kernel_precision(x.task)]
     obstacle = _obstacle(covered)
     if setting == "native" and (obstacle or not covered):
-        raise InputError(f"kernel=native: {obstacle or _why_none(learners)}. Or give kernel=xla.")
+        reason = obstacle or _why_none(learners)
+        raise InputError(f"kernel=native: {reason}. Give kernel=xla to go on without it.")
     chosen = [dataclasses.replace(x, native=x in covered and not obstacle) for x in learners]
     return chosen, obstacle
 
@@ -39,8 +40,8 @@ def kernel_names(learners: Sequence[Learner]) -> str:
 def _why_none(learners: Sequence[Learner]) -> str:
     for learner in learners:
         if precision := kernel_precision(learner.task):
-            return f"on this device the kernel serves only precision={precision}. Give that"
-    return "no kernel serves this task and model on this device. Give kernel=auto"
+            return f"on this device the kernel serves only precision={precision}"
+    return "no kernel serves this task and model on this device"
 
 
 def _obstacle(learners: Sequence[Learner]) -> str:

@@ -1,6 +1,7 @@
 """Networks whose mechanism is known, on any group, to calibrate a measure against.
 
-Each function returns a task and the weights of a one-layer MLP that gets every pair right.
+Each function returns a task and the weights of a one-layer MLP that gets every pair right, unless
+you name irreps or subgroups that cannot tell all elements apart.
 """
 
 import itertools
@@ -28,6 +29,8 @@ from repuniv_jax.groups._task import GroupTask
 from repuniv_jax.study import InputError, Params, suggest
 
 Control = tuple[GroupTask, Params]
+Names = str | Sequence[str]
+"""A list of names, or names in one text, as in runs.csv."""
 Profile = Float[np.ndarray, "n"]
 """Logits that depend only on `a^-1 c b^-1`, by that element."""
 
@@ -35,7 +38,7 @@ _MARGIN = 15  # between the right logit and the next, about as in a trained netw
 _RANDOM_NEURONS_PER_ELEMENT = 40
 
 
-def rho_set_network(group: Any, irreps: Sequence[str] | None = None, seed: int = 0) -> Control:
+def rho_set_network(group: Any, irreps: Names = (), seed: int = 0) -> Control:
     """Full rho-set circuits, each on its irrep's smallest orbit and with a random x.
 
     Args:
@@ -47,7 +50,9 @@ def rho_set_network(group: Any, irreps: Sequence[str] | None = None, seed: int =
         The task and the weights.
     """
     group, rng = make_group(group), np.random.default_rng(seed)
-    circuits = [_circuit(group, name, rng) for name in irreps or group.irrep_names[1:]]
+    circuits = [
+        _circuit(group, name, rng) for name in _checked(group, irreps) or group.irrep_names[1:]
+    ]
     if not irreps:
         circuits.sort(key=lambda circuit: circuit.cells)
         circuits = [circuits[k] for k in _needed(group, (x.profile(group) for x in circuits))]
@@ -55,9 +60,7 @@ def rho_set_network(group: Any, irreps: Sequence[str] | None = None, seed: int =
     return _control(group, np.dstack([circuit.weights(group) for circuit in circuits]))
 
 
-def matrix_product_network(
-    group: Any, irreps: Sequence[str] | None = None, seed: int = 0
-) -> Control:
+def matrix_product_network(group: Any, irreps: Names = (), seed: int = 0) -> Control:
     """The paper's algorithm in a random basis. Two square neurons multiply two entries exactly.
 
     Args:
@@ -70,7 +73,7 @@ def matrix_product_network(
         The task and the weights.
     """
     group, rng, neurons = make_group(group), np.random.default_rng(seed), []
-    for name in irreps or _smallest_irreps(group):
+    for name in _checked(group, irreps) or _smallest_irreps(group):
         size = group.irrep(name).dimension
         basis = np.linalg.qr(rng.normal(size=(size, size)))[0]
         rho = basis @ irrep_matrices(group, name) @ basis.T
@@ -79,7 +82,7 @@ def matrix_product_network(
     return _control(group, np.transpose(neurons, (1, 2, 0)), "square")
 
 
-def coset_network(group: Any, classes: Sequence[str] | None = None) -> Control:
+def coset_network(group: Any, classes: Names = ()) -> Control:
     """AND gates. Each fires if a is in one coset xH and b in one coset Hy, and votes for xHy.
 
     Args:
@@ -92,7 +95,8 @@ def coset_network(group: Any, classes: Sequence[str] | None = None) -> Control:
     """
     if (found := subgroups(group := make_group(group))) is None:
         raise InputError(f"{group} has too many subgroups, or over {MAX_ORDER} elements, for this.")
-    if unknown := [name for name in classes or () if name not in found.class_names]:
+    classes = _listed(classes)
+    if unknown := [name for name in classes if name not in found.class_names]:
         raise InputError(f"{group} has no {unknown[0]}. {suggest(unknown[0], found.class_names)}")
     names = np.array(found.class_names)[found.conjugacy_class]
     chosen = np.isin(names, classes) if classes else _needed(group, found.members)
@@ -114,9 +118,7 @@ def lookup_network(group: Any) -> Control:
     return _control(group, _gates(group, np.arange(group.order) == group.identity))
 
 
-def random_neuron_network(
-    group: Any, irreps: Sequence[str] | None = None, seed: int = 0
-) -> Control:
+def random_neuron_network(group: Any, irreps: Names = (), seed: int = 0) -> Control:
     """Random neurons with a fitted read-out. No account of its neurons should explain it.
 
     Args:
@@ -128,7 +130,8 @@ def random_neuron_network(
         The task and the weights.
     """
     group, rng = make_group(group), np.random.default_rng(seed)
-    n, targets = group.order, sum(map(group.projector, irreps or group.irrep_names[1:]))
+    n, fitted = group.order, _checked(group, irreps) or group.irrep_names[1:]
+    targets = sum(map(group.projector, fitted))
     # A character's margin is slim, so it must be fitted almost exactly.
     _check_width(group, width := 2 * n**2 if irreps else _RANDOM_NEURONS_PER_ELEMENT * n)
     u, v = rng.normal(size=(2, n, width)).astype(np.float32)
@@ -137,6 +140,16 @@ def random_neuron_network(
     wanted = np.asarray(targets, np.float32)[group.table.ravel()]
     w = np.linalg.solve(neurons.T @ neurons + ridge, neurons.T @ wanted)
     return _control(group, np.stack([u, v, w.T]))
+
+
+def _listed(names: Names) -> list[str]:
+    return names.split() if isinstance(names, str) else list(names)
+
+
+def _checked(group: Group, irreps: Names) -> list[str]:
+    if group.irreps[0] in map(group.irrep, names := _listed(irreps)):
+        raise InputError("The trivial irrep tells no two elements apart. Leave it out.")
+    return names
 
 
 def _circuit(group: Group, irrep: str, rng: np.random.Generator) -> Circuit:

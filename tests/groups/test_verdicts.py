@@ -43,7 +43,7 @@ def test_logits_in_one_irrep_are_not_enough(group, irrep):
 
 
 def test_a_network_that_is_wrong_gets_no_verdict():
-    assert groups.mechanism(*groups.rho_set_network("S4", ["sign"])).mechanism == ""
+    assert groups.mechanism(*groups.rho_set_network("S4", "sign")).mechanism == ""
 
 
 def test_a_control_that_cannot_be_built_says_why():
@@ -51,6 +51,8 @@ def test_a_control_that_cannot_be_built_says_why():
         groups.lookup_network("PSL(2,7)")
     with pytest.raises(InputError, match="Did you mean S3"):
         groups.coset_network("S4", ["s3"])
+    with pytest.raises(InputError, match="trivial irrep"):
+        groups.rho_set_network("S4", "sign trivial")
     with pytest.raises(InputError, match="one-layer MLP"):
         groups.rebuild(GroupTask(model="transformer"), {})
 
