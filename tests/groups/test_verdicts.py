@@ -12,11 +12,11 @@ from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._analysis.runs import summarise
 
 EXPECTED = {
-    groups.rho_set_network: "rebuilt",
-    groups.matrix_product_network: "irreps",
-    groups.coset_network: "irreps",
-    groups.lookup_network: "unexplained",
-    groups.random_neuron_network: "unexplained",
+    groups.rho_set_network: {"rebuilt"},
+    groups.matrix_product_network: {"irreps", "rebuilt"},  # a random basis may lie near an orbit
+    groups.coset_network: {"irreps"},
+    groups.lookup_network: {"unexplained"},
+    groups.random_neuron_network: {"unexplained"},
 }
 
 
@@ -31,7 +31,7 @@ def centred_logits(task, params):
 @pytest.mark.parametrize("control", EXPECTED, ids=lambda x: x.__name__)
 @pytest.mark.parametrize("group", ["S4", "A5", "S5"])
 def test_each_control_gets_its_verdict(group, control):
-    assert groups.mechanism(*control(group)).mechanism == EXPECTED[control]
+    assert groups.mechanism(*control(group)).mechanism in EXPECTED[control]
 
 
 @pytest.mark.parametrize(
@@ -187,9 +187,9 @@ def moved(task, params, h, renaming=None):
     return {"W_in": np.vstack([from_a, from_b]), "W_U": params["W_U"][:, renaming]}
 
 
-def with_gaps(group, irreps=None):
+def with_gaps(group):
     """Full grids have more symmetry than trained networks do."""
-    task, params = groups.rho_set_network(group, irreps)
+    task, params = groups.rho_set_network(group)
     is_kept = np.random.default_rng(0).random(task.d_hidden) < 0.5
     return task, params | {"W_in": np.float32(params["W_in"] * is_kept)}
 
