@@ -80,7 +80,7 @@ class Training(Settings):
     precision: str = setting(
         "float32",
         choice(*PRECISIONS),
-        "how products round: float32, mixed (fastest on a GPU), bfloat16x6, tf32 or bfloat16",
+        "how products round: float32, mixed (has a GPU kernel), bfloat16x6, tf32 or bfloat16",
     )
     measure_every: int = setting(250, integer(1, MAX_STEPS), "steps between measurements")
     snapshots: int = setting(12, integer(2, 1000), "log-spaced copies of the weights to keep")

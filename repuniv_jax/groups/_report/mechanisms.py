@@ -50,6 +50,11 @@ _EVIDENCE = {
     ),
 }
 AVERAGED = tuple(name for own, (_, null, _) in _EVIDENCE.items() for name in (own, null))
+_MEANINGS = {
+    REBUILT: f"a network built from its circuits gives {LEAST_REBUILT_R2:.0%} of its logits",
+    IRREPS: "its logits and its neurons lie in a few irreps",
+    UNEXPLAINED: "it is accurate, but does not keep to a few irreps",
+}
 _MOST_UNEXPLAINED_NAMED = 4
 
 
@@ -85,7 +90,7 @@ def sentences(arm: Arm) -> Iterator[str]:
         return
     if len(arm) == 1:
         verdict = arm.runs.mechanism.item()
-        yield f"Its mechanism is '{verdict}': {_meaning(verdict)}."
+        yield f"Its mechanism is '{verdict}': {_MEANINGS[verdict]}."
     else:
         explained = universality(arm)["explained"]
         yield (
@@ -118,8 +123,8 @@ def table(means: dict[str, stats.Estimate]) -> Table:
         if null in means and np.isfinite(means[name].value)
     ]
     caption = (
-        f"Means over runs, with 95% intervals. A run is '{REBUILT}' if {_meaning(REBUILT)}. Short "
-        f"of that it is '{IRREPS}' if {_meaning(IRREPS)}: both shares must go at least half of "
+        f"Means over runs, with 95% intervals. A run is '{REBUILT}' if {_MEANINGS[REBUILT]}. Short "
+        f"of that it is '{IRREPS}' if {_MEANINGS[IRREPS]}: both shares must go at least half of "
         "the way from their null to 1."
     )
     header = ["", "these runs", "null", "the null is"]
@@ -160,14 +165,6 @@ def rebuilt_network(
     panels[2].set(xlabel="rebuilt logit", ylabel="real logit")
     panels[2].set_title(f"R\N{SUPERSCRIPT TWO} = {found.rebuilt_r2.item():.2f}", size=10)
     return figure
-
-
-def _meaning(verdict: str) -> str:
-    return {
-        REBUILT: f"a network built from its circuits gives {LEAST_REBUILT_R2:.0%} of its logits",
-        IRREPS: "its logits and its neurons lie in a few irreps",
-        UNEXPLAINED: "it is accurate, but does not keep to a few irreps",
-    }[verdict]
 
 
 def _about_rebuilding(arm: Arm, rebuilt: int) -> str:

@@ -45,7 +45,8 @@ def behaviour(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> 
     """Accuracies by run. `shape` is `task` without its instruction set."""
     params, (plain, instruction) = trained.params, split_instruction(task.machine)
     states, kinds = compute(_test_states, plain, instruction)
-    quick, heads = _in_parts(task.machine, states)[0], (task.n_layers, task.n_heads)
+    (quick,) = _in_parts(task.machine, states[: _QUICK_CHUNKS * chunk_size(plain)])
+    heads = task.n_layers, task.n_heads
     no_cut = np.zeros((*heads, len(POINTERS)), bool)
 
     def are_exact(what: str, states: np.ndarray) -> Bool[np.ndarray, "run state"]:
