@@ -37,7 +37,6 @@ def run_sweep(
 
     Args:
         recipe: A recipe's name or a YAML file; by default the task's own.
-        measures: Functions of one network, to record beside the task's own measures.
         verbose: Whether to print progress and findings.
         **settings: Any of the settings that `python -m repuniv_jax.sweep --help` lists with their
             defaults, such as `seeds=50`.
@@ -69,14 +68,6 @@ def train(recipe: str | Path | None = None, /, **settings: Any) -> Params:
     writes only to the compilation cache. Runs are stacked in the order of runs.csv, with the seed
     varying fastest.
 
-    Args:
-        recipe: A recipe's name or a YAML file; by default the task's own.
-        **settings: Any of the settings that `python -m repuniv_jax.sweep --help` lists with their
-            defaults, such as `seeds=50`.
-
-    Returns:
-        The weights, with a leading axis of runs.
-
     Example:
         >>> train(group="S3", seeds=2, steps=20)["W_U"].shape
         (2, 128, 6)
@@ -85,15 +76,7 @@ def train(recipe: str | Path | None = None, /, **settings: Any) -> Params:
 
 
 def initialize(recipe: str | Path | None = None, /, **settings: Any) -> tuple[Params, Data]:
-    """The stacked untrained parameters and the data from which `train` starts.
-
-    Args:
-        recipe: A recipe's name or a YAML file; by default the task's own.
-        **settings: Any of the settings that `python -m repuniv_jax.sweep --help` lists with their
-            defaults, such as `seeds=50`.
-
-    Returns:
-        The weights and the data, each with a leading axis of runs.
+    """The untrained weights and the data from which `train` starts, with a leading axis of runs.
 
     Example:
         >>> params, data = initialize(group="S3", seeds=2)
@@ -121,15 +104,8 @@ def run_analysis(
 ) -> Results:
     """Do what `python -m repuniv_jax.analyze` does, and return the results.
 
-    Args:
-        *paths: Sweep folders, and networks that were trained elsewhere.
-        out: The folder to write.
-        verbose: Whether to print progress and findings.
-        **options: What a network's file does not say, such as `group="C113"`. The command's
-            `--help` lists them.
-
-    Returns:
-        The results.
+    `paths` are sweep folders, and networks that were trained elsewhere. `options` say what a
+    network's file does not, such as `group="C113"`. The command's `--help` lists them.
     """
     check_names(options, reading_options())
     if not paths:

@@ -43,14 +43,7 @@ class Record:
 
 
 def load(folder: Path | str) -> "Results":
-    """Open the folder of a sweep or an analysis, also while it is still being written.
-
-    Args:
-        folder: What a sweep or an analysis wrote.
-
-    Returns:
-        The results.
-    """
+    """Open the folder of a sweep or an analysis, also while it is still being written."""
     return Results(folder)
 
 
@@ -120,60 +113,28 @@ class Results:
         return selected
 
     def params(self, run: Runs = None, step: int | None = None) -> Params:
-        """One run's weights, or several runs' stacked: the latest, or a snapshot's.
-
-        Args:
-            run: A run's name or row, a list of them, or None for all.
-            step: One of `snapshot_steps`; by default the last.
-
-        Returns:
-            The weights: one run's for a name or row, else stacked.
-        """
+        """One run's weights, or several runs' stacked: the last, or at one of `snapshot_steps`."""
         return self._read(run, functools.partial(self._weights, step=step))
 
     def data(self, run: Runs = None) -> Data:
-        """One run's data, such as its `train_mask`, or several runs' stacked.
-
-        Args:
-            run: A run's name or row, a list of them, or None for all.
-
-        Returns:
-            The data: one run's for a name or row, else stacked.
-        """
+        """One run's data, such as its `train_mask`, or several runs' stacked."""
         return self._read(run, lambda name: self._tree(self._store.data_file(name)))
 
     def snapshot_steps(self, run: str | int = 0) -> list[int]:
-        """The steps at which a run's weights were kept.
-
-        Args:
-            run: A run's name or row.
-
-        Returns:
-            The steps, in order.
-        """
+        """The steps at which a run's weights were kept."""
         name = self._record(run).run
         saved, last = self._store.snapshot_steps(name), self._last_step(name)
         return [step for step in saved if last is None or step <= last]
 
     def settings(self, run: str | int = 0) -> dict[str, Any]:
-        """The value of every setting for one run.
-
-        Args:
-            run: A run's name or row.
-
-        Returns:
-            The values by name, as the folder records them.
-        """
+        """The value of every setting for one run, as the folder records it."""
         return dict(self._record(run).settings)
 
     def task(self, run: str | int = 0) -> Any:
         """The run's task, which the analyses take as their first argument.
 
-        Args:
-            run: A run's name or row.
-
-        Returns:
-            The task. For a subclass of a study's task, it is of the study's own class.
+        For a subclass of a study's task, it is of the study's own class. For any other task from
+        Python it raises an `InputError`, since a folder holds no code.
         """
         record = self._record(run)
         if record.task == CUSTOM:
@@ -181,14 +142,9 @@ class Results:
         return make_task(record.task, from_plain(record.settings, self._store.path))
 
     def measure(self, measure: Measure, run: Runs = None) -> xr.Dataset:
-        """Apply a function of one network's `(params, data)` to every saved snapshot.
+        """Apply a JAX function of one network's `(params, data)` to every saved snapshot.
 
-        Args:
-            measure: A JAX function that returns arrays by name.
-            run: A run's name or row, a list of them, or None for all.
-
-        Returns:
-            What it found, by run and step.
+        The function returns arrays by name, and the result has them by run and step.
         """
         import jax
 
@@ -207,13 +163,6 @@ class Results:
 
         A path that ends in `.pt`, `.pth` or `.safetensors` gets a state dict, and any other an
         `.npz`. A transformer's `.pt` holds a `model` and a `config` for TransformerLens.
-
-        Args:
-            run: A run's name or row.
-            path: The file.
-
-        Returns:
-            Nothing.
         """
         study = study_or_none(self._record(run).task)
         if study is None or study.export_network is None:

@@ -24,14 +24,9 @@ def has_source(study_name: str) -> bool:
 
 
 def differences_from_source(study: str, settings: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Say how some runs differ from the published run on the same problem.
+    """Phrases such as `lr 0.03 (paper: 0.001)`, on how some runs differ from the published one.
 
-    Args:
-        study: The name of a study.
-        settings: The settings of each run or arm.
-
-    Returns:
-        Phrases such as `lr 0.03 (paper: 0.001)`; none if the study has no `source_recipes`.
+    `settings` are those of each run or arm. A study without `source_recipes` has no such phrases.
     """
     if not has_source(study):
         return []

@@ -45,13 +45,8 @@ def run_command(
 ) -> NoReturn:
     """Be a command that takes `key=value` settings, and fails as all of ours do.
 
-    Args:
-        main: Does the work, given the positional arguments and the parsed settings.
-        options: The `Settings` class that declares them.
-        usage: The start of `--help`, to which the settings are added.
-
-    Returns:
-        Never. It exits with what `main` returns, with 2 on bad input, or with 1 if a file fails.
+    `main` is given the positional arguments and the parsed `options`, whose help follows `usage`.
+    It exits with what `main` returns, with 2 on bad input, or with 1 if a file fails.
     """
 
     def parsing_main(positional: list[str], settings: dict[str, str]) -> int | None:

@@ -40,16 +40,7 @@ def explaining_memory_errors() -> Iterator[None]:
 
 
 def suggest(word: str, known: Iterable[str], most_listed: int = 12) -> str:
-    """A sentence offering the near match to `word`, or else the choices.
-
-    Args:
-        word: What was typed.
-        known: What could have been.
-        most_listed: How many choices to name.
-
-    Returns:
-        The sentence.
-    """
+    """A sentence offering the near match to `word`, or else the choices."""
     choices = list(known)
     by_lower_case = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
@@ -59,15 +50,7 @@ def suggest(word: str, known: Iterable[str], most_listed: int = 12) -> str:
 
 
 def shorten(value: object, width: int = 60) -> str:
-    """`value` as one short line, safe to quote in a message.
-
-    Args:
-        value: Anything.
-        width: The most characters.
-
-    Returns:
-        The line.
-    """
+    """`value` as one short line, safe to quote in a message."""
     text = " ".join(str(value).split())
     return text if len(text) <= width else text[: width - 3] + "..."
 

@@ -19,12 +19,7 @@ _LFS_POINTER = b"version https://git-lfs."
 def read_text(path: Path, max_megabytes: int) -> str:
     """A file's text with plain newlines, whether saved as UTF-8, UTF-16 or by Windows.
 
-    Args:
-        path: The file.
-        max_megabytes: The size above which it is refused.
-
-    Returns:
-        The text.
+    A file that is missing, too large or not text raises an `InputError`.
     """
     try:
         with path.open("rb") as file:
@@ -47,11 +42,7 @@ def read_text(path: Path, max_megabytes: int) -> str:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The arrays of an `.npz` by name, or the one array of an `.npy` under the name ''.
 
-    Args:
-        path: The file.
-
-    Returns:
-        The arrays. Nothing is ever unpickled.
+    Nothing is ever unpickled. A file that is missing or damaged raises an `InputError`.
     """
     try:
         with path.open("rb") as file:
@@ -94,14 +85,7 @@ def cache_folder() -> Path:
 
 
 def is_file(path: Path) -> bool:
-    """Like `Path.is_file`, also for text that could never be a path.
-
-    Args:
-        path: What may be a path.
-
-    Returns:
-        Whether there is such a file.
-    """
+    """Like `Path.is_file`, also for text that could never be a path."""
     try:
         return path.is_file()
     except OSError:

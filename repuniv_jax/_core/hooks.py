@@ -17,40 +17,20 @@ Replacements = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 
 def no_hook(name: str, activation: Array) -> Array:
-    """The `Hook` that changes nothing.
-
-    Args:
-        name: The activation's name.
-        activation: Its value.
-
-    Returns:
-        That value.
-    """
+    """The `Hook` that changes nothing."""
     return activation
 
 
 def within(prefix: str, hook: Hook) -> Hook:
-    """A hook for one part of a network.
-
-    Args:
-        prefix: The part's name, such as `blocks.0`.
-        hook: The whole network's hook.
-
-    Returns:
-        A hook that puts the prefix before each name.
-    """
+    """A hook for one part of a network, such as `blocks.0`: it puts that before each name."""
     return lambda name, activation: hook(f"{prefix}.{name}", activation)
 
 
 def run_hooked(forward: Callable[[Hook], Array], hooks: Replacements = ()) -> tuple[Array, Cache]:
-    """Run a forward pass, replacing some activations and keeping all. It is pure.
+    """Run a function from a `Hook` to the logits, and return them with all activations.
 
-    Args:
-        forward: A function from a `Hook` to the logits.
-        hooks: The replacements. Several for one name are applied in turn.
-
-    Returns:
-        The logits, and the activations as they were after any replacement.
+    It is pure. Several replacements for one name are applied in turn, and the activation is kept as
+    it is after them. A name that the network does not have raises an `InputError`.
     """
     listed = list(hooks.items() if isinstance(hooks, Mapping) else hooks)
     cache: Cache = {}

@@ -21,17 +21,7 @@ Path = tuple[str, ...]
 
 
 def normal_weight(module: nn.Module, name: str, shape: tuple[int, ...], std: float) -> Any:
-    """Declare a module's weight, which starts out normally distributed.
-
-    Args:
-        module: The Flax module.
-        name: The weight's name.
-        shape: Its shape.
-        std: Its standard deviation.
-
-    Returns:
-        The weight.
-    """
+    """Declare a module's weight, which starts out normally distributed."""
     module.sow("stds", name, std)
     return module.param(name, nn.initializers.normal(std), shape)
 
@@ -39,13 +29,7 @@ def normal_weight(module: nn.Module, name: str, shape: tuple[int, ...], std: flo
 def draw_weights(model: nn.Module, key: PRNGKeyArray, *inputs: Array) -> Params:
     """`model.init(key, *inputs)["params"]`, with one draw for all weights of a shape and scale.
 
-    Args:
-        model: A Flax module that declares its weights by `normal_weight`.
-        key: A random key.
-        *inputs: Arguments for it, of which only the shapes matter.
-
-    Returns:
-        The weights.
+    The model declares its weights by `normal_weight`. Only the shapes of `inputs` matter.
     """
     declared = model.init(key, *inputs, mutable=["params", "stds"])
     params, stds = flatten_dict(declared["params"]), flatten_dict(declared["stds"])

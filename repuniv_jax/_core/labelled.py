@@ -12,13 +12,7 @@ from repuniv_jax._core.task import Measures
 def labelled(measures: Measures, leading: Sequence[str], axes: Mapping[str, Any]) -> xr.Dataset:
     """A dataset whose variables have the `leading` axes, then those that their names give.
 
-    Args:
-        measures: Arrays by name.
-        leading: The names of the axes that all begin with.
-        axes: The labels along any of the axes.
-
-    Returns:
-        The dataset.
+    `axes` has the labels along any of them.
 
     Example:
         >>> labelled({"norm[neuron]": np.ones((2, 3))}, ["run"], {}).norm.dims
@@ -37,14 +31,7 @@ def labelled(measures: Measures, leading: Sequence[str], axes: Mapping[str, Any]
 
 
 def first_step(reached: xr.DataArray) -> xr.DataArray:
-    """The first step at which `reached` holds, and NaN where it never does.
-
-    Args:
-        reached: Booleans with a `step` axis.
-
-    Returns:
-        A step for each place along the other axes.
-    """
+    """The first `step` at which `reached` holds, and NaN where it never does."""
     return reached.step.where(reached).min("step")
 
 

@@ -36,13 +36,6 @@ def cross_entropy(
     It is `softplus(logsumexp over wrong classes of (z_j - z_correct))`. The usual form
     subtracts a probability from 1, and loses the correct class's whole gradient at margin 20.
 
-    Args:
-        logits: A score for each class.
-        labels: The correct classes.
-
-    Returns:
-        The loss of each example.
-
     Example:
         >>> f"{cross_entropy(jnp.array([25.0, 0.0]), jnp.array(0)):.3g}"
         '1.39e-11'
@@ -75,15 +68,7 @@ def lookup(
     """`table[index]`, with its gradient by `scatter` or by a one-hot `matmul`.
 
     Scatter-add is fastest on a CPU. On a GPU it is not deterministic, and slow where indices
-    repeat, so `auto` avoids it there.
-
-    Args:
-        table: The embeddings.
-        index: Which rows. They must be in range.
-        gradient: `scatter`, `matmul` or `auto`.
-
-    Returns:
-        The rows.
+    repeat, so `auto` avoids it there. The indices must be in range.
     """
     return sum_of_rows(table[None], (index,), gradient)
 
@@ -91,16 +76,7 @@ def lookup(
 def sum_of_rows(
     tables: Float[Array, "tables rows width"], indices: Indices, gradient: str = "auto"
 ) -> Float[Array, "*batch width"]:
-    """The sum of each table's `lookup`. By `matmul`, one product gives all their gradients.
-
-    Args:
-        tables: Embeddings of one shape, stacked.
-        indices: Which rows of each.
-        gradient: `scatter`, `matmul` or `auto`.
-
-    Returns:
-        The sums.
-    """
+    """The sum of each table's `lookup`. By `matmul`, one product gives all their gradients."""
     if gradient == "scatter" or (gradient == "auto" and on_cpu()):
         options: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
         pairs = zip(jnp.unstack(jnp.asarray(tables)), indices, strict=True)
@@ -132,12 +108,6 @@ def one_matrix_at_a_time(function: Callable[[Array], Array]) -> Callable[[Array]
 
     It would share the batch among the CPU's threads and wait for them. When each is busy with a
     run of its own, that deadlocks.
-
-    Args:
-        function: A function of one matrix, such as a decomposition.
-
-    Returns:
-        The wrapped function.
     """
 
     @functools.wraps(function)
@@ -151,28 +121,13 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
     """`np.stack` or `jnp.stack`, except that under `vmap` the runs stay the leading axis.
 
     With `jnp.stack` they do not, and a GPU spends kernels on moving them back.
-
-    Args:
-        arrays: Arrays of one shape.
-        axis: Where the new axis goes.
-
-    Returns:
-        The stacked array.
     """
     library = arrays[0].__array_namespace__()
     return library.concatenate([library.expand_dims(x, axis) for x in arrays], axis)
 
 
 def sum_over_blocks(function: Callable[[Any], PyTree], blocks: PyTree) -> PyTree:
-    """The sum of `function` along the leading axis of `blocks`, one block in memory at a time.
-
-    Args:
-        function: A JAX function of one block.
-        blocks: Arrays with a leading axis of blocks.
-
-    Returns:
-        The sum.
-    """
+    """The sum of `function` along the leading axis of `blocks`, one block in memory at a time."""
     function = jax.jit(function)  # traced once, for its shapes and for the loop
     shapes = jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], blocks))
 
@@ -183,14 +138,7 @@ def sum_over_blocks(function: Callable[[Any], PyTree], blocks: PyTree) -> PyTree
 
 
 def full_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Use true float32 products in `function`. Accelerators round them by default.
-
-    Args:
-        function: The function.
-
-    Returns:
-        The wrapped function.
-    """
+    """Use true float32 products in `function`. Accelerators round them by default."""
 
     @functools.wraps(function)
     def exact(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -201,52 +149,20 @@ def full_precision(function: Callable[Arguments, Result]) -> Callable[Arguments,
 
 
 def interpolate(start: PyTree, end: PyTree, fraction: Float[Array, ""] | float) -> PyTree:
-    """The weights that lie `fraction` of the way from `start` to `end`.
-
-    Args:
-        start: One network's weights.
-        end: The other's.
-        fraction: From 0 to 1.
-
-    Returns:
-        The weights.
-    """
+    """The weights that lie `fraction` of the way from `start` to `end`."""
     return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
 
 
 def ratio(part: Numbers, whole: Any) -> Numbers:
-    """`part / whole`, and 0 where the whole is 0.
-
-    Args:
-        part: The numerator.
-        whole: The denominator.
-
-    Returns:
-        The quotient, in NumPy or JAX as the arguments are.
-    """
+    """`part / whole`, and 0 where the whole is 0, in NumPy or JAX as the arguments are."""
     return part / (whole + (whole == 0))
 
 
 def take(stack: PyTree, runs: Any) -> PyTree:
-    """One run of a stack, or several.
-
-    Args:
-        stack: Arrays with a leading axis of runs.
-        runs: An index, or an array of them.
-
-    Returns:
-        Their arrays.
-    """
+    """One run of a stack of arrays, or several."""
     return jax.tree.map(operator.itemgetter(runs), stack)
 
 
 def unstack(stack: PyTree) -> list[PyTree]:
-    """Split a stack into its runs.
-
-    Args:
-        stack: Arrays with a leading axis of runs.
-
-    Returns:
-        Each run's arrays.
-    """
+    """Split a stack into its runs."""
     return [take(stack, run) for run in range(len(jax.tree.leaves(stack)[0]))]

@@ -34,9 +34,6 @@ def setting(
         is_addition: Whether folders were written before it existed. At its default it then leaves
             the name of a sweep's folder as it was, so that those are still found.
 
-    Returns:
-        The dataclass field.
-
     Example:
         >>> @dataclasses.dataclass(frozen=True)
         ... class Sizes(Settings):
@@ -107,15 +104,7 @@ def describe_fields(
 
 
 def integer(low: int, high: int) -> Parser:
-    """Whole numbers, also written as `1e5` or `250_000`.
-
-    Args:
-        low: The least allowed.
-        high: The most.
-
-    Returns:
-        The parser.
-    """
+    """Whole numbers, also written as `1e5` or `250_000`."""
 
     def parse(value: Any) -> int:
         try:
@@ -130,17 +119,7 @@ def integer(low: int, high: int) -> Parser:
 
 
 def number(low: float, high: float, *, above: bool = False, below: bool = False) -> Parser:
-    """Numbers from `low` to `high`; `above` and `below` leave that end out.
-
-    Args:
-        low: The lower end.
-        high: The upper end.
-        above: Whether `low` itself is refused.
-        below: Whether `high` itself is refused.
-
-    Returns:
-        The parser.
-    """
+    """Numbers from `low` to `high`; `above` and `below` leave that end out."""
 
     def parse(value: Any) -> float:
         try:
@@ -156,14 +135,7 @@ def number(low: float, high: float, *, above: bool = False, below: bool = False)
 
 
 def choice(*options: str) -> Parser:
-    """One of some words, in any case.
-
-    Args:
-        *options: The words, in lower case.
-
-    Returns:
-        The parser.
-    """
+    """One of some words in lower case, which may be typed in any case."""
 
     def parse(value: Any) -> str:
         word = str(value).strip().lower()
@@ -175,15 +147,7 @@ def choice(*options: str) -> Parser:
 
 
 def word_or(words: tuple[str, ...], other: Parser) -> Parser:
-    """One of a few words, such as `auto`, or else what `other` accepts.
-
-    Args:
-        words: The words, in lower case.
-        other: The parser of anything else.
-
-    Returns:
-        The parser.
-    """
+    """One of a few words, such as `auto`, or else what `other` accepts."""
 
     def parse(value: Any) -> Any:
         word = str(value).strip().lower()
@@ -196,14 +160,7 @@ def word_or(words: tuple[str, ...], other: Parser) -> Parser:
 
 
 def optional(parse: Parser) -> Parser:
-    """`none`, or else what another parser accepts.
-
-    Args:
-        parse: The parser of anything else.
-
-    Returns:
-        The parser.
-    """
+    """`none`, or else what another parser accepts."""
 
     def parse_optional(value: Any) -> Any:
         is_unset = str(value).strip().lower() in ("none", "null", "~")
@@ -213,41 +170,20 @@ def optional(parse: Parser) -> Parser:
 
 
 def flag(value: Any) -> bool:
-    """The parser of yes or no.
-
-    Args:
-        value: Such as `true`, `no` or `1`.
-
-    Returns:
-        The bool.
-    """
+    """The parser of yes or no, such as `true`, `no` or `1`."""
     word = choice("true", "false", "yes", "no", "on", "off", "1", "0")(value)
     return word in ("true", "yes", "on", "1")
 
 
 def text(value: Any) -> str:
-    """The parser of one name or path.
-
-    Args:
-        value: As given.
-
-    Returns:
-        The text.
-    """
+    """The parser of one name or path."""
     if isinstance(value, list | dict) or not str(value).strip() or "\0" in str(value):
         raise InputError("give one name or path.")
     return str(value)
 
 
 def split_list(typed: str) -> list[str]:
-    """The items of `a,b` or `[a, b]`. Commas in inner brackets, as in `PSL(2,7)`, do not split.
-
-    Args:
-        typed: The list.
-
-    Returns:
-        The items, as text.
-    """
+    """The items of `a,b` or `[a, b]`. Commas in inner brackets, as in `PSL(2,7)`, do not split."""
     inner = typed.strip()
     if re.fullmatch(r"\[([^][]|\[[^][]*\])*\]", inner):
         inner = inner[1:-1].strip()

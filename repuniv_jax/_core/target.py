@@ -18,19 +18,14 @@ def platform() -> str:
 
 
 def on_cpu() -> bool:
-    """Whether code should take a CPU's path.
-
-    Returns:
-        True unless it is being traced for an accelerator.
-    """
+    """Whether code should take a CPU's path: it is not being traced for an accelerator."""
     return platform() == "cpu"
 
 
 def compute_capability() -> float:
     """NVIDIA's number for the card's generation: 8.0 for an A100, and 9.0 for an H100.
 
-    Returns:
-        That of the card that code is being traced for, or 0 for any other kind of device.
+    It is 0 where code is being traced for any other kind of device.
     """
     if platform() != "gpu":
         return 0.0

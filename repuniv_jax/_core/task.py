@@ -41,41 +41,15 @@ class Task(Protocol):
     """
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
-        """Start one run.
-
-        Args:
-            init_key: The randomness for its weights.
-            data_key: The randomness for its data.
-
-        Returns:
-            The untrained weights, and the data.
-        """
+        """One run's untrained weights and its data, each from its own randomness."""
 
     def loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        """What training minimises.
-
-        Args:
-            params: One network's weights.
-            data: Its data.
-            key: Randomness that is fresh at every step.
-            step: The step's number, from 0.
-
-        Returns:
-            The loss.
-        """
+        """What training minimises. `key` is fresh at every step, and `step` counts from 0."""
 
     def measure(self, params: Params, data: Data) -> Measures:
-        """What to record during training.
-
-        Args:
-            params: One network's weights.
-            data: Its data.
-
-        Returns:
-            Arrays by name. Scalars become columns of runs.csv.
-        """
+        """What to record during training. Scalars become columns of runs.csv."""
 
 
 @runtime_checkable
@@ -127,14 +101,7 @@ class Goal(NamedTuple):
     column: str = GOAL_STEP
 
     def is_met(self, values: Any) -> Any:
-        """Apply the goal.
-
-        Args:
-            values: A value of its measure, or an array of them.
-
-        Returns:
-            Whether each has reached the level.
-        """
+        """Whether a value of its measure has reached the level, or each of an array has."""
         return values <= self.level if self.falling else values >= self.level
 
 

@@ -41,15 +41,7 @@ class OneOf:
 
 
 def choose(setting: str | OneOf, compute: Callable[[str], Result]) -> Result:
-    """`compute(setting)`. The results for all options must have the same shapes.
-
-    Args:
-        setting: A word, or a traced choice among words.
-        compute: A function of one word.
-
-    Returns:
-        The result for the run's own option.
-    """
+    """`compute(setting)`. The results for all options must have the same shapes."""
     if not isinstance(setting, OneOf):
         return compute(setting)
     results = [compute(option) for option in setting.options]
@@ -75,15 +67,7 @@ def pick_variant(tasks: Sequence[Any], index: Int[Array, ""]) -> Task:
 
 
 def unchecked_replace(frozen: Frozen, **changes: Any) -> Frozen:
-    """`dataclasses.replace` without the checks, which a `OneOf` would fail.
-
-    Args:
-        frozen: A frozen dataclass instance.
-        **changes: New values for its fields.
-
-    Returns:
-        The changed copy.
-    """
+    """`dataclasses.replace` without the checks, which a `OneOf` would fail."""
     changed = copy.copy(frozen)
     vars(changed).update(changes)
     return changed

@@ -32,12 +32,6 @@ def read_weights(path: Path) -> Arrays:
 
     A checkpoint gives the state dict under its `model` key, and whatever lies beside that but for
     the state of training. The plain values of its config get names such as `config.act_fn`.
-
-    Args:
-        path: The file.
-
-    Returns:
-        The arrays by name.
     """
     check_is_fetched(path)
     if path.suffix == ".safetensors":

@@ -46,10 +46,9 @@ class CudaKernel:
     shared_bytes: int
 
     def build(self) -> str:
-        """Compile it. If that fails, a sweep catches the error and goes on without it.
+        """Compile it, and return a name that changes whenever its code does.
 
-        Returns:
-            A name for this build, which changes whenever its code does.
+        If that fails, a sweep catches the error and goes on without it.
         """
         return hashlib.sha256(f"{compile_to_ptx(self)}{self}".encode()).hexdigest()[:20]
 

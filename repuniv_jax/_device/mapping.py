@@ -27,13 +27,6 @@ def map_runs(function: Callable[..., Result]) -> Callable[..., Result]:
 
     It agrees with `jax.vmap`. A CPU takes one network at a time, which is faster there. An
     accelerator takes as many at once as fit in its memory.
-
-    Args:
-        function: A JAX function of one network's arrays.
-
-    Returns:
-        A jitted function whose arguments and results have a leading axis of runs. Its products
-        are in full float32.
     """
 
     @full_precision
@@ -84,18 +77,7 @@ class RunMapper:
     def __call__(
         self, what: str, function: Callable, task: Any, *stacks: PyTree, shared: tuple = ()
     ) -> Any:
-        """`function(task, *one run's arrays, *shared)` of every run, stacked on the host.
-
-        Args:
-            what: What to call this work while showing progress.
-            function: A JAX function, defined once.
-            task: Its first argument, which is hashable and not traced.
-            *stacks: Its next arguments, with a leading axis of runs.
-            shared: Its last arguments, the same for all runs.
-
-        Returns:
-            The results, with a leading axis of runs.
-        """
+        """`function(task, *one run's arrays, *shared)` of every run, stacked on the host."""
         runs, shapes = _length(stacks), _Shapes.of((_one_run(stacks), shared))
         analysis = _analysis(function, task, shapes, platform())
         width, program = analysis.fitted(self.max_width, self.budget)
@@ -107,16 +89,7 @@ class RunMapper:
 
 
 def compute(function: Callable, constant: Any, *arrays: PyTree) -> Any:
-    """`function(constant, *arrays)`, compiled as an analysis is: once, and quickly.
-
-    Args:
-        function: A JAX function, defined once.
-        constant: Its first argument, which is hashable and not traced.
-        *arrays: Its other arguments.
-
-    Returns:
-        The result, in NumPy arrays.
-    """
+    """`function(constant, *arrays)`, compiled as an analysis is: once, and quickly."""
     stacks = jax.tree.map(lambda x: np.asarray(x)[None], arrays)
     return jax.tree.map(lambda x: x[0], RunMapper()("", function, constant, *stacks))
 

@@ -28,14 +28,8 @@ _FOR_THIS_CPU = ("-mcpu=native",) if _IS_ARM else ("-march=native", "-mtune=nati
 def register_kernel(source: Path, symbol: str) -> str:
     """Make the handler `symbol` in `source` callable by `jax.ffi` on a CPU.
 
-    If it cannot be built, a sweep catches the error and goes on without it.
-
-    Args:
-        source: A C++ file.
-        symbol: The name of its handler, and of the `jax.ffi` target.
-
-    Returns:
-        A name for this build, which changes whenever its code does.
+    If it cannot be built, a sweep catches the error and goes on without it. It returns a name for
+    this build, which changes whenever its code does.
     """
     command = _compiler_command()
     # The compiler's own macros tell its version, and every instruction set that it will use.

@@ -93,14 +93,7 @@ class Arm:
         return self.where(self.success.runs) if self.success else self
 
     def where(self, chosen: np.ndarray) -> "Arm":
-        """Narrow it.
-
-        Args:
-            chosen: True for each run to keep.
-
-        Returns:
-            An arm of those runs.
-        """
+        """An arm of the runs for which `chosen` is true."""
         return self if chosen.all() else Arm(self.name, self.results, self.runs[chosen], self)
 
     @property
@@ -114,14 +107,7 @@ class Arm:
         return self._records[0].settings
 
     def setting(self, name: str) -> Any:
-        """One of its task's settings, parsed.
-
-        Args:
-            name: Which.
-
-        Returns:
-            The value that the task's field had.
-        """
+        """The value that a field of its task had."""
         return self._parsed_settings[name]
 
     @property
@@ -171,37 +157,16 @@ class Arm:
         return [x for x in numeric if x not in (*_BOOKKEEPING, *self._records[0].swept)]
 
     def column(self, name: str) -> np.ndarray:
-        """A numeric column of runs.csv.
-
-        Args:
-            name: Which.
-
-        Returns:
-            A float for each run, NaN where the cell is empty.
-        """
+        """A numeric column of runs.csv as floats, with NaN where a cell is empty."""
         return self.runs[name].to_numpy(dtype=float, na_value=np.nan)
 
     def limits(self, name: str) -> tuple[float, float]:
-        """What values a column can take.
-
-        Args:
-            name: Which.
-
-        Returns:
-            Its reporter's `limits`, unless its values break them, as a percentage would.
-        """
+        """Its reporter's `limits` for a column, unless its values break them, as percentages do."""
         (least, most), values = self.reporter.limits(name), self.column(name)
         return (-np.inf, np.inf) if np.any((values < least) | (values > most)) else (least, most)
 
     def mean(self, name: str) -> stats.Estimate:
-        """The mean of a column.
-
-        Args:
-            name: Which.
-
-        Returns:
-            The mean of its finite values, with an interval that stays within its `limits`.
-        """
+        """The mean of a column's finite values, with an interval that stays within its `limits`."""
         return stats.mean_interval(self.column(name), *self.limits(name))
 
     @cached_property
@@ -236,15 +201,9 @@ def arms_of(sweeps: Sweeps) -> list[Arm]:
 
 
 def pick_arm(source: Results | Arm, name: str | None = None, needs: str = "final_step") -> Arm:
-    """The arm that a figure function was asked to draw.
+    """The arm that a figure function was asked to draw: by default, the first.
 
-    Args:
-        source: A sweep's results, or the arm itself.
-        name: Which arm of the results; by default the first.
-        needs: A variable of the analysis that the figure needs.
-
-    Returns:
-        The arm. If it lacks that variable, an `InputError` says so.
+    If it lacks the variable of the analysis that the figure `needs`, an `InputError` says so.
     """
     if isinstance(source, Results):
         arms = {arm.name: arm for arm in arms_of(source)}
@@ -262,30 +221,16 @@ def pick_arm(source: Results | Arm, name: str | None = None, needs: str = "final
 def pick_successful(
     source: Results | Arm, name: str | None = None, needs: str = "final_step"
 ) -> Arm:
-    """`pick_arm`, for a figure of mechanism.
+    """`pick_arm`, for a figure of mechanism: only the runs that succeeded.
 
-    Args:
-        source: A sweep's results, or the arm itself.
-        name: Which arm of the results; by default the first.
-        needs: A variable of the analysis that the figure needs.
-
-    Returns:
-        The arm's runs that succeeded. If none did, it is the whole arm, whose title says so.
+    If none did, it is the whole arm, whose title says so.
     """
     arm = pick_arm(source, name, needs)
     return arm.successful if arm.successful and needs in arm.successful.analysis else arm
 
 
 def arms_with(variable: str, sweeps: Sweeps) -> list[Arm]:
-    """The arms that a figure across arms can draw.
-
-    Args:
-        variable: A variable of the analysis that the figure needs.
-        sweeps: One sweep's results, or those of several.
-
-    Returns:
-        The arms that have it. If none does, an `InputError` says so.
-    """
+    """The arms whose analysis has a variable. If none does, an `InputError` says so."""
     arms = arms_of(sweeps)
     return [arm for arm in arms if variable in arm.analysis] or [pick_arm(arms[0], needs=variable)]
 

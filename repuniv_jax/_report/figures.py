@@ -17,15 +17,7 @@ _MOST_ARMS_WITH_BANDS = 6
 
 
 def loss_curves(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw the training curves of one arm.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw the training curves of one arm."""
     chosen = pick_arm(results, arm)
     metrics = chosen.metrics
     scalars = [str(name) for name, x in metrics.items() if x.ndim == 2]
@@ -49,13 +41,8 @@ def loss_curves(results: Results | Arm, arm: str | None = None) -> Figure:
 def waiting_curves(arms: Sequence[Arm], column: str, label: str) -> Figure:
     """Draw the share of runs that have not yet reached a goal, by Kaplan and Meier's estimate.
 
-    Args:
-        arms: One curve for each that has a history.
-        column: The column with the step at which a run reached it.
-        label: For the vertical axis.
-
-    Returns:
-        The figure.
+    Each arm that has a history gets a curve. `column` has the step at which a run reached the goal,
+    and `label` is for the vertical axis.
     """
     arms = [arm for arm in arms if arm.has_history]
     figure, axes = canvas()
@@ -81,16 +68,7 @@ def _with_goals(sweeps: Sweeps) -> list[Arm]:
 
 
 def waiting_caption(arms: Sequence[Arm], column: str, verb: str) -> str:
-    """Say how to read `waiting_curves`.
-
-    Args:
-        arms: Those that it drew.
-        column: The column with the step at which a run reached the goal.
-        verb: What such a run has done.
-
-    Returns:
-        The caption.
-    """
+    """Say how to read `waiting_curves`. `verb` is what a run has done, as in a `Goal`."""
     arms = [arm for arm in arms if arm.has_history]
     caption = f"The share of runs that have not yet {verb} (Kaplan-Meier)"
     caption += ", with 95% bands." if len(arms) <= _MOST_ARMS_WITH_BANDS else "."

@@ -11,14 +11,7 @@ SIGNIFICANT = 0.05
 
 
 def interval(estimate: Sequence[Any], style: str = ".3g") -> str:
-    """An estimate with its interval.
-
-    Args:
-        estimate: A value and its two bounds, as an `Estimate` or a `Comparison` begins with.
-        style: The format of each number.
-
-    Returns:
-        The text, without whatever is not finite.
+    """An `Estimate` or a `Comparison` as text, without whatever is not finite.
 
     Example:
         >>> interval((0.36, 0.24, 0.5), ".0%")
@@ -34,13 +27,7 @@ def interval(estimate: Sequence[Any], style: str = ".3g") -> str:
 
 
 def change(comparison: Sequence[Any]) -> str:
-    """A signed difference, with as many decimals as its interval's width warrants.
-
-    Args:
-        comparison: A difference and its two bounds, as a `Comparison` begins with.
-
-    Returns:
-        The text.
+    """A `Comparison` as a signed difference, with as many decimals as its interval warrants.
 
     Example:
         >>> change((1250.4, 1100.2, 1400.6))
@@ -52,14 +39,7 @@ def change(comparison: Sequence[Any]) -> str:
 
 
 def number_text(value: float, style: str) -> str:
-    """A number for a cell.
-
-    Args:
-        value: The number.
-        style: Its format.
-
-    Returns:
-        The text, which is a dash if the number is not finite.
+    """A number for a cell, or a dash if it is not finite.
 
     Example:
         >>> number_text(0.5, ".0%"), number_text(math.nan, ".0%")
@@ -94,15 +74,7 @@ def size_text(size: float, is_share: bool) -> str:
 
 
 def time_to_goal(found: Survival, verb: str) -> str:
-    """Say how many runs reached a goal, and when.
-
-    Args:
-        found: What `stats.survival` found.
-        verb: What such a run has done, as in a `Goal`.
-
-    Returns:
-        One sentence.
-    """
+    """A sentence on how many runs reached a goal, and when. `verb` is as in a `Goal`."""
     if not found.events:
         return f"No run {verb} by step {found.curve.time.iloc[-1]:,.0f}."
     count = f"{found.events} of {found.events + found.censored} {verb}"

@@ -22,12 +22,6 @@ def phase_diagram(results: Results) -> Figure:
 
     One setting gives response curves, and two give heat maps. Settings that are not numbers give
     a curve or a row each. Of a larger grid, take a slice with `Results.select`.
-
-    Args:
-        results: A sweep's results.
-
-    Returns:
-        The figure, with a panel for each of the study's responses.
     """
     grid = grid_of({arm: arm.reporter.statistics(arm) for arm in arms_of(results)})
     if grid is None:

@@ -26,15 +26,7 @@ _INTERVAL = re.compile(r"\(\S+ (to \S+|or more|or less)\)")
 
 
 def write_report(results: Sweeps, path: Path | str) -> None:
-    """Write the report on one sweep, or the comparison of several.
-
-    Args:
-        results: One sweep's results, or a list of several.
-        path: The HTML file to write.
-
-    Returns:
-        Nothing.
-    """
+    """Write the HTML report on one sweep, or the comparison of several."""
     sweeps = [results] if isinstance(results, Results) else list(results)
     write_page(sweeps, Findings.of(sweeps), Path(path))
 

@@ -118,35 +118,20 @@ class Reporter(Generic[Found]):
     def success(self, arm: Arm) -> Success | None:
         """Say which runs solved the problem. Findings on mechanism rest on those alone.
 
-        Args:
-            arm: Its runs.
-
-        Returns:
-            By default, those that reached the task's goal; None if there is no such thing.
+        By default they are those that reached the task's goal. None means that there is no telling.
         """
         if not (arm.goal_verb and arm.has_history):
             return None
         return Success(arm.goal_verb, np.isfinite(arm.column(GOAL_STEP)))
 
     def is_mechanism(self, name: str) -> bool:
-        """Say whether an outcome or a column means something only for a run that succeeded.
-
-        Args:
-            name: One of `outcomes` or of `ranges`.
-
-        Returns:
-            By default, False.
-        """
+        """Say whether one of `outcomes` or `ranges` means something only if a run succeeded."""
         return False
 
     def limits(self, name: str) -> tuple[float, float]:
-        """Say what values a column can take, so that no interval goes beyond them.
+        """Say the least and the most that a column can be, so that no interval goes beyond them.
 
-        Args:
-            name: The column.
-
-        Returns:
-            The least and the most. By default these are known for accuracies and losses.
+        By default these are known for accuracies and losses.
         """
         words = name.lower().split("_")
         if {"acc", "accuracy"}.intersection(words):
@@ -156,12 +141,8 @@ class Reporter(Generic[Found]):
     def statistics(self, arm: Arm) -> Found:
         """Compute what is to be known of one arm.
 
-        Args:
-            arm: Its runs.
-
-        Returns:
-            A dict or a dataclass, which summary.json records. It may hold numbers, text, named
-            tuples such as `Estimate`, and data frames. A field that is None is left out.
+        Return a dict or a dataclass, which summary.json records. It may hold numbers, text, named
+        tuples such as `Estimate`, and data frames. A field that is None is left out.
         """
         found: Any = {"means": _means(arm)}
         return found
@@ -169,11 +150,7 @@ class Reporter(Generic[Found]):
     def verdict(self, found: Mapping[Arm, Found]) -> Iterable[str]:
         """Say whether training worked, and if not, why. It comes before all else.
 
-        Args:
-            found: The `statistics` of one arm, or of all.
-
-        Returns:
-            Plain sentences, of which the first is the headline.
+        `found` has the `statistics` of one arm, or of all. The first sentence is the headline.
         """
         sentences, runs = [], sum(map(len, found))
         successes = [arm.success for arm in found if arm.success]
@@ -185,52 +162,26 @@ class Reporter(Generic[Found]):
         return sentences
 
     def sentences(self, arm: Arm, found: Found) -> Iterable[str]:
-        """Word the findings on one arm.
-
-        Args:
-            arm: Its runs.
-            found: Its `statistics`.
-
-        Returns:
-            Plain sentences, the most important first.
-        """
+        """Word the `statistics` of one arm in plain sentences, the most important first."""
         return [f"The mean final {name} is {interval(x)}." for name, x in _means(arm).items()]
 
     def tables(self, arm: Arm, found: Found) -> Iterable[Table]:
-        """Tabulate the findings on one arm.
-
-        Args:
-            arm: Its runs.
-            found: Its `statistics`.
-
-        Returns:
-            The tables.
-        """
+        """Tabulate the `statistics` of one arm."""
         return ()
 
     def outcomes(self, arm: Arm, other: Arm) -> Mapping[str, np.ndarray]:
-        """Say on what two arms are compared.
+        """Say on what `arm` is compared with `other`: by name, a value for each of `arm`'s runs.
 
-        Args:
-            arm: The arm whose values are wanted.
-            other: The arm that it is being compared with.
-
-        Returns:
-            By name, a value for each of `arm`'s runs. Booleans are compared as proportions, names
-            that end in `_step` as times (NaN is never), and all others as means.
+        Booleans are compared as proportions, names that end in `_step` as times (NaN is never), and
+        all others as means.
         """
         return {name: arm.column(name) for name in arm.measured_columns}
 
     def responses(self, arm: Arm, found: Found) -> Iterable[Response]:
-        """Say what to follow across a grid of numeric settings.
+        """Say what to follow across a grid of numeric settings, of which `arm` is one point.
 
-        Args:
-            arm: One point of the grid.
-            found: Its `statistics`.
-
-        Returns:
-            About three. By default they are the share that reached the goal, the median step at
-            which they did, and the means of the first columns.
+        Give about three. By default they are the share that reached the goal, the median step at
+        which they did, and the means of the first columns.
         """
         means = [Response(f"mean {name}", x) for name, x in _means(arm).items()]
         if not (arm.goal_verb and arm.has_history):
@@ -240,47 +191,19 @@ class Reporter(Generic[Found]):
         return [share, Response("median step", times.median, ",.0f"), *means][:_MOST_RESPONSES]
 
     def csv_files(self, arm: Arm) -> Mapping[str, pd.DataFrame]:
-        """Supply tables for the folder, beside runs.csv.
-
-        Args:
-            arm: Its runs.
-
-        Returns:
-            This arm's rows, by the name of their file, such as `circuits.csv`.
-        """
+        """Supply an arm's rows of tables beside runs.csv, by file name, such as `circuits.csv`."""
         return {}
 
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
-        """Compute what is to be known of all the study's arms together.
-
-        Args:
-            arms: The arms.
-
-        Returns:
-            Entries for the top level of summary.json's statistics.
-        """
+        """Compute entries for the top level of summary.json's statistics, from all arms."""
         return {}
 
     def pooled_sentences(self, found: Mapping[Arm, Found]) -> Iterable[str]:
-        """Word the findings across arms. It is not called for a single arm.
-
-        Args:
-            found: Each arm's `statistics`.
-
-        Returns:
-            Plain sentences.
-        """
+        """Word the findings across arms. It is not called for a single arm."""
         return ()
 
     def pooled_tables(self, found: Mapping[Arm, Found]) -> Iterable[Table]:
-        """Tabulate the findings with a row for each arm.
-
-        Args:
-            found: Each arm's `statistics`.
-
-        Returns:
-            The tables.
-        """
+        """Tabulate the findings with a row for each arm."""
         return ()
 
 

@@ -38,17 +38,10 @@ class _Figure(Figure):
 def canvas(
     rows: int = 1, columns: int = 1, height: float = 3.4, *, of: Arm | None = None, **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure that pyplot does not track, and its axes.
+    """A figure that pyplot does not track, and one axes or an array of them.
 
-    Args:
-        rows: Of panels.
-        columns: Of panels.
-        height: In inches.
-        of: The arm that it shows, which is then named above it.
-        **options: For `Figure.subplots`.
-
-    Returns:
-        The figure, and one axes or an array of them.
+    `height` is in inches. The arm that it is `of` is named above it. `options` are for
+    `Figure.subplots`.
     """
     figure = _Figure(figsize=(_WIDTH, height), layout="constrained")
     if of is not None:
@@ -62,43 +55,20 @@ def canvas(
 
 
 def colours(names: Sequence[str]) -> dict[str, Any]:
-    """One colour per name, by its place in the list.
-
-    Args:
-        names: What is to be told apart.
-
-    Returns:
-        The colours by name.
-    """
+    """One colour per name, by its place in the list."""
     if len(names) <= len(PALETTE):
         return dict(zip(names, PALETTE, strict=False))
     return dict(zip(names, mpl.colormaps["viridis"](np.linspace(0, 0.9, len(names))), strict=True))
 
 
 def literal(text: object, width: int = 40) -> str:
-    """User text that matplotlib will not read as a formula, or hide from a legend.
-
-    Args:
-        text: A name from the user.
-        width: The most characters.
-
-    Returns:
-        The text to draw.
-    """
+    """User text that matplotlib will not read as a formula, or hide from a legend."""
     safe = shorten(text, width).replace("$", r"\$")
     return f" {safe}" if safe.startswith("_") else safe
 
 
 def step_axis(axes: Axes, last: float) -> None:
-    """Steps on a log scale that still has room for step 0.
-
-    Args:
-        axes: Where to draw.
-        last: The last step.
-
-    Returns:
-        Nothing.
-    """
+    """Steps on a log scale that still has room for step 0."""
     axes.set_xscale("symlog", linthresh=10, linscale=0.3)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
     axes.set(xlim=(0, max(last, 1)), xlabel="step")
@@ -107,13 +77,7 @@ def step_axis(axes: Axes, last: float) -> None:
 def label_ticks(axis: Any, names: Sequence[object], *, upright_up_to: int = 8) -> None:
     """Name the positions 0, 1, ..., turning or thinning the names so that they do not collide.
 
-    Args:
-        axis: Such as `axes.xaxis`.
-        names: A name for each position.
-        upright_up_to: How many fit without turning.
-
-    Returns:
-        Nothing.
+    `axis` is such as `axes.xaxis`.
     """
     stride = -(-len(names) // 64)
     is_turned = axis.axis_name == "x" and len(names) > upright_up_to
@@ -126,48 +90,21 @@ def label_ticks(axis: Any, names: Sequence[object], *, upright_up_to: int = 8) -
 
 
 def annotate(axes: Axes, values: np.ndarray, texts: Sequence[Sequence[str]]) -> None:
-    """Write on a heat map's cells, in white where they are dark.
-
-    Args:
-        axes: Where to draw.
-        values: How dark each cell is, from 0 to 1.
-        texts: What to write on each.
-
-    Returns:
-        Nothing.
-    """
+    """Write on a heat map's cells, in white where `values`, from 0 to 1, say that they are dark."""
     for (row, column), value in np.ndenumerate(values):
         colour = "white" if value > 0.6 else "black"
         axes.text(column, row, texts[row][column], ha="center", va="center", size=8, c=colour)
 
 
 def error_bars(axes: Axes, places: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
-    """Draw vertical intervals, with a white edge so that they show on any colour.
-
-    Args:
-        axes: Where to draw.
-        places: Along the horizontal axis.
-        low: The lower bounds.
-        high: The upper bounds.
-
-    Returns:
-        Nothing.
-    """
+    """Draw vertical intervals, with a white edge so that they show on any colour."""
     width = 1.2 if np.size(places) < 20 else 0.5
     edge = [withStroke(linewidth=2.5 * width, foreground="white")]
     axes.vlines(places, low, high, color="black", lw=width, path_effects=edge)
 
 
 def legend(figure: Figure, axes: Axes) -> None:
-    """Put a legend to the right of a figure.
-
-    Args:
-        figure: The figure.
-        axes: Whose labels to show.
-
-    Returns:
-        Nothing.
-    """
+    """Put a legend of the labels in `axes` to the right of a figure."""
     handles, labels = axes.get_legend_handles_labels()
     if handles:
         columns = -(-len(handles) // int(4.2 * figure.get_figheight()))

@@ -21,15 +21,8 @@ def frame_table(
 ) -> Table:
     """A data frame from `stats` as a table. Of over 30 rows, those with the smallest `p` stay.
 
-    Args:
-        title: The table's heading.
-        frame: The statistics.
-        columns: Which to show. `share` and `difference` come with their intervals.
-        caption: How to read it.
-        says_nothing: True for each row to fold away.
-
-    Returns:
-        The table.
+    Of the `columns`, `share` and `difference` come with their intervals. Rows for which
+    `says_nothing` is true are folded away.
     """
     frame = frame.assign(is_folded=False if says_nothing is None else says_nothing)
     if len(frame) > _MOST_ROWS:

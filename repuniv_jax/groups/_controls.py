@@ -41,13 +41,8 @@ _RANDOM_NEURONS_PER_ELEMENT = 40
 def rho_set_network(group: Any, irreps: Names = (), seed: int = 0) -> Control:
     """Full rho-set circuits, each on its irrep's smallest orbit and with a random x.
 
-    Args:
-        group: A group, or whatever `make_group` takes.
-        irreps: A circuit is built in each. By default, the cheapest that tell all elements apart.
-        seed: For each circuit's x.
-
-    Returns:
-        The task and the weights.
+    `group` is whatever `make_group` takes. A circuit is built in each of `irreps`: by default, the
+    cheapest that tell all elements apart.
     """
     group, rng = make_group(group), np.random.default_rng(seed)
     circuits = [
@@ -63,14 +58,8 @@ def rho_set_network(group: Any, irreps: Names = (), seed: int = 0) -> Control:
 def matrix_product_network(group: Any, irreps: Names = (), seed: int = 0) -> Control:
     """The paper's algorithm in a random basis. Two square neurons multiply two entries exactly.
 
-    Args:
-        group: A group, or whatever `make_group` takes.
-        irreps: The logits are the sum of their characters. By default, the smallest that tell all
-            elements apart.
-        seed: For the basis.
-
-    Returns:
-        The task and the weights.
+    The logits are the sum of the characters of `irreps`: by default, the smallest that tell all
+    elements apart.
     """
     group, rng, neurons = make_group(group), np.random.default_rng(seed), []
     for name in _checked(group, irreps) or _smallest_irreps(group):
@@ -85,13 +74,8 @@ def matrix_product_network(group: Any, irreps: Names = (), seed: int = 0) -> Con
 def coset_network(group: Any, classes: Names = ()) -> Control:
     """AND gates. Each fires if a is in one coset xH and b in one coset Hy, and votes for xHy.
 
-    Args:
-        group: A group, or whatever `make_group` takes.
-        classes: Classes of subgroups H, by their names in `subgroups(group)`. By default, the
-            largest subgroups that tell all elements apart.
-
-    Returns:
-        The task and the weights.
+    `classes` names classes of subgroups H, as `subgroups(group)` does. By default they are the
+    largest subgroups that tell all elements apart.
     """
     if (found := subgroups(group := make_group(group))) is None:
         raise InputError(f"{group} has too many subgroups, or over {MAX_ORDER} elements, for this.")
@@ -105,14 +89,7 @@ def coset_network(group: Any, classes: Names = ()) -> Control:
 
 
 def lookup_network(group: Any) -> Control:
-    """A lookup table, with a neuron for each pair. No account of groups should explain it.
-
-    Args:
-        group: A group, or whatever `make_group` takes.
-
-    Returns:
-        The task and the weights.
-    """
+    """A lookup table, with a neuron for each pair. No account of groups should explain it."""
     group = make_group(group)
     _check_width(group, group.order**2)
     return _control(group, _gates(group, np.arange(group.order) == group.identity))
@@ -121,13 +98,7 @@ def lookup_network(group: Any) -> Control:
 def random_neuron_network(group: Any, irreps: Names = (), seed: int = 0) -> Control:
     """Random neurons with a fitted read-out. No account of its neurons should explain it.
 
-    Args:
-        group: A group, or whatever `make_group` takes.
-        irreps: The logits are fitted to the sum of their characters. By default, to the table.
-        seed: For the neurons.
-
-    Returns:
-        The task and the weights.
+    The logits are fitted to the sum of the characters of `irreps`, or by default to the table.
     """
     group, rng = make_group(group), np.random.default_rng(seed)
     n, fitted = group.order, _checked(group, irreps) or group.irrep_names[1:]

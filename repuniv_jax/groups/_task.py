@@ -50,28 +50,13 @@ class GroupTask(GroupSettings):
         def __init__(self, group: Any = ..., *others: Any, **settings: Any) -> None: ...
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
-        """Start one run.
-
-        Args:
-            init_key: The randomness for its weights.
-            data_key: The randomness for its data.
-
-        Returns:
-            The untrained weights, and the run's split of the pairs.
-        """
+        """The untrained weights, and the run's split of the pairs."""
         n = self.group.order
         ranks = jax.random.permutation(data_key, n * n).reshape(n, n)
         return boosted(self, initial_weights(self, init_key)), self.data_for(ranks < self.n_train)
 
     def data_for(self, train_mask: Bool[Array, "n n"]) -> Data:
-        """A run's data, given which `n_train` pairs it trains on.
-
-        Args:
-            train_mask: True at row a, column b if the pair is trained on.
-
-        Returns:
-            The mask, and the training pairs with their answers.
-        """
+        """A run's data, given which `n_train` pairs it trains on: True at row a, column b."""
         # `jnp.nonzero`, which is slow to compile.
         pairs = jnp.argsort(~jnp.ravel(train_mask), stable=True)[: self.n_train]
         a, b = jax.lax.div(pairs, self.group.order), jax.lax.rem(pairs, self.group.order)
@@ -81,17 +66,7 @@ class GroupTask(GroupSettings):
     def loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        """The training loss.
-
-        Args:
-            params: One network's weights.
-            data: Its data.
-            key: The randomness for its minibatch.
-            step: The step's number, from 0.
-
-        Returns:
-            The mean cross-entropy on the training pairs, or on a minibatch of them.
-        """
+        """The mean cross-entropy on the training pairs, or on a minibatch of them."""
         return training_loss(self, params, minibatch(self, data["train_examples"], key))
 
     @property
@@ -100,50 +75,21 @@ class GroupTask(GroupSettings):
         return type(self).loss is GroupTask.loss and kernel.covers(self)
 
     def load_kernel(self) -> str:
-        """Build this device's native kernel, unless it is in the user's cache.
-
-        Returns:
-            A name for the build.
-        """
+        """Build this device's native kernel, unless it is in the user's cache, and name it."""
         return kernel.load(self)
 
     def kernel_data(self, data: Data) -> Data:
-        """Arrange the training pairs as this device's kernel reads them.
-
-        Args:
-            data: One run's data.
-
-        Returns:
-            What `kernel_loss` takes in its place.
-        """
+        """Arrange the training pairs as this device's kernel reads them."""
         return kernel.arranged(self, data)
 
     def kernel_loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        """`loss`, with its gradient from the native kernel.
-
-        Args:
-            params: One network's weights.
-            data: Its `kernel_data`.
-            key: The randomness for its minibatch.
-            step: The step's number, from 0.
-
-        Returns:
-            The same value as `loss`.
-        """
+        """`loss`, with its gradient from the native kernel. It takes `kernel_data`."""
         return kernel.training_loss(self, params, data, key)
 
     def measure(self, params: Params, data: Data) -> Measures:
-        """What is recorded during training.
-
-        Args:
-            params: One network's weights.
-            data: Its data.
-
-        Returns:
-            Loss and accuracy on both sets, each irrep's similarity, and the squared weight norm.
-        """
+        """Loss and accuracy on both sets, each irrep's similarity, and the squared weight norm."""
         squared_norm = jnp.stack([jnp.sum(x**2) for x in jax.tree.leaves(params)]).sum()
         if self.is_recorded:
             squared_norm = jnp.float32(jnp.nan)
@@ -153,16 +99,7 @@ class GroupTask(GroupSettings):
     def logits(
         self, params: Params, a: Int[Array, "pairs"], b: Int[Array, "pairs"]
     ) -> Float[Array, "pairs n"]:
-        """The plain model's forward pass.
-
-        Args:
-            params: One network's weights.
-            a: The left elements.
-            b: The right elements.
-
-        Returns:
-            A score for each element as the answer.
-        """
+        """The plain model's score for each element as the answer."""
         shape = jnp.broadcast_shapes(np.shape(a), np.shape(b))
         return forward(self, params, *self._pairs(a, b)).reshape(*shape, self.group.order)
 
@@ -170,16 +107,10 @@ class GroupTask(GroupSettings):
     def run_with_cache(
         self, params: Params, a: Any = None, b: Any = None, hooks: Replacements = ()
     ) -> tuple[Logits, Cache]:
-        """The forward pass with its activations. It is pure, so it can be jitted and vmapped.
+        """The logits, and the activations under TransformerLens's names and in its shapes.
 
-        Args:
-            params: One network's weights.
-            a: The left elements. By default it takes all pairs, with b varying fastest.
-            b: The right elements.
-            hooks: As for `run_with_hooks`.
-
-        Returns:
-            The logits, and the activations under TransformerLens's names and in its shapes.
+        It is pure, so it can be jitted and vmapped. Without `a` and `b` it takes all pairs, with b
+        varying fastest. `hooks` are as for `run_with_hooks`.
 
         Example:
             >>> task = GroupTask(group="S3", model="transformer")
@@ -192,17 +123,10 @@ class GroupTask(GroupSettings):
     def run_with_hooks(
         self, params: Params, a: Any = None, b: Any = None, hooks: Replacements = ()
     ) -> Logits:
-        """The forward pass with some activations replaced. It is pure too.
+        """The logits, with some activations replaced.
 
-        Args:
-            params: One network's weights.
-            a: The left elements. By default it takes all pairs, with b varying fastest.
-            b: The right elements.
-            hooks: By a name from `run_with_cache`, an array to put in that activation's place, or
-                a function from the activation to such an array.
-
-        Returns:
-            The logits.
+        `hooks` maps a name from `run_with_cache` to an array to put in that activation's place, or
+        to a function from the activation to such an array.
         """
         return self.run_with_cache(params, a, b, hooks)[0]
 
@@ -223,23 +147,9 @@ class GroupTask(GroupSettings):
         return {"irrep": self.group.irrep_names}
 
     def summarise(self, history: xr.Dataset) -> xr.Dataset:
-        """What the recorded measures say.
-
-        Args:
-            history: The recorded measures, by run and step.
-
-        Returns:
-            Each run's key irreps, and when it learned them.
-        """
+        """Each run's key irreps, and when it learned them."""
         return runs.summarise(self, history)
 
     def analyse(self, trained: Trained) -> xr.Dataset:
-        """What the final weights and the snapshots say.
-
-        Args:
-            trained: The runs of one arm.
-
-        Returns:
-            The variables of analysis.nc.
-        """
+        """The variables of analysis.nc, from the final weights and the snapshots."""
         return runs.analyse(self, trained)

@@ -54,12 +54,6 @@ def variance_shares(outcomes: Float[np.ndarray, "rows columns *features"]) -> Va
     The p-values come from shuffling within columns and within rows, so they also hold for
     yes-or-no outcomes. The intervals (generalised pivotal) assume normal effects. Returns None
     if the outcome does not vary, has gaps, or has fewer than two rows or columns.
-
-    Args:
-        outcomes: One run's outcome in each cell.
-
-    Returns:
-        The shares, or None.
     """
     x = np.asarray(outcomes, dtype=float).reshape(*np.shape(outcomes)[:2], -1)
     rows, columns = x.shape[:2]
@@ -94,14 +88,6 @@ def cross_validated_auc(
     Runs that share their features' cause, such as an initialisation, belong in one group, and
     groups must be equally large. Returns None with fewer than three runs of either label, or
     fewer than four groups.
-
-    Args:
-        features: What is known of each run.
-        labels: The outcome to be foreseen.
-        groups: Each run's group.
-
-    Returns:
-        The AUC beside what chance gives, or None.
     """
     x, y = np.asarray(features, dtype=float), np.asarray(labels, dtype=bool)
     group = np.unique(np.arange(len(y)) if groups is None else groups, return_inverse=True)[1]

@@ -32,15 +32,10 @@ class Comparison(NamedTuple):
 
 
 def compare_proportions(first: ArrayLike, second: ArrayLike, *, paired: bool = False) -> Comparison:
-    """Compare yes-or-no outcomes, with Newcombe's score interval for the difference.
+    """The second share minus the first, with the score interval of Newcombe (1998).
 
-    Args:
-        first: The first group's values.
-        second: The second group's values.
-        paired: Whether the two groups' runs correspond one to one.
-
-    Returns:
-        The second share minus the first.
+    The values are yes or no. If they are `paired`, the two groups' runs correspond one to one, and
+    the test is McNemar's exact one. Otherwise it is Fisher's.
     """
     x, y = np.asarray(first, dtype=bool), np.asarray(second, dtype=bool)
     before, after = _share(x), _share(y)
@@ -62,15 +57,10 @@ def compare_proportions(first: ArrayLike, second: ArrayLike, *, paired: bool = F
 
 
 def compare_means(first: ArrayLike, second: ArrayLike, *, paired: bool = False) -> Comparison:
-    """A paired or Welch t-test on the finite values. A lone run borrows the other's variance.
+    """The second mean minus the first, by a t-test on the finite values.
 
-    Args:
-        first: The first group's values.
-        second: The second group's values.
-        paired: Whether the two groups' runs correspond one to one.
-
-    Returns:
-        The second mean minus the first.
+    If they are `paired`, the two groups' runs correspond one to one. Otherwise the test is Welch's,
+    and a lone run borrows the other group's variance.
 
     Example:
         >>> compare_means([1, 2, 3], [2, 4, 6], paired=True).difference
@@ -111,11 +101,7 @@ def difference_of_means(
 def holm(p_values: ArrayLike) -> Float[np.ndarray, "tests"]:
     """Holm's adjusted p-values, which bound the chance of any false positive. NaNs stay.
 
-    Args:
-        p_values: Those of a family of tests.
-
-    Returns:
-        The adjusted values, in the same order.
+    Of m values, the k-th smallest is multiplied by m - k + 1, and then raised to the one before.
 
     Example:
         >>> holm([0.01, 0.04]).tolist()

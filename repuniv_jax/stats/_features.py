@@ -19,11 +19,8 @@ from repuniv_jax.stats._intervals import Estimate, agreement, mean_interval, wil
 def frequencies(present: pd.DataFrame) -> pd.DataFrame:
     """How many runs have each feature, with Wilson intervals.
 
-    Args:
-        present: A row for each run, and a column of booleans for each feature.
-
-    Returns:
-        A row for each `feature`, with `count`, `runs`, `share`, `low` and `high`.
+    `present` has a row for each run, and a column of booleans for each feature. The result has a
+    row for each `feature`, with `count`, `runs`, `share`, `low` and `high`.
     """
     return _counted("feature", present.sum().to_dict(), len(present))
 
@@ -31,11 +28,7 @@ def frequencies(present: pd.DataFrame) -> pd.DataFrame:
 def set_frequencies(present: pd.DataFrame) -> pd.DataFrame:
     """How many runs have exactly each set of features, commonest first.
 
-    Args:
-        present: A row for each run, and a column of booleans for each feature.
-
-    Returns:
-        A row for each set of `features`, with the other columns of `frequencies`.
+    It is `frequencies`, with a row for each set of `features`.
     """
     return _counted("features", dict(Counter(feature_sets(present)).most_common()), len(present))
 
@@ -43,11 +36,7 @@ def set_frequencies(present: pd.DataFrame) -> pd.DataFrame:
 def size_frequencies(present: pd.DataFrame) -> pd.DataFrame:
     """How many runs have each number of features.
 
-    Args:
-        present: A row for each run, and a column of booleans for each feature.
-
-    Returns:
-        A row for each `size`, with the other columns of `frequencies`.
+    It is `frequencies`, with a row for each `size`.
     """
     return _counted("size", dict(sorted(Counter(present.sum(axis=1)).items())), len(present))
 
@@ -55,11 +44,7 @@ def size_frequencies(present: pd.DataFrame) -> pd.DataFrame:
 def co_occurrence(present: pd.DataFrame) -> pd.DataFrame:
     """For every two features that vary: runs with both, against independence, by Fisher's test.
 
-    Args:
-        present: A row for each run, and a column of booleans for each feature.
-
-    Returns:
-        A row for each pair, with `both`, `expected`, `p` and `p_holm`.
+    `present` is as for `frequencies`. Each pair's row has `both`, `expected`, `p` and `p_holm`.
     """
     varying = {name: x.to_numpy(bool) for name, x in present.items() if x.nunique() > 1}
     rows = []
@@ -73,12 +58,7 @@ def co_occurrence(present: pd.DataFrame) -> pd.DataFrame:
 def threshold_sensitivity(scores: pd.DataFrame, thresholds: Sequence[float]) -> pd.DataFrame:
     """The counts and the sets if a feature is present when its score exceeds each threshold.
 
-    Args:
-        scores: A row for each run, and a column for each feature.
-        thresholds: Those to try.
-
-    Returns:
-        A row for each threshold.
+    `scores` has a row for each run, and a column for each feature.
     """
     rows = []
     for threshold in thresholds:
@@ -99,13 +79,9 @@ def threshold_sensitivity(scores: pd.DataFrame, thresholds: Sequence[float]) -> 
 def precedence(times: pd.DataFrame) -> pd.DataFrame:
     """For every two features, which came first. NaN means never.
 
-    The sign test uses the runs that gained both, at different times.
-
-    Args:
-        times: When each run gained each feature.
-
-    Returns:
-        A row for each pair, with a count of each order, `p` and `p_holm`.
+    The sign test uses the runs that gained both, at different times. `times` has a row for each
+    run, and a column for each feature. Each pair's row in the result has a count of each order, `p`
+    and `p_holm`.
     """
     reached = {name: x.to_numpy(float) for name, x in times.items() if x.notna().any()}
     rows = []
@@ -121,12 +97,7 @@ def precedence(times: pd.DataFrame) -> pd.DataFrame:
 def order_correlation(times: pd.DataFrame, covariate: Mapping[Any, float]) -> Estimate:
     """The mean over runs of Kendall's tau between a feature's time and, say, its dimension.
 
-    Args:
-        times: When each run gained each feature, NaN for never.
-        covariate: A number for each feature.
-
-    Returns:
-        The mean, with its interval.
+    `times` is as for `precedence`, and `covariate` has a number for each feature.
     """
     values = np.array([covariate[name] for name in times.columns], dtype=float)
     taus = []

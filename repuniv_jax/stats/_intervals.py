@@ -27,14 +27,9 @@ class Estimate(NamedTuple):
 
 
 def wilson(successes: int, trials: int) -> Estimate:
-    """A proportion with Wilson's score interval.
+    """A proportion k / n, with the 95% interval of Wilson (1927).
 
-    Args:
-        successes: How many runs had the outcome.
-        trials: How many runs there were.
-
-    Returns:
-        The share and its bounds, all between 0 and 1.
+    The bounds are the p that solve `(k/n - p)^2 = z^2 p (1 - p) / n`.
 
     Example:
         >>> round(wilson(18, 50).low, 2)
@@ -52,15 +47,9 @@ def proportion(successes: int, trials: int, method: str) -> Estimate:
 
 
 def mean_interval(values: ArrayLike, least: float = -np.inf, most: float = np.inf) -> Estimate:
-    """The mean of the finite values, with Student's interval.
+    """The mean of the finite values, with Student's 95% interval, `mean ± t s / sqrt(n)`.
 
-    Args:
-        values: One for each run.
-        least: The lowest value possible, at which the interval stops.
-        most: The highest.
-
-    Returns:
-        The mean, with its interval.
+    The interval stops at `least` and `most`, the values that are possible.
 
     Example:
         >>> mean_interval([0.9, 1.0], most=1).high
@@ -78,12 +67,6 @@ def agreement(outcomes: Iterable[Hashable]) -> Estimate:
 
     The estimate is the share of agreeing pairs. Pairs share runs, so the interval comes from
     the jackknife over runs, on the logit scale.
-
-    Args:
-        outcomes: Each run's outcome.
-
-    Returns:
-        The chance, with its interval.
 
     Example:
         >>> round(agreement("aab").value, 2)

@@ -21,18 +21,11 @@ def detectable_difference(
     """About the smallest true difference that a comparison would find four times in five.
 
     Booleans are taken as for `compare_proportions`, at the shares that are hardest to tell apart.
-    Numbers are taken as for `compare_means`, at the spread that they show.
+    Numbers are taken as for `compare_means`, at the spread that they show. With a `horizon` they
+    are times, as for `compare_times`. Finding it means a p-value below `level`.
 
-    Args:
-        first: The first group's values.
-        second: The second group's values.
-        paired: Whether the two groups' runs correspond one to one.
-        level: The p-value that counts as finding it.
-        horizon: If given, the values are times, as for `compare_times`.
-
-    Returns:
-        The difference. It is infinite if the groups are too small to show any, and NaN if they have
-        no spread to judge by.
+    The result is infinite if the groups are too small to show any difference, and NaN if they have
+    no spread to judge by.
 
     Example:
         >>> round(detectable_difference([True] * 50, [True] * 50), 2)

@@ -13,13 +13,8 @@ def pairwise_cka(activations: Sequence[Activations]) -> Float[np.ndarray, "runs 
     """Linear centred kernel alignment (Kornblith et al. 2019) of every two networks.
 
     It is 1 for activations that differ by a rotation, a permutation or a scale, and NaN for a
-    network whose activations are constant.
-
-    Args:
-        activations: Each network's, on the same inputs.
-
-    Returns:
-        A symmetric matrix.
+    network whose activations are constant. For centred activations X and Y on the same inputs, it
+    is `|X^T Y|^2 / (|X^T X| |Y^T Y|)`.
     """
     centred = [_unit(x - x.mean(axis=0), axis=None) for x in activations]
     overlap = np.zeros((len(centred), len(centred)))
@@ -32,26 +27,14 @@ def pairwise_cka(activations: Sequence[Activations]) -> Float[np.ndarray, "runs 
 def match_neurons(first: Activations, second: Activations) -> Int[np.ndarray, "neurons"]:
     """The order of `second`'s neurons that has the highest total correlation with `first`'s.
 
-    Args:
-        first: One network's activations.
-        second: Another's, on the same inputs.
-
-    Returns:
-        For each neuron of `first`, the index of its match.
+    Both are activations on the same inputs.
     """
     left, right = (_unit(x - x.mean(axis=0), axis=0) for x in (first, second))
     return linear_sum_assignment(left.T @ right, maximize=True)[1]
 
 
 def barrier(losses: Float[np.ndarray, "points"]) -> float:
-    """How far losses at even points of a path rise above the line between its two ends.
-
-    Args:
-        losses: The losses along the path.
-
-    Returns:
-        The height, which is at least 0.
-    """
+    """How far losses at even points of a path rise above the line between its two ends."""
     return float(np.max(losses - np.linspace(losses[0], losses[-1], len(losses))))
 
 

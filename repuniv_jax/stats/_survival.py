@@ -48,13 +48,7 @@ def survival(times: ArrayLike, ends: ArrayLike) -> Survival:
     """Kaplan and Meier's estimate, with Fay, Brittain and Proschan's beta product intervals.
 
     Those hold for any number of runs. If all runs end together, they are the exact binomial ones.
-
-    Args:
-        times: When each run reached the event, NaN for never.
-        ends: When each run ended.
-
-    Returns:
-        The curve and its median.
+    `times` says when each run reached the event, with NaN for never, and `ends` when each ended.
 
     Example:
         >>> survival([100, 300, np.nan], [500] * 3).median.value
@@ -88,16 +82,8 @@ def compare_times(
     difference is a bound on the true one, and if both have, it is not even that.
 
     Unpaired groups get a permutation test of the log-rank statistic. Paired ones get a t-test if
-    every run arrived, and else a permutation test that swaps within pairs.
-
-    Args:
-        first: The first group's times, NaN for never.
-        second: The second group's.
-        horizon: The time at which observation ends.
-        paired: Whether the two groups' runs correspond one to one.
-
-    Returns:
-        The second mean minus the first.
+    every run arrived, and else a permutation test that swaps within pairs. The result is the second
+    mean minus the first. A time of NaN means never.
 
     Example:
         >>> round(compare_times([1, 2, 3, 4, 5, 6], [np.nan], 10).p, 2)

@@ -44,75 +44,38 @@ class SubleqTask(SubleqSettings):
         def __init__(self, machine: Any = ..., *others: Any, **settings: Any) -> None: ...
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
-        """Start one run.
-
-        Args:
-            init_key: The randomness for its weights.
-            data_key: The randomness for its data.
-
-        Returns:
-            The untrained weights, and no data: states are drawn at every step.
-        """
+        """The untrained weights, and no data: states are drawn at every step."""
         one_state = jnp.zeros((1, self.machine.positions), dtype=int)
         return draw_weights(Transformer(self), init_key, one_state), {}
 
     def loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        """The training loss on a fresh batch of states.
-
-        Args:
-            params: One network's weights.
-            data: Its data.
-            key: A random key.
-            step: The step's number, from 0.
-
-        Returns:
-            The weighted cross-entropy of the next state's tokens.
-        """
+        """The weighted cross-entropy of the next state's tokens, on a fresh batch of states."""
         return training_loss(self, params, key, step)
 
     def measure(self, params: Params, data: Data) -> Measures:
-        """What is recorded during training.
-
-        Args:
-            params: One network's weights.
-            data: Its data.
-
-        Returns:
-            Loss and accuracy on held-out states, and k_off.
-        """
+        """Loss and accuracy on held-out states, and k_off."""
         states = held_out_states(self.machine, 4 * affordable_states(self.machine))
         return evaluate(self, params, states) | {"k_off": k_off(self, params)}
 
     def run_with_cache(
         self, params: Params, states: Batch, hooks: Replacements = ()
     ) -> tuple[Float[Array, "batch positions outputs"], Cache]:
-        """The forward pass with its activations. It is pure, so it can be jitted and vmapped.
+        """The logits, and the activations under TransformerLens's names and in its shapes.
 
-        Args:
-            params: One network's weights.
-            states: Machine states: the pc, then the cells.
-            hooks: As for `run_with_hooks`.
-
-        Returns:
-            The logits, and the activations under TransformerLens's names and in its shapes.
+        It is pure, so it can be jitted and vmapped. A state is the pc, then the cells. `hooks` are
+        as for `run_with_hooks`.
         """
         return run_hooked_network(self, params, states, hooks)
 
     def run_with_hooks(
         self, params: Params, states: Batch, hooks: Replacements = ()
     ) -> Float[Array, "batch positions outputs"]:
-        """The forward pass with some activations replaced. It is pure too.
+        """The logits, with some activations replaced. Class k is the value `machine.lowest + k`.
 
-        Args:
-            params: One network's weights.
-            states: Machine states: the pc, then the cells.
-            hooks: By a name from `run_with_cache`, an array to put in that activation's place, or
-                a function from the activation to such an array.
-
-        Returns:
-            The logits. Class k stands for the value `machine.lowest + k`.
+        `hooks` maps a name from `run_with_cache` to an array to put in that activation's place, or
+        to a function from the activation to such an array.
         """
         return run_hooked_network(self, params, states, hooks)[0]
 
@@ -124,49 +87,21 @@ class SubleqTask(SubleqSettings):
         return {"activation": self.activation, "instruction": self.instruction}
 
     def with_traced(self, **settings: Any) -> Self:
-        """This task with some of `traceable` changed, without checking the values.
-
-        Args:
-            **settings: New values, each of which may be a `OneOf`.
-
-        Returns:
-            The changed copy.
-        """
+        """This task with some of `traceable` changed, unchecked. A value may be a `OneOf`."""
         instruction = settings.get("instruction", self.instruction)
         machine = unchecked_replace(self.machine, instruction=instruction)
         return unchecked_replace(self, machine=machine, **settings)
 
     def summarise(self, history: xr.Dataset) -> xr.Dataset:
-        """What the recorded measures say.
-
-        Args:
-            history: The recorded measures, by run and step.
-
-        Returns:
-            Each run's k_off before training.
-        """
+        """Each run's k_off before training."""
         return xr.Dataset({"k_off_init": history.k_off.isel(step=0, drop=True)})
 
     def analyse(self, trained: Trained) -> xr.Dataset:
-        """What the final weights say.
-
-        Args:
-            trained: The runs of one arm.
-
-        Returns:
-            The variables of analysis.nc.
-        """
+        """The variables of analysis.nc, from the final weights and the snapshots."""
         return runs.analyse(self, trained)
 
 
 def constructed_network(machine: Machine | str = "8bit") -> tuple[SubleqTask, Params]:
-    """The hand-built network in its own shape: four blocks of width 32, with 8 heads.
-
-    Args:
-        machine: The machine, or its name.
-
-    Returns:
-        Its task and its weights.
-    """
+    """The hand-built network in its own shape: four blocks of width 32, with 8 heads."""
     task = SubleqTask(**native_shape(make_machine(machine)))
     return task, construct(task)

@@ -14,11 +14,7 @@ _RUN_OF_DIGITS = re.compile(r"\(([0-9]{2,})\)")
 def parse_generators(spec: str) -> list[list[int]]:
     """Permutations from cycle notation, bare or wrapped as `<...>` or GAP's `Group(...)`.
 
-    Args:
-        spec: What may be generators, with commas between them.
-
-    Returns:
-        For each generator, the image of every point. None if the text is anything else.
+    Each is the image of every point. Text that is anything else gives an empty list.
     """
     spaced = " ".join(re.sub(r"^Group\((.*)\)$", r"\1", spec).strip("<>[] ").split())
     inner = re.sub(r" ?([(),;]) ?", r"\1", spaced)

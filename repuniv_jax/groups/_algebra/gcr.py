@@ -16,13 +16,6 @@ def irrep_matrices(group: Group, irrep: str) -> Float[np.ndarray, "n d d"]:
     The group acts on the irrep's functions by left translation. A random symmetric mix of
     right translations commutes with that, so each of its eigenspaces is one copy of the irrep.
 
-    Args:
-        group: The group.
-        irrep: An irrep's name.
-
-    Returns:
-        A matrix for each element.
-
     Example:
         >>> from repuniv_jax.groups import make_group
         >>> irrep_matrices(make_group("S4"), "standard").shape
@@ -46,17 +39,7 @@ def gcr_logits(
     a: Int[np.ndarray, "*batch"],
     b: Int[np.ndarray, "*batch"],
 ) -> Float[np.ndarray, "*batch n"]:
-    """For every c, the weighted sum over irreps of `trace(rho(a) rho(b) rho(c)^-1)`.
-
-    Args:
-        group: The group.
-        weights: Each irrep's weight, by name.
-        a: The left elements.
-        b: The right elements.
-
-    Returns:
-        A score for each c.
-    """
+    """For every c, the sum over irreps of `weights[name] * trace(rho(a) rho(b) rho(c)^-1)`."""
     logits = np.zeros((*np.broadcast_shapes(np.shape(a), np.shape(b)), group.order))
     for irrep, weight in weights.items():
         rho = irrep_matrices(group, irrep)

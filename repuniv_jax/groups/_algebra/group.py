@@ -79,11 +79,7 @@ class Group:
         return f"<Group {self.name} of order {self.order}>"
 
     def copy_to_keep(self) -> tuple[str, Int[np.ndarray, "n n"]] | None:
-        """What a sweep folder needs in order to make this group again.
-
-        Returns:
-            A file's name and the table to put in it, or None if the group's name is enough.
-        """
+        """A file's name and the table for a sweep folder to keep, or None if the name is enough."""
         if self.built_in:
             return None
         safe_name = re.sub(r"[^\w.+() -]", "_", self.name)
@@ -124,14 +120,7 @@ class Group:
         return [irrep.name for irrep in self.irreps]
 
     def irrep(self, name: str) -> Irrep:
-        """Look up an irrep.
-
-        Args:
-            name: One of `irrep_names`.
-
-        Returns:
-            The irrep.
-        """
+        """Look up one of `irrep_names`. An unknown name raises an `InputError` with the nearest."""
         if name not in self.irrep_names:
             raise InputError(f"{self} has no irrep '{name}'. {suggest(name, self.irrep_names)}")
         return self.irreps[self.irrep_names.index(name)]
@@ -139,11 +128,7 @@ class Group:
     def projector(self, name: str) -> Float[np.ndarray, "n n"]:
         """The orthogonal projector onto the span of an irrep's matrix entries.
 
-        Args:
-            name: One of `irrep_names`.
-
-        Returns:
-            A matrix that acts on functions of the group's elements.
+        It acts on functions of the group's elements.
         """
         irrep = self.irrep(name)
         scale = irrep.rank / (irrep.dimension * self.order)

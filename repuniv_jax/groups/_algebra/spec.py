@@ -38,9 +38,6 @@ def make_group(source: Any, name: str | None = None) -> Group:
             `PermutationGroup`.
         name: what to call it. By default a table is named after its file or its family.
 
-    Returns:
-        The group.
-
     Example:
         >>> make_group("S3").irrep_names
         ['trivial', 'sign', 'standard']

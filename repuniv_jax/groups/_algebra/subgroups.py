@@ -37,12 +37,6 @@ def subgroups(group: Group) -> Subgroups | None:
     """Every subgroup, or None for a group of order above 720 or with over 2,000 of them.
 
     Each arises from a smaller one by adding one element, so one per class is extended.
-
-    Args:
-        group: The group.
-
-    Returns:
-        The subgroups, or None.
     """
     if group.order > MAX_ORDER:
         return None

@@ -38,13 +38,10 @@ class _NestedList(NamedTuple):
 
 
 def split_cells(text: str) -> Rows:
-    """The one table in a text, with whatever labels it has.
+    """The one table in a text, with whatever labels it has, or no rows if there is none.
 
-    Args:
-        text: Group Explorer's XML, a list of lists, or one row to a line.
-
-    Returns:
-        Its rows, which need not be equally long. None if there is no table.
+    The text is Group Explorer's XML, a list of lists, or one row to a line. Rows need not be
+    equally long.
     """
     if text.lstrip().startswith("<") and "<multtable" in text:
         return _group_explorer_rows(text)

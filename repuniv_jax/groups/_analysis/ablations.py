@@ -26,16 +26,8 @@ from repuniv_jax.study import Data, Measures, Params, cross_entropy, full_precis
 def ablations(task: GroupSettings, params: Params, irreps: Irreps) -> dict[str, Float[Array, ""]]:
     """The loss on all pairs under each of the paper's ablations of the chosen irreps.
 
-    Hidden and unembedding ablations read the transformer's logits from its neurons alone,
-    without the skip connection.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-        irreps: Which of the group's irreps to take, by name or as a mask.
-
-    Returns:
-        Each ablation's loss, by name.
+    Hidden and unembedding ablations read the transformer's logits from its neurons alone, without
+    the skip connection. `irreps` are names or a mask.
     """
     mask = fourier.mask_of(task.group, irreps)
     return ablations_given(task, params, neuron_means(task, params), mask)
@@ -79,17 +71,8 @@ def progress_measures(task: GroupSettings, params: Params, data: Data, irreps: I
     and for each irrep alone.
 
     Restricted loss keeps only the neurons' `rho(ab)` directions, on all pairs. Excluded loss
-    removes them, on the training pairs. The norm is that of the embeddings and the
-    unembedding inside the irreps.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-        data: Its data.
-        irreps: Which of the group's irreps to take, by name or as a mask.
-
-    Returns:
-        The three measures of the irreps together, and as `irrep_...[irrep]` of each alone.
+    removes them, on the training pairs. The norm is that of the embeddings and the unembedding
+    inside the irreps. Those of each irrep alone are named `irrep_...[irrep]`.
     """
     require_weights(task, "progress_measures")
     group, view = task.group, view_of(task, params)

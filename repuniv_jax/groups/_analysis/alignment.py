@@ -35,14 +35,7 @@ def aligned_cka(task: GroupSettings, params_a: Params, params_b: Params) -> Floa
 
     Those are `(a, b) -> (a h, h^-1 b)` for every h, together with the group's automorphisms. The
     search for the best uses samples, so it may fall a little short where the networks differ.
-
-    Args:
-        task: The networks' task, which holds their settings.
-        params_a: One network's weights.
-        params_b: The other's.
-
-    Returns:
-        A number from 0 to 1. Compare it with that of two untrained networks.
+    Compare the result with that of two untrained networks.
     """
     require_neurons(task, "aligned_cka")
     return align(task, params_a, params_b).cka

@@ -55,28 +55,12 @@ class Recovery(NamedTuple):
 
 
 def logit_similarity(task: GroupSettings, params: Params) -> Float[Array, "irrep"]:
-    """The cosine between the centred logits and each irrep's `chi(a b c^-1)`.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        A cosine for each of `task.group.irreps`.
-    """
+    """The cosine between the centred logits and `chi(a b c^-1)`, for each of `group.irreps`."""
     return evaluate(task, params, jnp.eye(task.group.order, dtype=bool))["similarity[irrep]"]
 
 
 def key_irreps(task: GroupSettings, params: Params) -> Bool[Array, "irrep"]:
-    """Which irreps have a logit similarity above 0.005. Centring rules out the trivial one.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        A mask over `task.group.irreps`.
-    """
+    """Which irreps have a logit similarity above 0.005. Centring rules out the trivial one."""
     return logit_similarity(task, params) > KEY_THRESHOLD
 
 
@@ -84,44 +68,20 @@ def key_irreps(task: GroupSettings, params: Params) -> Bool[Array, "irrep"]:
 def irrep_shares(task: GroupSettings, params: Params) -> dict[str, Float[Array, "irrep"]]:
     """Each irrep's share of `embed_a`, `embed_b` and `unembed`, and of the neurons' variance
     in its directions `hidden_a`, `hidden_b` and `hidden_ab`.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        For each of those parts, a share for each irrep.
     """
     return shares_given(task, params, neuron_means(task, params))
 
 
 @full_precision
 def neuron_clusters(task: GroupSettings, params: Params) -> Clusters:
-    """Group the neurons by the irrep that explains most of their variance.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        The clusters.
-    """
+    """Group the neurons by the irrep that explains most of their variance."""
     require_neurons(task, "neuron_clusters")
     return clusters_given(task, params, neuron_means(task, params))
 
 
 @full_precision
 def recover_matrices(task: GroupSettings, params: Params, irrep: str) -> Recovery:
-    """Read `rho(ab)` from an irrep's cluster of neurons.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-        irrep: An irrep's name.
-
-    Returns:
-        The matrices, and how far they are off.
-    """
+    """Read `rho(ab)` from an irrep's cluster of neurons."""
     require_neurons(task, "recover_matrices")
     rho = jnp.asarray(irrep_matrices(task.group, irrep), jnp.float32)
     means = neuron_means(task, params)
@@ -142,14 +102,6 @@ def readout_in_irrep_basis(
     """The neuron-to-logit map, from the entries of `rho(ab)` to those of `rho(c)`.
 
     For an irrep of real type, GCR predicts a multiple of the identity: the character's weight.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-        irrep: An irrep's name.
-
-    Returns:
-        A square matrix over the entries of the irrep's matrices.
     """
     require_weights(task, "readout_in_irrep_basis")
     rho = jnp.asarray(irrep_matrices(task.group, irrep), jnp.float32).reshape(task.group.order, -1)

@@ -28,12 +28,7 @@ _NO_SUBGROUP = "C1"
 def rho_set_circuits(task: GroupSettings, params: Params) -> pd.DataFrame:
     """Fit the rho-set description to a one-layer MLP. It runs on the host, so it is not for `vmap`.
 
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        A row for each irrep and class of subgroups that has neurons, as in circuits.csv.
+    There is a row for each irrep and class of subgroups that has neurons, as in circuits.csv.
     """
     if reason := why_no_circuits(task):
         raise InputError(f"Rho-set circuits cannot be fitted: {reason}.")

@@ -52,14 +52,6 @@ def interpolation_barriers(task: GroupSettings, first: Params, second: Params) -
 
     The line runs through the folded weights `W_a @ W_in`, so that the basis of the embeddings,
     which changes nothing, cannot raise a barrier.
-
-    Args:
-        task: The network's task, which holds its settings.
-        first: One network's weights.
-        second: The other's.
-
-    Returns:
-        Both barriers.
     """
     if not has_barriers(task):
         raise InputError(

@@ -35,15 +35,7 @@ class Cosets(NamedTuple):
 
 @full_precision
 def coset_fit(task: GroupSettings, params: Params) -> Cosets:
-    """Try the left and the right cosets of every subgroup on every neuron.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        Each neuron's best subgroup.
-    """
+    """Try the left and the right cosets of every subgroup on every neuron."""
     require_neurons(task, "coset_fit")
     return cosets_given(task, neuron_means(task, params))
 

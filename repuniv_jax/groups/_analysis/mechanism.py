@@ -61,15 +61,7 @@ class Verdict(NamedTuple):
 
 
 def mechanism(task: GroupSettings, params: Params) -> Verdict:
-    """Judge one network as a sweep does, but by its accuracy on all pairs. It is not for `vmap`.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        The verdict.
-    """
+    """Judge one network as a sweep does, but by its accuracy on all pairs. It is not for `vmap`."""
     accuracy, shares = compute(_accuracy_and_shares, task, params)
     shares = InIrreps(*map(float, shares))
     r2 = rebuild(task, params).r2 if has_plain_neurons(task) else np.nan

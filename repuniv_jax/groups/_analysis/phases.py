@@ -55,9 +55,6 @@ def phases(
         excluded: Its excluded loss at each snapshot.
         fit_step: The first step at which it fitted the training set.
         grok_step: The step at which it grokked, NaN for never, or None if that is not known.
-
-    Returns:
-        The step at which each ends.
     """
     tiny = np.finfo(np.float32).tiny
     lead = np.log(np.maximum(excluded, tiny)) - np.log(np.maximum(restricted, tiny))

@@ -36,13 +36,6 @@ def rebuild(task: GroupSettings, params: Params) -> Rebuilt:
     """Read the circuits from a one-layer MLP's weights, and build a network from them alone.
 
     Nothing is fitted to the logits. It runs on the host, so it is not for `vmap`.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        The rebuilt network, and how well it does.
     """
     if not has_plain_neurons(task):
         raise InputError(f"This network's circuits cannot be read: {NEEDS_PLAIN_NEURONS}.")

@@ -28,13 +28,6 @@ def fve_equivariant(task: GroupSettings, params: Params) -> Float[Array, ""]:
     """The share of the centred logits that some function of `a^-1 c b^-1` explains.
 
     Characters are such functions, so it is never below `fve_logits` (Wu et al., arXiv 2410.07476).
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        A number from 0 to 1.
     """
     return logit_profile(task, params).share
 
@@ -56,14 +49,8 @@ def distance_irrelevance(task: GroupSettings, params: Params) -> Float[Array, ""
     """How little the correct logit depends on `a - b` (Zhong et al., arXiv 2306.17844).
 
     It is the correct logit's standard deviation over the pairs that share `a - b`, averaged, and
-    divided by that over all pairs. Low means their pizza algorithm, and high their clock.
-
-    Args:
-        task: The network's task, on a cyclic group of odd order.
-        params: One network's weights.
-
-    Returns:
-        A number from 0 to 1.
+    divided by that over all pairs. Low means their pizza algorithm, and high their clock. The group
+    must be cyclic, of odd order.
     """
     group = task.group
     if not has_distance_irrelevance(task):

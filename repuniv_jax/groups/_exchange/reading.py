@@ -44,9 +44,6 @@ def read_network(path: Path | str, **options: Any) -> Network:
             authors' `cfg.json` and `model.pt`.
         **options: What the file does not say: `group`, `train_mask` (the path of an `.npy`),
             `operation`, `activation`, `norm` or `embedding`.
-
-    Returns:
-        The network.
     """
     path, given = Path(path), ReadingOptions(**options)
     arrays = released_arrays(path) if path.is_dir() else read_weights(path)

@@ -34,14 +34,9 @@ def edit_irreps(
     """Scale some irreps in a network's embeddings and unembedding, or remove them. It is pure.
 
     Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
         irreps: A name, a list of names or a mask; or a dict that gives each name its own scale.
         scale: What to multiply them by. The default removes them.
         parts: `embed`, `unembed` or both. A transformer's tied embedding counts as either.
-
-    Returns:
-        The edited copy.
 
     Example:
         >>> import jax

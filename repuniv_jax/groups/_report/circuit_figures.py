@@ -36,16 +36,7 @@ _TINY = 1e-12
 def progress_measures(
     results: Results | Arm, arm: str | None = None, run: str | None = None
 ) -> Figure:
-    """Draw one run's progress measures and phases.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-        run: Which of its runs.
-
-    Returns:
-        The figure.
-    """
+    """Draw one run's progress measures and phases."""
     pick = pick_arm if run else pick_successful
     chosen = pick(results, arm, needs="progress_restricted_loss")
     run = run or _typical_run(chosen)
@@ -73,15 +64,7 @@ def progress_measures(
 
 
 def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw the loss under each ablation of a run's key irreps.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw the loss under each ablation of a run's key irreps."""
     chosen = pick_successful(results, arm, needs="ablated_loss")
     losses = chosen.analysis.ablated_loss.to_pandas().clip(lower=_TINY)
     figure, axes = canvas(height=3.8, of=chosen)
@@ -100,15 +83,7 @@ def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
 
 
 def neuron_clusters(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw each run's neurons by irrep.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw each run's neurons by irrep."""
     chosen = pick_successful(results, arm, needs="cluster_size")
     sizes = by_irrep(chosen, "cluster_size").assign(dead=chosen.column("dead_neurons"))
     sizes = sizes.sort_values(list(sizes.sum().nlargest(2).index), ascending=False)
@@ -130,14 +105,7 @@ def neuron_clusters(results: Results | Arm, arm: str | None = None) -> Figure:
 
 
 def paper_table(results: Sweeps) -> Figure:
-    """Draw the paper's table, with a row for each arm.
-
-    Args:
-        results: One sweep's results, or a list of several.
-
-    Returns:
-        The figure.
-    """
+    """Draw the paper's table, with a row for each arm."""
     everyone = arms_with("fve_hidden", results)
     arms = [arm.successful for arm in everyone if arm.successful] or everyone
     means = table_means(arms)
@@ -162,14 +130,7 @@ def paper_table(results: Sweeps) -> Figure:
 
 
 def survival_curves(results: Sweeps) -> Figure:
-    """Draw the share of runs that have not yet grokked.
-
-    Args:
-        results: One sweep's results, or a list of several.
-
-    Returns:
-        The figure.
-    """
+    """Draw the share of runs that have not yet grokked."""
     arms = [arm for arm in arms_with("n_key_irreps", results) if has_test_pairs(arm)]
     return waiting_curves(arms, "grok_step", "not yet grokked")
 

@@ -109,11 +109,7 @@ def table(found: pd.DataFrame) -> Table:
 def periodic_table(results: Sweeps) -> Figure:
     """Draw how often each rho-set circuit occurs, by irrep and subgroup, with a panel for each arm.
 
-    Args:
-        results: One sweep's results, or a list of several.
-
-    Returns:
-        The figure, of up to 12 arms. Each cell has a share of runs and its 95% interval.
+    It shows up to 12 arms. Each cell has a share of runs and its 95% interval.
     """
     fitted = arms_with("circuit_neurons", results)
     arms = ([arm.successful for arm in fitted if arm.successful] or fitted)[:_MOST_PANELS]

@@ -46,15 +46,7 @@ _STRENGTHS = ListedColormap(mpl.colormaps["Blues"](np.linspace(0.15, 1, 128)))
 
 
 def irrep_heatmap(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw each run's final logit similarity with each irrep.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw each run's final logit similarity with each irrep."""
     chosen = pick_arm(results, arm, needs="n_key_irreps")
     key, failed = key_table(chosen), ~has_generalised(chosen)
     order = np.lexsort([*~key.to_numpy().T[::-1], failed])
@@ -81,15 +73,7 @@ def _mark_disagreements(axes: Axes, key: pd.DataFrame, used: pd.DataFrame) -> No
 
 
 def irrep_frequencies(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw how often each irrep is key.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw how often each irrep is key."""
     chosen = pick_successful(results, arm, needs="n_key_irreps")
     found, places = stats.frequencies(key_table(chosen)), np.arange(len(irreps_of(chosen)))
     has_paper = is_the_papers_problem(chosen)
@@ -120,14 +104,7 @@ def irrep_frequencies(results: Results | Arm, arm: str | None = None) -> Figure:
 
 
 def irreps_by_type(results: Sweeps) -> Figure:
-    """Draw what share of its irreps of each dimension and type an arm uses, whatever its group.
-
-    Args:
-        results: One sweep's results, or a list of several.
-
-    Returns:
-        The figure.
-    """
+    """Draw what share of its irreps of each dimension and type an arm uses, whatever its group."""
     arms = [arm.successful for arm in arms_with("n_key_irreps", results) if arm.successful]
     if not arms:
         raise InputError("No run generalised, so no irreps are used. The report says what to try.")
@@ -151,15 +128,7 @@ def irreps_by_type(results: Sweeps) -> Figure:
 
 
 def similarity_over_time(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw the strongest irreps' logit similarities through training.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw the strongest irreps' logit similarities through training."""
     chosen = pick_successful(results, arm, needs="n_key_irreps")
     strongest = by_irrep(chosen, "similarity").mean().fillna(0).nlargest(MOST_PANELS).index
     shown = [irrep for irrep in irreps_of(chosen) if irrep in strongest]

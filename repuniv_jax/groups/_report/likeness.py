@@ -92,15 +92,7 @@ def table(whole: dict[str, stats.Estimate], circuits: pd.DataFrame | None) -> Ta
 
 
 def run_similarity(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw `aligned_cka` between every two of the first 16 runs.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw `aligned_cka` between every two of the first 16 runs."""
     chosen = pick_successful(results, arm, needs="cka")
     key = key_table(chosen)
     compared = [name for name in chosen.analysis.other_run.values if name in key.index]

@@ -95,11 +95,7 @@ def dose_sentences(arms: Sequence[Arm]) -> Iterator[str]:
 def dose_response(results: Sweeps) -> Figure:
     """Draw how often a boosted irrep is used, and its share of the neurons, against the boost.
 
-    Args:
-        results: A sweep's results with two or more values of `boost`, or a list of several.
-
-    Returns:
-        The figure, of the runs that generalised, with 95% intervals.
+    It needs two or more values of `boost`, and shows the runs that generalised, with 95% intervals.
     """
     if not (all_series := dose_series(arms_with("cluster_size", results))):
         raise InputError("This figure needs doses. Sweep boost_irrep=NAME boost=1,2,4.")

@@ -136,13 +136,7 @@ def rebuilt_network(
 ) -> Figure:
     """Draw a real network's logits beside those of the network rebuilt from its circuits.
 
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-        run: Which of its runs; by default the one with the median `rebuilt_r2`.
-
-    Returns:
-        The figure.
+    By default it takes the run with the median `rebuilt_r2`.
     """
     chosen = (pick_arm if run else pick_successful)(results, arm, needs="rebuilt_logits")
     ranked = chosen.runs.sort_values("rebuilt_r2").run.tolist()

@@ -14,15 +14,7 @@ Keys = Float[Array, "*heads positions d_head"]
 
 @full_precision
 def position_keys(task: SubleqSettings, params: Params) -> Float[Array, "layer head positions d"]:
-    """Each head's keys for the position embedding alone, uncentred.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        A key for each layer, head and position.
-    """
+    """Each head's keys for the position embedding alone, uncentred."""
     W_K = jnp.stack([params[f"block{layer}"]["W_K"] for layer in range(task.n_layers)])
     by_head = W_K.reshape(task.n_layers, task.d_model, task.n_heads, task.d_head)
     return jnp.einsum("pd,ldhe->lhpe", params["W_pos"], by_head)
@@ -30,14 +22,7 @@ def position_keys(task: SubleqSettings, params: Params) -> Float[Array, "layer h
 
 @full_precision
 def key_overlap(keys: Keys) -> Float[Array, "*heads positions positions"]:
-    """The cosine between the keys of every two positions. A zero key has cosine 0.
-
-    Args:
-        keys: Keys by position, such as `position_keys` gives.
-
-    Returns:
-        A symmetric matrix for each head.
-    """
+    """The cosine between the keys of every two positions. A zero key has cosine 0."""
     unit = ratio(keys, (keys**2).sum(-1, keepdims=True) ** 0.5)
     return unit @ unit.mT
 
@@ -46,12 +31,6 @@ def head_k_off(keys: Keys) -> Float[Array, "*heads"]:
     """The mean absolute overlap of two different positions.
 
     It is NaN for a head without positional keys: one with fewer than two that are not zero.
-
-    Args:
-        keys: Keys by position, such as `position_keys` gives.
-
-    Returns:
-        A mean for each head.
     """
     is_positional = (keys != 0).any(-1).sum(-1) > 1
     where = keys.__array_namespace__().where
@@ -59,15 +38,7 @@ def head_k_off(keys: Keys) -> Float[Array, "*heads"]:
 
 
 def k_off(task: SubleqSettings, params: Params) -> Float[Array, ""]:
-    """The post's measure: `head_k_off` of the position keys, averaged over heads.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        A number from 0 to 1.
-    """
+    """The post's measure: `head_k_off` of the position keys, averaged over heads."""
     return jnp.nanmean(head_k_off(position_keys(task, params)))
 
 

@@ -37,15 +37,7 @@ class Probe(NamedTuple):
 
 
 def probe_heads(task: SubleqSettings, params: Params) -> Probe:
-    """Try every query position of every head, on states with evenly spread operands.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        What each head reads.
-    """
+    """Try every query position of every head, on states with evenly spread operands."""
     return probe_heads_on(task, params, states_for_heads(task.machine))
 
 
@@ -84,16 +76,7 @@ def probe_heads_on(task: SubleqSettings, params: Params, chunks: Chunks) -> Prob
 def head_ablations(
     task: SubleqSettings, params: Params, states: Batch
 ) -> Float[Array, "layer head"]:
-    """The step accuracy with each head's output set to zero.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-        states: Machine states: the pc, then the cells.
-
-    Returns:
-        An accuracy for each layer and head.
-    """
+    """The step accuracy with each head's output set to zero."""
 
     def accuracy(head: Int[Array, ""]) -> Float[Array, ""]:
         return step_accuracy(task, without_head(task, params, head), states)

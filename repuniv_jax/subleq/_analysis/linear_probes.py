@@ -31,17 +31,11 @@ class Folds(NamedTuple):
 
 @full_precision
 def linear_probes(task: SubleqSettings, params: Params) -> Float[Array, "quantity depth source"]:
-    """Fit a linear probe for each quantity, at each depth and position.
+    """The held-out R^2 of a linear probe for each quantity, at each depth and position.
 
-    Probes are fitted on 4,096 random states, and scored on 1,024 others.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        The held-out R^2, by `QUANTITIES`, depth and `source_names`. Depth 0 is the embeddings, and
-        depth k is the residual stream after k blocks.
+    Probes are fitted on 4,096 random states, and scored on 1,024 others. The axes follow
+    `QUANTITIES`, depth and `source_names`. Depth 0 is the embeddings, and depth k is the residual
+    stream after k blocks.
     """
     products = products_on(task, params, states_for_probes(task.machine))
     solve = one_matrix_at_a_time(_least_squares)

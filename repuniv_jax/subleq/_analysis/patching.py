@@ -42,14 +42,9 @@ def patching_effects(
 
     The two states differ in one quantity. There are 64 such pairs, or fewer on a large machine.
 
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-
-    Returns:
-        The share of pairs in which the answer becomes the other state's, among those whose answers
-        differ; NaN if none do. It is by `QUANTITIES`, by depth as for `linear_probes`, by
-        `role_names`, and by answer: the next pc, then the value written to cell b.
+    The result is the share of pairs in which the answer becomes the other state's, among those
+    whose answers differ, or NaN if none do. Its axes follow `QUANTITIES`, depth as for
+    `linear_probes`, `role_names`, and the answer: the next pc, then the value written to cell b.
     """
     return effects_on(task, params, states_for_patching(task.machine))
 

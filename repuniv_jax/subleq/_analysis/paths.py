@@ -18,18 +18,7 @@ def interpolation_curve(
     states: Batch,
     fractions: tuple[float, ...] = FRACTIONS,
 ) -> Float[Array, "fraction"]:
-    """The step accuracy at fractions of the way from `start` to `end`.
-
-    Args:
-        task: The network's task, which holds its settings.
-        start: One network's weights.
-        end: The other's.
-        states: Machine states: the pc, then the cells.
-        fractions: From 0 to 1.
-
-    Returns:
-        An accuracy for each fraction.
-    """
+    """The step accuracy at fractions of the way from `start` to `end`."""
     return jax.lax.map(
         lambda fraction: step_accuracy(task, interpolate(start, end, fraction), states),
         jnp.array(fractions, dtype=jnp.float32),
@@ -46,15 +35,7 @@ def rescaled_copy(task: SubleqSettings, params: Params) -> Params:
 
 
 def match_norms(params: Params, like: Params) -> Params:
-    """Rescale each array to the norm of its counterpart. Arrays of zeros stay so.
-
-    Args:
-        params: One network's weights.
-        like: Weights of the same shapes, whose norms are wanted.
-
-    Returns:
-        The rescaled weights.
-    """
+    """Rescale each array to the norm of its counterpart in `like`. Arrays of zeros stay so."""
     return jax.tree.map(lambda x, y: ratio(x * _norm(y), _norm(x)), params, like)
 
 

@@ -11,14 +11,7 @@ ROLES = ("pc", "a", "b", "c", "mem[a]", "mem[b]")
 
 
 def role_names(machine: Machine) -> list[str]:
-    """The last two are the pointers: positions that must be looked up.
-
-    Args:
-        machine: The machine.
-
-    Returns:
-        The names, in the order of a probe's role axis.
-    """
+    """The labels of a probe's role axis. The last two are pointers, which must be looked up."""
     if machine.instruction == "reverse":
         return ["cell", "mirror"]
     return list(ROLES)
@@ -27,11 +20,7 @@ def role_names(machine: Machine) -> list[str]:
 def source_names(machine: Machine) -> list[str]:
     """Where attention may come from: a role's position, or a fixed cell.
 
-    Args:
-        machine: The machine.
-
-    Returns:
-        The names, as `Probe.source` indexes them.
+    `Probe.source` indexes these names.
     """
     return [*role_names(machine), *(f"cell {address}" for address in range(machine.cells))]
 

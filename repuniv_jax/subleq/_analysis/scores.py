@@ -13,13 +13,8 @@ ScoreTable = Float[Array, "*heads target positions"]
 def s_off(table: ScoreTable) -> Float[Array, "*heads"]:
     """The mean absolute cosine between the columns of a score table with centred rows.
 
-    Unlike `k_off`, it depends on the attention alone. A perfect one-hot pointer gives 1/32.
-
-    Args:
-        table: Scores by target and position, as in `Probe.scores`.
-
-    Returns:
-        A number from 0 to 1 for each table.
+    Unlike `k_off`, it depends on the attention alone. A perfect one-hot pointer gives 1/32. The
+    table has scores by target and position, as in `Probe.scores`.
     """
     return mean_off_diagonal(key_overlap(_centred(table).mT))
 
@@ -35,14 +30,7 @@ def score_rank(table: ScoreTable) -> Float[Array, "*heads"]:
 def score_by_offset(
     table: ScoreTable,
 ) -> tuple[Float[Array, "*heads offset"], Float[Array, "*heads"]]:
-    """The mean score relative to the target's, at offsets -N..N, and a parabola's R^2 on it.
-
-    Args:
-        table: Scores by target and position, as in `Probe.scores`.
-
-    Returns:
-        The curve, and the R^2.
-    """
+    """The mean score relative to the target's, at offsets -N..N, and a parabola's R^2 on it."""
     library, last = table.__array_namespace__(), table.shape[-1] - 1
     targets, offsets = np.arange(last + 1)[:, None], np.arange(-last, last + 1)
     positions = np.clip(targets + offsets, 0, last)

@@ -44,11 +44,7 @@ class Suite(NamedTuple):
 
 @functools.cache
 def suite() -> Suite:
-    """The programs, with the number of steps for which each is checked.
-
-    Returns:
-        The programs.
-    """
+    """The programs, with the number of steps for which each is checked."""
     rng = np.random.default_rng(804)
     factors = [(x, y) for x in range(1, 13) for y in range(1, 13) if x * y <= _MACHINE.highest]
     written: dict[str, list[tuple[int, ...]]] = {
@@ -78,16 +74,9 @@ def first_wrong_steps(
 ) -> Int[Array, "program"]:
     """The step, from 1, at which the free-running network first leaves the interpreter, or -1.
 
-    Until its first mistake a free run visits the interpreter's states, so all steps of all
-    programs are checked at once. Other instruction sets run the same memory images.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-        programs: By default, `suite()`.
-
-    Returns:
-        A step for each program.
+    Until its first mistake a free run visits the interpreter's states, so all steps of all programs
+    are checked at once. Other instruction sets run the same memory images. By default the programs
+    are `suite()`.
     """
     if programs is None and not has_suite(task.machine):
         raise InputError("The suite is for the 8bit machine. Pass your own programs.")

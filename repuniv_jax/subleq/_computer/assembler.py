@@ -62,14 +62,6 @@ class _Cell:
 def assemble(text: str, machine: Machine, inputs: Mapping[str, int] | None = None) -> Program:
     """Load integers or assembly at address 0. `inputs` replace the values at labels.
 
-    Args:
-        text: Its source.
-        machine: The machine.
-        inputs: Values by label.
-
-    Returns:
-        The program.
-
     Example:
         >>> assemble("x x -1\\n. x: 7", Machine()).state[:5].tolist()
         [0, 3, 3, -1, 7]

@@ -38,15 +38,7 @@ def decode(states: States) -> Operands:
 
 
 def is_halted(machine: Machine, states: States) -> Bool[Array, "*batch"]:
-    """Whether the pc has left the memory, or operand a or b is no address.
-
-    Args:
-        machine: The machine.
-        states: Machine states: the pc, then the cells.
-
-    Returns:
-        A boolean for each state.
-    """
+    """Whether the pc has left the memory, or operand a or b is no address."""
     pc, a, b, _ = decode(states)
     if machine.instruction == "reverse":
         return jnp.zeros_like(pc, dtype=bool)
@@ -57,12 +49,7 @@ def is_halted(machine: Machine, states: States) -> Bool[Array, "*batch"]:
 def step(machine: Machine, states: States) -> States:
     """The next states: `mem[b] -= mem[a]`, then jump to c if the result is at most 0.
 
-    Args:
-        machine: The machine.
-        states: Machine states: the pc, then the cells.
-
-    Returns:
-        The next states. A halted state stays as it is.
+    A state is the pc, then the cells. A halted state stays as it is.
     """
     if machine.instruction == "reverse":
         return states[..., ::-1]
@@ -98,16 +85,7 @@ def unless_halted(machine: Machine, states: States, following: States) -> States
 
 
 def trace(advance: Step, states: States, steps: int) -> Int[Array, "steps+1 *batch positions"]:
-    """The states, then those after each of `steps` steps of an interpreter or a network.
-
-    Args:
-        advance: A function from states to the next.
-        states: Machine states: the pc, then the cells.
-        steps: How many steps to take.
-
-    Returns:
-        The states, with a new leading axis of steps.
-    """
+    """The states, then those after each of `steps` steps of an interpreter or a network."""
 
     def record(current: States, _: None) -> tuple[States, States]:
         following = advance(current)

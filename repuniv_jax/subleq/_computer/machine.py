@@ -66,12 +66,6 @@ class Machine:
 def make_machine(source: Any) -> Machine:
     """The machine named `8bit`, `16bit`, or by its cells and bits, as in `16x6bit`.
 
-    Args:
-        source: Its name, or a `Machine`.
-
-    Returns:
-        The machine.
-
     Example:
         >>> make_machine("16x6bit").highest
         31

@@ -97,13 +97,7 @@ def built_in_program(
 ) -> Program:
     """Assemble a built-in program, with its data where the machine's code cells end.
 
-    Args:
-        name: Such as `add` or `multiply`.
-        machine: The machine.
-        inputs: Values in place of its usual ones, in order or by label.
-
-    Returns:
-        The program.
+    `name` is such as `add` or `multiply`. `inputs` replace its usual values, in order or by label.
     """
     if name not in PROGRAMS:
         raise InputError(f"There is no built-in program '{name}'. {suggest(name, PROGRAMS)}")

@@ -34,17 +34,9 @@ def random_states(
 ) -> Int[Array, "count positions"]:
     """States that can take a step, with data over the full value range.
 
-    Most are tidy random programs, run for a few steps so that they meet overwritten code and
-    zeroed cells. The rest are scrambled, with any pc, any operands and any jump target.
-
-    Args:
-        machine: The machine.
-        key: A random key.
-        count: How many.
-        max_instructions: The longest program to draw; by default, as long as fits.
-
-    Returns:
-        The states.
+    Most are tidy random programs, run for a few steps so that they meet overwritten code and zeroed
+    cells. The rest are scrambled, with any pc, any operands and any jump target. By default,
+    programs are as long as fits.
     """
     dice = _Dice(machine, key, count)
     if machine.instruction == "reverse":

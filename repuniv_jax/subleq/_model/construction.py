@@ -36,14 +36,7 @@ def can_construct(task: SubleqSettings) -> bool:
 
 
 def construct(task: SubleqSettings) -> Params:
-    """Exact weights in the shape of `task`. Spare width, heads and blocks stay zero.
-
-    Args:
-        task: The network's task, which holds its settings.
-
-    Returns:
-        The weights.
-    """
+    """Exact weights in the shape of `task`. Spare width, heads and blocks stay zero."""
     return _construct(task, Margins())
 
 

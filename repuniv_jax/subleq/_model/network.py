@@ -56,16 +56,7 @@ def stream_names(task: SubleqSettings) -> list[str]:
 
 @full_precision
 def network_step(task: SubleqSettings, params: Params, states: Batch) -> Batch:
-    """The next states according to the network. Only the halting test is outside it.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-        states: Machine states: the pc, then the cells.
-
-    Returns:
-        The next states.
-    """
+    """The next states according to the network. Only the halting test is outside it."""
     outputs = jnp.asarray(module_for(task, params).apply({"params": params}, states))
     return unless_halted(task.machine, states, read_out(task.machine, outputs))
 
@@ -89,16 +80,7 @@ def is_exact(task: SubleqSettings, params: Params, states: Batch) -> Bool[Array,
 
 
 def step_accuracy(task: SubleqSettings, params: Params, states: Batch) -> Float[Array, ""]:
-    """The share of states whose whole next state is exact.
-
-    Args:
-        task: The network's task, which holds its settings.
-        params: One network's weights.
-        states: Machine states: the pc, then the cells.
-
-    Returns:
-        A number from 0 to 1.
-    """
+    """The share of states whose whole next state is exact."""
     return is_exact(task, params, states).sum() / len(states)
 
 

@@ -21,14 +21,13 @@ def attention_on_state(
 ) -> Figure:
     """Draw each head's attention on one machine state.
 
+    There is a row for each layer and a panel for each head. A title names the strongest link
+    between two positions that have a meaning.
+
     Args:
         network: A sweep's results, or a task and its weights, as from `constructed_network`.
         state: The pc and the cells, a `Program`, or the name of a built-in program.
         run: Which run of the results.
-
-    Returns:
-        The figure, with a row for each layer and a panel for each head. A title names the
-        strongest link between two positions that have a meaning.
     """
     task, params = (
         network if isinstance(network, tuple) else (network.task(run), network.params(run))

@@ -39,15 +39,7 @@ _PATHS = {
 
 
 def key_overlaps(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw the cosines between the position keys of the two pointing heads.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw the cosines between the position keys of the two pointing heads."""
     chosen = pick_successful(results, arm, needs="overlap")
     overlap = chosen.analysis.overlap.isel(run=0)
     figure, panels = canvas(2, 3, height=5.4, of=chosen, sharex=True, sharey=True)
@@ -64,15 +56,7 @@ def key_overlaps(results: Results | Arm, arm: str | None = None) -> Figure:
 
 
 def score_offsets(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw attention score against the distance from the target.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw attention score against the distance from the target."""
     chosen = pick_successful(results, arm, needs="offset_score")
     figure, panels = canvas(1, 3, height=3, of=chosen)
     for axes, (network, title) in zip(panels, labels(chosen).items(), strict=True):
@@ -90,14 +74,7 @@ def score_offsets(results: Results | Arm, arm: str | None = None) -> Figure:
 
 
 def k_off_by_network(results: Sweeps) -> Figure:
-    """Draw k_off and s_off of every network.
-
-    Args:
-        results: One sweep's results, or a list of several.
-
-    Returns:
-        The figure.
-    """
+    """Draw k_off and s_off of every network."""
     arms = _learned(results)
     figure, panels = canvas(2, 1, height=6, sharex=True)
     _say_which_runs(figure, arms)
@@ -132,14 +109,7 @@ def k_off_by_network(results: Sweeps) -> Figure:
 
 
 def fit_against_k_off(results: Sweeps) -> Figure:
-    """Draw the fit of a parabola to the scores, against k_off.
-
-    Args:
-        results: One sweep's results, or a list of several.
-
-    Returns:
-        The figure.
-    """
+    """Draw the fit of a parabola to the scores, against k_off."""
     arms = _learned(results)
     figure, axes = canvas(height=3.8)
     _say_which_runs(figure, arms)
@@ -157,14 +127,7 @@ def fit_against_k_off(results: Sweeps) -> Figure:
 
 
 def pointers_over_time(results: Sweeps) -> Figure:
-    """Draw the geometry of keys and scores at each snapshot.
-
-    Args:
-        results: One sweep's results, or a list of several.
-
-    Returns:
-        The figure.
-    """
+    """Draw the geometry of keys and scores at each snapshot."""
     arms = arms_with("progress_s_off", results)
     figure, panels = canvas(2, 2, height=5.4, sharex=True, sharey=True)
     colour_of = colours([arm.name for arm in arms])
@@ -182,15 +145,7 @@ def pointers_over_time(results: Sweeps) -> Figure:
 
 
 def interpolation_curves(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw the accuracy along straight lines in weight space.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure.
-    """
+    """Draw the accuracy along straight lines in weight space."""
     chosen = pick_successful(results, arm, needs="path_acc")
     figure, axes = canvas(of=chosen)
     for path, (label, colour) in _PATHS.items():
@@ -204,16 +159,7 @@ def interpolation_curves(results: Results | Arm, arm: str | None = None) -> Figu
 
 
 def head_roles(results: Results | Arm, arm: str | None = None, run: str | None = None) -> Figure:
-    """Draw what each head of one run attends to.
-
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-        run: Which of its runs.
-
-    Returns:
-        The figure.
-    """
+    """Draw what each head of one run attends to."""
     chosen = pick_successful(results, arm, needs="head_attention")
     own = chosen.analysis.sel(run=run or chosen.runs.run.iloc[0])
     attention = own.head_attention.stack(at=("layer", "head")).to_pandas()
@@ -241,14 +187,7 @@ def head_roles(results: Results | Arm, arm: str | None = None, run: str | None =
 
 
 def program_table(results: Sweeps) -> Figure:
-    """Draw how many programs of each kind each network runs exactly.
-
-    Args:
-        results: One sweep's results, or a list of several.
-
-    Returns:
-        The figure.
-    """
+    """Draw how many programs of each kind each network runs exactly."""
     arms = arms_with("kind_passed", results)
     passed = pd.concat([arm.analysis.kind_passed.to_pandas() for arm in arms])
     totals = arms[0].analysis.kind_total[0].to_pandas()

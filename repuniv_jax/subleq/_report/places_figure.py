@@ -11,12 +11,7 @@ from repuniv_jax.subleq._report.places import METHODS, maps
 def where_computed(results: Results | Arm, arm: str | None = None) -> Figure:
     """Draw where probes and patching find each quantity: hand-built, trained and untrained.
 
-    Args:
-        results: A sweep's results.
-        arm: Which arm; by default the first.
-
-    Returns:
-        The figure. It shows means over the arm's runs.
+    It shows means over the arm's runs.
     """
     chosen = pick_successful(results, arm, needs="probe_of")
     networks = labels(chosen)
