@@ -20,8 +20,8 @@ from typing import Any
 
 from bench.stage import RESULT
 from repuniv_jax import InputError
-from repuniv_jax._core.atomic import write_atomically
 from repuniv_jax._core.command import run_command
+from repuniv_jax._core.files import write_atomically
 from repuniv_jax._core.settings import (
     Settings,
     choice,

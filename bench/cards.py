@@ -18,8 +18,8 @@ _MOST_SPILLED_BYTES = 128
 
 def _main(_: list[str], __: dict[str, str]) -> int:
     h100.load_compiler()
-    from repuniv_jax._core.target import tracing_for, tracing_for_card
-    from repuniv_jax._device.cuda import compile_to_ptx
+    from repuniv_jax._core.numerics import tracing_for, tracing_for_card
+    from repuniv_jax._device.native import compile_to_ptx
     from repuniv_jax.groups._model.gpu_kernel import kernel_for
 
     most_spilled = 0

@@ -12,10 +12,10 @@ from bench import contenders
 from bench.contenders import Workload
 from bench.stage import Setup, report
 from repuniv_jax import run_sweep
-from repuniv_jax._core.target import tracing_for
+from repuniv_jax._core.numerics import tracing_for
 from repuniv_jax._engine import soap as optimiser
 from repuniv_jax._engine.kernels import kernel_precision
-from repuniv_jax._pipeline import finishing
+from repuniv_jax._engine.step import step
 
 # Adam would turn rounding noise into steps of full size.
 _PLAIN_DESCENT = {"optimizer": "sgd", "lr": 1, "weight_decay": 0}
@@ -54,7 +54,7 @@ def analysis(setup: Setup) -> None:
     """Both analyse the same networks."""
     settings = setup.group | {"seeds": 2, "steps": 30, "snapshots": 2, "verbose": False}
     folder = setup.scratch / "analysis"
-    with mock.patch.object(finishing, "write_page"):
+    with mock.patch("repuniv_jax._pipeline.analysis.write_page"):
         found: Any = run_sweep(out=folder, **settings)
         found = found.analysis.load()
         (folder / "analysis.nc").unlink()
@@ -72,11 +72,12 @@ def _steps_from_cpu(settings: dict[str, Any], steps: int) -> float:
     """How far seed 0 ends from where the CPU's plain JAX takes it, over how far that is."""
     workload = Workload("paper", settings)
     with _on_the_cpu():
-        ((learner, starts),), _ = workload.prepare(1)
-        state = first = jax.jit(learner.init)(jax.tree.map(lambda x: x[0], starts))
-        for step in range(steps):
-            state = learner.step(state, np.int32(step))
-            if step == 0 and learner.refresh_every:
+        (stack,), _ = workload.prepare(1)
+        learner = stack.learner
+        state = first = jax.jit(learner.init)(stack.first_start)
+        for number in range(steps):
+            state = step(learner, state, np.int32(number))
+            if number == 0 and learner.refresh_every:
                 state = jax.jit(learner.refresh)(state)
         origin, expected = (contenders.flat(learner.unpacked(x.params)) for x in (first, state))
     ours = contenders.ours(workload, 2)

@@ -45,18 +45,18 @@ def _main(recipes: list[str], settings: dict[str, str]) -> int:
     from bench.rehearsal import rehearse
 
     print(f"{'Program':<34}{'Effort':<8}{'Seconds':>8}{'CPU seconds':>13}{'Memory':>12}")
-    plan, built = rehearse(config, on_built=lambda x: print(x.as_row(), flush=True))
+    trainer, built = rehearse(config, on_built=lambda x: print(x.as_row(), flush=True))
     seconds, cpu_seconds = sum(x.seconds for x in built), sum(x.cpu_seconds for x in built)
     print(f"{f'All {len(built)} programs':<42}{seconds:>8.1f}{cpu_seconds:>13.1f}\n")
-    optimised = plan.advance.as_text()
+    optimised = trainer.compiled.as_text()
     if options.hlo:
         Path(options.hlo).write_text(optimised)
 
     loops = census.loops(optimised)
     steps = [loop for loop in loops if loop.is_step]
     kernels, gigabytes = sum(x.kernels for x in steps), sum(x.bytes for x in steps) / 1e9
-    widths = ", ".join(str(layout.width) for layout in plan.program.layouts)
-    print(f"Stacks: {len(plan.program.layouts)}, on {plan.program.mesh.size} x H100.")
+    widths = ", ".join(str(layout.width) for layout in trainer.program.layouts)
+    print(f"Stacks: {len(trainer.program.layouts)}, on {trainer.program.mesh.size} x H100.")
     print(f"Runs at a time on each device: {widths}.")
     print(f"A step of all stacks: {kernels} kernels, {gigabytes:.2f} GB, without inner loops.")
     launches = sum(x.native_launches for x in steps)
@@ -64,8 +64,8 @@ def _main(recipes: list[str], settings: dict[str, str]) -> int:
     print(f"Over all {len(loops)} loops: {sum(loop.kernels for loop in loops)} kernels.")
     is_free = bool(steps) and all(x.has_fixed_length and not x.makes_host_wait for x in steps)
     if is_free:
-        print(f"Trip count: known. The host does not wait within {plan.program.burst} steps.")
-    native_stacks = sum(learner.native for learner in plan.program.learners)
+        print(f"Trip count: known. The host does not wait within {trainer.program.burst} steps.")
+    native_stacks = sum(learner.native for learner in trainer.program.learners)
     checks = {
         "the host waits for the device at every step": not is_free,
         "a stack's native kernel is not launched exactly once": launches != native_stacks,

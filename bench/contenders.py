@@ -12,10 +12,10 @@ import optax
 
 from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._engine.kernels import kernel_names
-from repuniv_jax._engine.learner import State
-from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.program import step_range
+from repuniv_jax._engine.stacks import make_stacks
+from repuniv_jax._engine.step import State
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._pipeline.cohorts import make_cohorts
 
 OURS, OURS_ON_XLA = "repuniv_jax", "repuniv_jax kernel=xla"
 
@@ -38,7 +38,7 @@ class Workload(NamedTuple):
 
     def prepare(self, seeds: int) -> tuple[list, Any]:
         config = configure(self.recipe, self.settings | {"seeds": seeds})
-        return [cohort.stack for cohort in make_cohorts(config)], config.invocation
+        return make_stacks(config), config.invocation
 
 
 class Origin(NamedTuple):
@@ -54,8 +54,9 @@ def flat(params: Any) -> np.ndarray:
 
 
 def origin_of(workload: Workload) -> Origin:
-    ((learner, starts),), _ = workload.prepare(1)
-    state = jax.jit(learner.init)(jax.tree.map(lambda x: x[0], starts))
+    (stack,), _ = workload.prepare(1)
+    learner = stack.learner
+    state = jax.jit(learner.init)(stack.first_start)
     betas = learner.training.beta1, learner.training.beta2
     return Origin(learner.task, learner.unpacked(jax.device_get(state)), betas)
 
@@ -63,20 +64,20 @@ def origin_of(workload: Workload) -> Origin:
 def ours(workload: Workload, seeds: int, name: str = OURS) -> Contender:
     stacks, placement = workload.prepare(seeds)
     started = time.perf_counter()
-    planned = plan(stacks, placement)
-    seconds = time.perf_counter() - started
-    trainer, taken = Trainer(planned, stacks), 0
+    trainer = Trainer(stacks, placement)
+    seconds, taken = time.perf_counter() - started, 0
+    trainer.start()
 
     def advance(steps: int) -> None:
         nonlocal taken
-        trainer.advance([make_leg(taken, taken + steps, measure=False)])
+        trainer.advance([step_range(taken, taken + steps)])
         taken += steps
 
     def first_params() -> Any:
         return jax.tree.map(lambda x: x[0], trainer.fetch(0, lambda state: state.params))
 
-    memory = planned.bytes_per_device * planned.program.mesh.size
-    kernel = kernel_names(planned.program.learners)
+    memory = trainer.bytes_per_device * trainer.program.mesh.size
+    kernel = kernel_names(trainer.program.learners)
     return Contender(name, seeds, advance, first_params, seconds, memory, trainer.burst, kernel)
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from repuniv_jax._core.target import on_cpu
+from repuniv_jax._core.numerics import on_cpu
 
 
 class Products(NamedTuple):

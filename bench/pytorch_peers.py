@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from bench.contenders import Contender, Origin
-from repuniv_jax._engine.learner import step_key
+from repuniv_jax._engine.step import step_key
 from repuniv_jax.subleq._model.loss import draw_examples
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -14,14 +14,16 @@ from jax.sharding import Mesh, SingleDeviceSharding
 
 from bench import h100
 from repuniv_jax._config.sweep_config import SweepConfig
-from repuniv_jax._core.labelled import labelled
-from repuniv_jax._core.target import tracing_for, tracing_for_card
-from repuniv_jax._core.task import Trained, axes_of
-from repuniv_jax._device import compiler
-from repuniv_jax._engine import hosts, kernel_check, planner
-from repuniv_jax._engine.program import RUN_AXIS, TrainingProgram
-from repuniv_jax._pipeline import finishing
-from repuniv_jax._pipeline.cohorts import Cohort, make_cohorts
+from repuniv_jax._core.numerics import tracing_for, tracing_for_card
+from repuniv_jax._core.task import axes_of
+from repuniv_jax._device import compiling
+from repuniv_jax._device.mapping import Trained
+from repuniv_jax._device.waves import bytes_needed
+from repuniv_jax._engine import hosts, kernels
+from repuniv_jax._engine.stacks import Stack, make_stacks, stacked_shapes
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._pipeline.analysis import make_mappers
+from repuniv_jax._store.datasets import labelled
 
 _STAGES = {"init": "start", "advance": "training"}
 
@@ -40,52 +42,53 @@ class Built(NamedTuple):
         return f"{self.name:<34}{self.effort:<8}{times}{self.bytes / 1e6:>9,.0f} MB"
 
 
-def rehearse(
-    config: SweepConfig, on_built: Callable[[Built], None]
-) -> tuple[planner.Plan, list[Built]]:
-    """The sweep's plan, and every program that it compiles."""
+def rehearse(config: SweepConfig, on_built: Callable[[Built], None]) -> tuple[Trainer, list[Built]]:
+    """The sweep's trainer, and every program that it compiles."""
     asked = config.invocation.devices
     cards = h100.devices(min(asked if isinstance(asked, int) else 1, len(config.runs)))
-    built, real_build, clocks = [], compiler.build, _clocks()
+    built, real_build, clocks = [], compiling.build, _clocks()
 
-    def build(jitted: Any, *arguments: Any, effort: compiler.Effort) -> Any:
+    def build(jitted: Any, *arguments: Any, effort: compiling.Effort) -> Any:
         nonlocal clocks
-        is_analysis = not isinstance(arguments[0], TrainingProgram)
+        is_analysis = jitted.__name__ not in _STAGES
         if is_analysis:
             arguments, clocks = _placed(arguments, cards[0]), _clocks()
         compiled = real_build(jitted, *arguments, effort=effort)
         name = f"analysis: {jitted.__name__}" if is_analysis else _STAGES[jitted.__name__]
         before, clocks = clocks, _clocks()
-        built.append(Built(name, effort.value, *(clocks - before), planner.bytes_needed(compiled)))
+        built.append(Built(name, effort.value, *(clocks - before), bytes_needed(compiled)))
         on_built(built[-1])
-        return (lambda *_: _blank(compiled.out_info)) if is_analysis else compiled
+        return (
+            mock.Mock(wraps=compiled, return_value=_blank(compiled.out_info))
+            if is_analysis
+            else compiled
+        )
 
     with (
         tracing_for("gpu"),
         tracing_for_card(h100.COMPUTE_CAPABILITY),
-        mock.patch.object(kernel_check, "load_checked", lambda task, _: task.load_kernel()),
-        mock.patch.object(compiler, "build", build),
-        mock.patch.object(hosts, "make_mesh", lambda *_: Mesh(np.array(cards), (RUN_AXIS,))),
+        mock.patch.object(kernels, "load_checked", lambda task, _: task.load_kernel()),
+        mock.patch.object(compiling, "build", build),
+        mock.patch.object(hosts, "make_mesh", lambda *_: Mesh(np.array(cards), (hosts.RUN_AXIS,))),
     ):
-        cohorts = make_cohorts(config)
-        plan = planner.plan([cohort.stack for cohort in cohorts], config.invocation)
-        planner.compile_init(plan.program)
-        if config.invocation.analysis and hasattr(cohorts[0].learner.task, "analyse"):
-            _analyse(config, cohorts, plan.advance.out_info[1])
-    return plan, built
+        stacks = make_stacks(config)
+        trainer = Trainer(stacks, config.invocation)
+        trainer.compile_init()
+        if config.invocation.analysis and hasattr(stacks[0].learner.task, "analyse"):
+            _analyse(config, stacks, trainer.compiled.out_info[1])
+    return trainer, built
 
 
-def _analyse(config: SweepConfig, cohorts: list[Cohort], measures: list[Any]) -> None:
+def _analyse(config: SweepConfig, stacks: list[Stack], measures: list[Any]) -> None:
     arms = []
-    for cohort, measured in zip(cohorts, measures, strict=True):
-        sizes = Counter(
-            (run.arm, task) for run, task in zip(cohort.runs, cohort.tasks, strict=True)
-        )
-        arms += [(task, runs, cohort, measured) for (_, task), runs in sizes.items()]
-    how = finishing.Analysing(config.invocation, lambda _: None)
-    mappers = finishing.make_mappers([(task, runs) for task, runs, *_ in arms], how)
-    for (task, runs, cohort, measured), each_run in zip(arms, mappers, strict=True):
-        state, steps = _blank(planner.state_shapes(cohort.learner, runs)), [0, 1]
+    for stack, measured in zip(stacks, measures, strict=True):
+        sizes = Counter((run.arm, task) for run, task in zip(stack.runs, stack.tasks, strict=True))
+        arms += [(task, runs, stack, measured) for (_, task), runs in sizes.items()]
+    mappers = make_mappers(
+        [(task, runs) for task, runs, *_ in arms], config.invocation, lambda _: None
+    )
+    for (task, runs, stack, measured), each_run in zip(arms, mappers, strict=True):
+        state, steps = _blank(stacked_shapes(stack.shapes, runs)), [0, 1]
         curves = {name: np.zeros((runs, len(steps), *x.shape[1:])) for name, x in measured.items()}
         history = labelled(
             curves, ["run", "step"], {"run": range(runs), "step": steps} | axes_of(task)

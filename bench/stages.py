@@ -20,14 +20,14 @@ from bench import checks, contenders
 from bench.contenders import Contender, Workload
 from bench.stage import Setup, report
 from repuniv_jax import run_sweep
+from repuniv_jax._config.declared import PRECISIONS
 from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._core import command
+from repuniv_jax._core.numerics import on_cpu, platform, tracing_for
 from repuniv_jax._core.settings import flag
-from repuniv_jax._core.target import on_cpu, platform, tracing_for
-from repuniv_jax._core.training_settings import PRECISIONS
-from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.program import step_range
+from repuniv_jax._engine.stacks import make_stacks
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._pipeline.cohorts import make_cohorts
 
 _SMALL_SUBLEQ = {"machine": "8x5bit", "d_model": 8, "n_layers": 1, "d_mlp": 8, "batch_size": 8}
 
@@ -70,19 +70,19 @@ def subleq(setup: Setup) -> None:
     """Compile and start `subleq-study`, and time its steps."""
     small = _SMALL_SUBLEQ | {"arms": "subneg,gelu,adamw"}
     config = configure("subleq-study", small if setup.small else {})
-    stacks, started = [cohort.stack for cohort in make_cohorts(config)], time.monotonic()
-    planned = plan(stacks, config.invocation)
+    stacks, started = make_stacks(config), time.monotonic()
+    trainer = Trainer(stacks, config.invocation)
     report(stacks=len(stacks), compile_seconds=time.monotonic() - started)
-    trainer = Trainer(planned, stacks)
-    before = trainer.advance([make_leg(0, 1, measure=True)] * len(stacks))
+    trainer.start()
+    before = trainer.advance([step_range(0, 1, measure=True)] * len(stacks))
     report(seconds_to_first_step=time.time() - psutil.Process().create_time())
     steps, started = 20 if setup.small else 100, time.monotonic()
-    after = trainer.advance([make_leg(1, 1 + steps, measure=True)] * len(stacks))
+    after = trainer.advance([step_range(1, 1 + steps, measure=True)] * len(stacks))
     per_step = (time.monotonic() - started) / steps
     first, last = (np.concatenate([x["test_loss"] for x in each]) for each in (before, after))
     report(
         seconds_per_step=per_step,
-        training_minutes=per_step * stacks[0].learner.training.steps / 60,
+        training_minutes=per_step * stacks[0].steps / 60,
         first_loss=float(first.mean()),
         last_loss=float(last.mean()),
     )

@@ -16,9 +16,9 @@ from unittest import mock
 
 from repuniv_jax import run_sweep
 from repuniv_jax._core import command
-from repuniv_jax._engine.planner import make_leg
+from repuniv_jax._engine.program import step_range
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._pipeline import finishing, sweep
+from repuniv_jax._pipeline import sweep
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._analysis import runs
 from repuniv_jax.subleq import SubleqTask
@@ -38,13 +38,14 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
 
     step, measure = timed("steps", Trainer.advance), timed("measuring", Trainer.advance)
 
-    def step_then_measure(trainer: Trainer, legs: Sequence[Any]) -> Any:
+    def step_then_measure(trainer: Trainer, ranges: Sequence[Any]) -> Any:
         """The same work in two calls, so that each can be timed."""
-        blank = step(trainer, [make_leg(x.first, x.stop, measure=False) for x in legs])
-        in_place = [make_leg(x.stop, x.stop, measure=x.measure) for x in legs]
-        return measure(trainer, in_place) if any(x.measure for x in legs) else blank
+        blank = step(trainer, [step_range(x.first, x.stop) for x in ranges])
+        in_place = [step_range(x.stop, x.stop, measure=x.measure) for x in ranges]
+        return measure(trainer, in_place) if any(x.measure for x in ranges) else blank
 
-    parts = [(sweep, "train_cohorts", "training"), (finishing, "finish", "report")]
+    parts = [(sweep, "train", "training"), (sweep, "write_report", "report")]
+    parts += [(Trainer, name, "compiling") for name in ("__init__", "start")]
     parts += [(task, "analyse", "analysis") for task in (GroupTask, SubleqTask)]
     parts.append((runs, "_circuits", "circuits"))
     with contextlib.ExitStack() as stack:
@@ -56,7 +57,8 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
 
     kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"\nIn all {spent['all']:.0f} s, and {kilobytes / 2**20:.2f} GB at most.")
-    if training := spent["training"]:
+    if spent["steps"]:
+        training = spent["training"] - spent["compiling"]
         print(
             f"Training took {training:.0f} s: {spent['steps'] / training:.1%} in bare steps, "
             f"{spent['measuring'] / training:.1%} measuring, and the rest saving."

@@ -22,6 +22,7 @@ from bench import contenders, peak
 from bench.contenders import OURS, OURS_ON_XLA, Contender, Origin, Workload, flat
 from repuniv_jax import InputError
 from repuniv_jax._core.command import run_command
+from repuniv_jax._core.numerics import on_cpu
 from repuniv_jax._core.settings import (
     Settings,
     choice,
@@ -30,7 +31,6 @@ from repuniv_jax._core.settings import (
     split_list,
     text,
 )
-from repuniv_jax._core.target import on_cpu
 from repuniv_jax._engine.hosts import claim_cores
 
 # AdamW at a constant rate throughout, so that every peer can take the very same step.

@@ -15,8 +15,8 @@ from ._core.task import Measures as Measures
 from ._core.task import Params as Params
 from ._core.task import Task as Task
 from ._device.mapping import map_runs as map_runs
+from ._report.saved import Runs as Runs
 from ._results import Results as Results
-from ._results import Runs as Runs
 from ._results import load as load
 
 __version__: str

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from repuniv_jax._config.conflicts import check_folder
 from repuniv_jax._config.declared import Invocation
-from repuniv_jax._config.lengthening import within_its_folder
 from repuniv_jax._config.registry import reading_options
 from repuniv_jax._config.sweep_config import SweepConfig, configure
 from repuniv_jax._core.errors import InputError, explaining_memory_errors
 from repuniv_jax._core.settings import check_names
 from repuniv_jax._core.task import Data, Measure, Params
+from repuniv_jax._pipeline.reconcile import work_for
 
 if TYPE_CHECKING:
     from repuniv_jax._results import Results
@@ -41,6 +40,9 @@ def run_sweep(
         **settings: Any of the settings that `python -m repuniv_jax.sweep --help` lists with their
             defaults, such as `seeds=50`.
 
+    Raises:
+        InputError: If a setting is bad, or `out` holds another sweep. Nothing is written then.
+
     Returns:
         The results. None from a dry run, and on all but the first of several processes.
 
@@ -49,13 +51,7 @@ def run_sweep(
         >>> results.runs.final_step.tolist()
         [20, 20]
     """
-    return run_config(configure(recipe, settings, measures), verbose)
-
-
-@explaining_memory_errors()
-def run_config(config: SweepConfig, verbose: bool = True) -> Results | None:
-    config = within_its_folder(config)
-    check_folder(config)
+    config = work_for(configure(recipe, settings, measures)).config
     from repuniv_jax._pipeline.sweep import carry_out
 
     return carry_out(config, verbose)
@@ -94,7 +90,7 @@ def _train(config: SweepConfig) -> tuple[Params, Data]:
                 f"train and initialize work in one process's memory, so they cannot honour {name}. "
                 "Leave it out, or call run_sweep."
             )
-    from repuniv_jax._pipeline.in_memory import train_in_memory
+    from repuniv_jax._pipeline.training import train_in_memory
 
     return train_in_memory(config)
 
@@ -110,7 +106,7 @@ def run_analysis(
     check_names(options, reading_options())
     if not paths:
         raise InputError("Give at least one sweep folder, or a network's file or folder.")
-    from repuniv_jax._pipeline.analysis import analyse_paths
+    from repuniv_jax._pipeline.imported import analyse_paths
 
     with explaining_memory_errors():
         files = [Path(path).expanduser() for path in paths]

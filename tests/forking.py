@@ -15,7 +15,7 @@ import jax
 # Importing these must not start JAX's backend, whose threads would not survive a fork.
 _PRELOADED = [
     "repuniv_jax._pipeline.sweep",
-    "repuniv_jax._pipeline.analysis",
+    "repuniv_jax._pipeline.imported",
     "repuniv_jax.figures",
     "repuniv_jax.groups._task",
     "repuniv_jax.subleq._task",

@@ -46,12 +46,28 @@ class Regression:
 
 
 def stacks_of(recipe=None, **settings):
-    """What the planner takes."""
+    """What a `Trainer` takes."""
     from repuniv_jax._config.sweep_config import configure
-    from repuniv_jax._pipeline.cohorts import make_cohorts
+    from repuniv_jax._engine.stacks import make_stacks
 
     config = configure(recipe, settings)
-    return [cohort.stack for cohort in make_cohorts(config)], config.invocation
+    return make_stacks(config), config.invocation
+
+
+def program_of(recipe=None, **settings):
+    """A sweep's program on one device, without compiling it."""
+    from repuniv_jax._engine.trainer import make_program, max_width
+
+    stacks, placement = stacks_of(recipe, devices=1, **settings)
+    learners, sizes = [x.learner for x in stacks], [len(x.runs) for x in stacks]
+    return make_program(learners, sizes, placement, max_width(placement, max(sizes))), placement
+
+
+def traced(program):
+    from repuniv_jax._engine.program import advance, on_every_device
+    from repuniv_jax._engine.trainer import shapes_to_advance
+
+    return on_every_device(advance, program).trace(*shapes_to_advance(program))
 
 
 def words(**settings):
@@ -109,8 +125,26 @@ def assert_trees_close(actual, expected, tolerance=0.0):
         np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max(), equal_nan=False)
 
 
+def released(release, folder):
+    """Unpack what a release wrote."""
+    with tarfile.open(RELEASED / f"{release}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def released_manual():
+    """The pages of every release's manual, by a name of their own."""
+    pages = {}
+    for path in sorted(RELEASED.glob("*.tar.xz")):
+        with tarfile.open(path) as archive:
+            for name in filter(lambda name: name.endswith(".md"), archive.getnames()):
+                text = archive.extractfile(name).read().decode()
+                pages[f"{path.name[:7]}-{Path(name).stem}"] = text
+    return pages
+
+
 def released_columns(study):
-    with tarfile.open(RELEASED / "format1.tar.xz") as archive:
+    with tarfile.open(RELEASED / "ac281fd.tar.xz") as archive:
         return set(archive.extractfile(f"{study}/runs.csv").readline().decode().strip().split(","))
 
 
@@ -128,9 +162,9 @@ def take(stack, index):
 if __name__ == "__main__":
     from repuniv_jax import run_sweep
     from repuniv_jax._core import command
-    from repuniv_jax._engine import cluster
+    from repuniv_jax._engine import hosts
 
-    cluster._HEARTBEAT_SECONDS = 8  # a test waits this long for a process that it has killed
+    hosts._HEARTBEAT_SECONDS = 8  # a test waits this long for a process that it has killed
 
     def toy(_, settings):
         run_sweep(task=Regression(), **settings)

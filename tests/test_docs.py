@@ -1,5 +1,6 @@
-"""The manual's examples run, and what it names exists."""
+"""The examples of the manual run, as do those of every release, and what they name exists."""
 
+import operator
 import re
 import shlex
 import sys
@@ -7,23 +8,26 @@ import types
 from pathlib import Path
 
 import pytest
-from support import finish, python
+from support import finish, python, released_manual
 
+import repuniv_jax
 from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._core.command import split_arguments
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {x.stem: x.read_text() for x in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES |= released_manual()
 MANUAL = "\n".join(PAGES.values())
 
 
 def blocks(language):
-    return [
-        pytest.param(code, id=f"{path.stem}-{number}")
-        for path, text in PAGES.items()
-        if path.name != "tutorial.md"  # its blocks build on each other, in test_tutorial.py
-        for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
-    ]
+    """Each once, however many releases have it."""
+    names = {}
+    for page, text in PAGES.items():
+        if not page.endswith("tutorial"):  # its blocks build on each other, in test_tutorial.py
+            for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)):
+                names.setdefault(code, f"{page}-{number}")
+    return [pytest.param(code, id=name) for code, name in names.items()]
 
 
 @pytest.mark.parametrize("code", blocks("python"))
@@ -53,7 +57,15 @@ def test_sweep_commands_are_valid():
         r"python -m (?:repuniv_jax|bench)\.sweep ([^`\n$\[\\#]*)(?:`|\n|#)", MANUAL
     )
     assert commands
-    for command in commands:
+    for command in set(commands):
         recipe, settings = split_arguments(shlex.split(command))
         if settings.get("task") != "operation":  # the example study, which is not installed here
             assert configure(recipe[0] if recipe else None, settings).runs
+
+
+def test_the_names_in_the_text_exist():
+    packages = "repuniv_jax|groups|subleq|stats|figures|study"
+    names = set(re.findall(rf"`((?:{packages})\.[A-Za-z]\w*)(?:`|\()", MANUAL))
+    assert len(names) > 20
+    for name in names:
+        operator.attrgetter(name.removeprefix("repuniv_jax."))(repuniv_jax)

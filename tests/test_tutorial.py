@@ -1,9 +1,10 @@
-"""The tutorial runs, as a page and as a notebook."""
+"""The tutorial runs, as does that of every release."""
 
 from pathlib import Path
 
 import jupytext
 import pytest
+from support import released_manual
 
 import repuniv_jax
 
@@ -12,14 +13,25 @@ pytestmark = pytest.mark.optimised
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
 
 
-def test_the_tutorial_runs_and_finds_what_it_says(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def code_of(page):
+    return tuple(x.source for x in jupytext.reads(page, "md").cells if x.cell_type == "code")
+
+
+PAGES = [text for name, text in released_manual().items() if name.endswith("tutorial")]
+VERSIONS = list(dict.fromkeys(map(code_of, [TUTORIAL.read_text(), *PAGES])))
+
+
+def test_the_notebook_is_the_page():
     page, notebook = (jupytext.read(x).cells for x in (TUTORIAL, TUTORIAL.with_suffix(".ipynb")))
     assert [x.source for x in page] == [x.source for x in notebook], "make docs/tutorial.ipynb"
+
+
+@pytest.mark.parametrize("cells", VERSIONS, ids=range(len(VERSIONS)))
+def test_the_tutorial_runs_and_finds_what_it_says(cells, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     found = {}
-    for cell in notebook:
-        if cell.cell_type == "code":
-            exec(cell.source, found)
+    for cell in cells:
+        exec(cell, found)
     ablated = repuniv_jax.groups.edit_irreps(found["task"], found["params"], found["used"])
     assert found["accuracy"](found["params"]) > 0.99 and found["accuracy"](ablated) < 0.15
     runs = found["boosted"].select(outcome="generalised").runs

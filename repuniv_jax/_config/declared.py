@@ -1,17 +1,18 @@
-"""The settings that every sweep has, beside its task's and its training's."""
+"""The settings that every sweep has, beside those of its task."""
 
+import inspect
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass
+from pathlib import Path
 from typing import Any
 
-from repuniv_jax._config.beginnings import Beginning
-from repuniv_jax._config.registry import CUSTOM
-from repuniv_jax._config.task_fields import study_fields
+from repuniv_jax._config.registry import CUSTOM, study_fields, working_studies
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.settings import (
     Settings,
+    choice,
     fields_of,
     flag,
     integer,
@@ -20,8 +21,17 @@ from repuniv_jax._core.settings import (
     setting,
     split_list,
     text,
+    word_or,
 )
-from repuniv_jax._core.training_settings import Placement, Rates, Training
+from repuniv_jax._core.weight_files import flatten
+from repuniv_jax._store.saved_weights import SavedWeights, read_saved_weights
+
+MAX_STEPS = 10**9
+PRECISIONS = ("float32", "mixed", "bfloat16x6", "tf32", "bfloat16")
+_MAX_MEASUREMENTS = 100_000
+_OPTIMIZERS = ("adamw", "adam", "sgd", "muon", "soap")
+
+FRESH = "fresh"
 
 MAX_RUNS = 10_000
 
@@ -45,13 +55,6 @@ def _seeds(value: Any) -> tuple[int, ...]:
     return seeds
 
 
-def _address(value: Any) -> str:
-    match = re.fullmatch(r"\S+:([0-9]{1,5})", str(value))
-    if not match or not 0 < int(match[1]) < 2**16:
-        raise InputError("give host:port, as in node01:1234.")
-    return str(value)
-
-
 @dataclass(frozen=True)
 class Seeds(Settings):
     seeds: tuple[int, ...] = setting(1, _seeds, "50 means 0..49; [3,7] means those")
@@ -63,6 +66,151 @@ class Seeds(Settings):
     )
 
 
+def _optimizer(value: Any) -> Any:
+    is_from_python = callable(value) or (hasattr(value, "init") and hasattr(value, "update"))
+    return value if is_from_python else choice(*_OPTIMIZERS)(value)
+
+
+def takes(function: Callable, argument: str) -> bool:
+    """Whether a function has this keyword argument, or takes any."""
+    parameters = inspect.signature(function).parameters
+    return argument in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values())
+
+
+def check_optimizer_function(optimizer: Any, weight_decay: float) -> None:
+    """Refuse a function that could not be told the settings which the folder would record."""
+    if not callable(optimizer):
+        return
+    name = getattr(optimizer, "__name__", "the optimizer")
+    if not takes(optimizer, "learning_rate"):
+        raise InputError(f"{name} takes no learning_rate. Call it, and give what it returns.")
+    if weight_decay and not takes(optimizer, "weight_decay"):
+        raise InputError(
+            f"{name} takes no weight_decay, which is {weight_decay:g} here. Give weight_decay=0, "
+            "or a function that takes it, as optax.adamw does."
+        )
+
+
+@dataclass(frozen=True)
+class Rates(Settings):
+    """Traced, so runs that differ only here share one stack."""
+
+    lr: float = setting(1e-3, number(0, 1e6, above=True), "learning rate")
+    weight_decay: float = setting(1.0, number(0, 1e6), "weight decay, on every weight")
+
+
+@dataclass(frozen=True)
+class Training(Settings):
+    """Static: compiled into the step."""
+
+    steps: int = setting(250_000, integer(0, MAX_STEPS), "optimiser steps")
+    optimizer: Any = setting("adamw", _optimizer, "adamw, adam (with L2), sgd, muon or soap")
+    beta1: float = setting(0.9, number(0, 1, below=True), "momentum")
+    beta2: float = setting(0.98, number(0, 1, below=True), "decay of the second moment")
+    eps: float = setting(1e-8, number(0, 1, above=True), "Adam's epsilon")
+    adam_lr_scale: float = setting(
+        1.0, number(0, 1e6, above=True), "muon, soap: multiple of lr for weights left to Adam"
+    )
+    schedule: str = setting(
+        "constant",
+        choice("constant", "linear", "cosine"),
+        "constant, linear (to zero over the second half) or cosine",
+    )
+    warmup_steps: int = setting(0, integer(0, MAX_STEPS), "steps of linear warm-up")
+    clip: float | None = setting(
+        None, optional(number(0, 1e9, above=True)), "largest gradient norm, or none"
+    )
+    precision: str = setting(
+        "float32",
+        choice(*PRECISIONS),
+        "how products round: float32, mixed (has a GPU kernel), bfloat16x6, tf32 or bfloat16",
+    )
+    measure_every: int = setting(250, integer(1, MAX_STEPS), "steps between measurements")
+    snapshots: int = setting(12, integer(2, 1000), "log-spaced copies of the weights to keep")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps / self.measure_every > _MAX_MEASUREMENTS:
+            raise InputError(
+                f"steps={self.steps} with measure_every={self.measure_every} makes over "
+                f"{_MAX_MEASUREMENTS:,} measurements. Raise measure_every."
+            )
+
+
+def _names_of_weights() -> list[str]:
+    """The words for weights that any study builds."""
+    return [name for study in working_studies().values() for name, _ in study.named_weights]
+
+
+def _init(value: Any) -> Any:
+    if isinstance(value, SavedWeights) or callable(value):
+        return value
+    if isinstance(value, Mapping):
+        return SavedWeights("weights", flatten(dict(value)))
+    word = str(value).strip().lower()
+    if word in (FRESH, "none"):
+        return FRESH
+    if word in _names_of_weights():
+        return word
+    if saved := read_saved_weights(Path(text(value)).expanduser()):
+        return saved
+    raise InputError(
+        "there is no such file or sweep folder. Give a file of weights, a sweep's FOLDER, "
+        f"FOLDER@STEP, or one of: {', '.join([FRESH, *_names_of_weights()])}."
+    )
+
+
+@dataclass(frozen=True)
+class Beginning(Settings):
+    """Applied on the host, so runs that differ only here share one stack."""
+
+    init: Any = setting(
+        FRESH,
+        _init,
+        "a file of weights, a sweep's FOLDER or FOLDER@STEP, or a word such as constructed",
+        takes_files=True,
+        is_addition=True,
+    )
+    init_noise: float = setting(
+        0.0, number(0, 1e6), "std of Gaussian noise on each starting weight", is_addition=True
+    )
+
+
+def is_fresh(settings: Mapping[str, Any]) -> bool:
+    return settings["init"] == FRESH and not settings["init_noise"]
+
+
+@dataclass(frozen=True)
+class Placement(Settings):
+    """Where the runs are computed. A sweep may resume with other values."""
+
+    seed_mapping: int | str = setting(
+        "auto",
+        word_or(("auto", "vmap", "loop"), integer(1, 10_000)),
+        "auto, vmap, loop, or the number of seeds to vmap at once",
+    )
+    devices: int | str = setting(
+        "auto", word_or(("auto",), integer(1, 1024)), "local devices to use; on a CPU, one per core"
+    )
+    memory_gb: float | str = setting(
+        "auto", word_or(("auto",), number(0, 1e6, above=True)), "memory to plan for, per device"
+    )
+    kernel: str = setting(
+        "auto", choice("auto", "native", "xla"), "auto, native (the MLP, in C++ or CUDA) or xla"
+    )
+    autotune: bool | str = setting(
+        "auto", word_or(("auto",), flag), "GPU: time the step's kernels; auto does for long sweeps"
+    )
+    compilation_cache: bool = setting(True, flag, "keep compiled programs in the user's cache")
+
+
+def _address(value: Any) -> str:
+    match = re.fullmatch(r"\S+:([0-9]{1,5})", str(value))
+    if not match or not 0 < int(match[1]) < 2**16:
+        raise InputError("give host:port, as in node01:1234.")
+    return str(value)
+
+
 @dataclass(frozen=True)
 class Invocation(Placement):
     """How to go about a sweep, rather than what to train. Not part of config.yaml."""
@@ -71,6 +219,9 @@ class Invocation(Placement):
     dry_run: bool = setting(False, flag, "only print the runs, and estimate memory, disk and time")
     analysis: bool = setting(True, flag, "false stops after training; run again to finish")
     checkpoint_every: float = setting(60.0, number(0, 1e9), "seconds between checkpoints")
+    same_code: bool = setting(
+        False, flag, "after an upgrade: your own task or optimiser is still the one in out"
+    )
     coordinator: str | None = setting(
         None, optional(_address), "several hosts: host:port of the first"
     )
@@ -87,6 +238,10 @@ class Invocation(Placement):
             )
         if (self.process_id or 0) >= (self.num_processes or 1):
             raise InputError("process_id counts from 0, so it must be below num_processes.")
+
+    @property
+    def has_several_processes(self) -> bool:
+        return (self.coordinator is not None or self.detect_cluster) and not self.dry_run
 
 
 def run_fields(task: str) -> dict[str, Field]:

@@ -1,10 +1,13 @@
-"""Recipes: YAML files of settings, shipped, a study's or the user's own."""
+"""Recipes: YAML files of settings, shipped, a study's or the user's own. None is ever run."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from repuniv_jax._config.declared import Invocation, Seeds
+import yaml
+
+from repuniv_jax._config.declared import Invocation, Rates, Seeds, Training
 from repuniv_jax._config.registry import (
     CUSTOM,
     DEFAULT_STUDY,
@@ -12,14 +15,15 @@ from repuniv_jax._config.registry import (
     study_name,
     working_studies,
 )
-from repuniv_jax._config.yaml_files import read_yaml
 from repuniv_jax._core.errors import InputError, shorten, suggest
-from repuniv_jax._core.files import is_file
+from repuniv_jax._core.files import is_file, read_text
 from repuniv_jax._core.settings import fields_of
-from repuniv_jax._core.training_settings import Rates, Training
 
 _IN_WHEEL = Path(__file__).parent / "sweeps"
 _SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "sweeps"
+
+_MAX_MEGABYTES = 1
+_MAX_NESTING = 8
 
 
 class Recipe(NamedTuple):
@@ -121,3 +125,52 @@ def _default_recipe(task: str | None) -> str:
 def _recipes_in(folders: Iterable[Path]) -> dict[str, Path]:
     paths = [path for folder in folders for path in folder.glob("*.yaml")]
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    return parse_yaml(read_text(path, _MAX_MEGABYTES), str(path))
+
+
+def parse_yaml(text: str, source: str) -> dict[str, Any]:
+    """A mapping whose values stay text, so that they are parsed as the command line's are."""
+    text = re.sub(r"(?m)(?<=:)\t+|[ \t]+$", lambda blank: " " * ("\t" in blank[0]), text)
+    try:
+        _check_plain(text, source)
+        document = yaml.load(text, _StrictLoader)
+    except yaml.YAMLError as error:
+        where = _place(source, getattr(error, "problem_mark", None))
+        problem = shorten(getattr(error, "problem", error), 100)
+        raise InputError(f"{where}: {problem}. Write one 'key: value' per line.") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{source} holds no settings. Write one 'key: value' per line.")
+    return document
+
+
+class _StrictLoader(yaml.BaseLoader):
+    """Builds only text, lists and mappings, and does not let a repeated key win silently."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
+            seen.add(key.value)
+        return mapping
+
+
+def _check_plain(text: str, source: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, yaml.BaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        where = _place(source, event.start_mark)
+        if depth > _MAX_NESTING:
+            raise InputError(f"{where}: nested more than {_MAX_NESTING} deep. Flatten it.")
+        is_indirect = isinstance(event, yaml.AliasEvent) or "${" in getattr(event, "value", "")
+        if is_indirect or getattr(event, "tag", None):
+            raise InputError(f"{where}: tags, aliases and ${{...}} are not read. Write the value.")
+
+
+def _place(source: str, mark: Any) -> str:
+    return f"{source}, line {mark.line + 1}" if mark else source

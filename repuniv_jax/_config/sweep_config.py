@@ -1,31 +1,65 @@
 """A recipe with typed settings on top: all that a sweep is."""
 
 import dataclasses
+import functools
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import Field, dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from repuniv_jax._config.arms import Arms, apply_typed, arms_by_name, parse_arms
-from repuniv_jax._config.beginnings import SavedWeights
-from repuniv_jax._config.declared import Invocation, Seeds, pick, run_fields
-from repuniv_jax._config.layers import Layer, comma_notices, parse_layer, plain_layer
+from repuniv_jax._config.declared import (
+    Invocation,
+    Seeds,
+    Training,
+    check_optimizer_function,
+    pick,
+    run_fields,
+)
+from repuniv_jax._config.grid import (
+    Arms,
+    Layer,
+    Run,
+    apply_typed,
+    arms_by_name,
+    comma_notices,
+    make_runs,
+    parse_arms,
+    parse_layer,
+    plain_layer,
+)
 from repuniv_jax._config.recipes import Recipe, load_recipe
-from repuniv_jax._config.registry import CUSTOM, find_study, study_name, study_of
-from repuniv_jax._config.runs import Run, make_runs
-from repuniv_jax._config.task_fields import make_task, own_fields, study_fields
-from repuniv_jax._config.values import bare, describe_object, plain_defaults_of_additions
+from repuniv_jax._config.registry import (
+    CUSTOM,
+    find_study,
+    make_task,
+    own_fields,
+    study_fields,
+    study_name,
+    study_of,
+    study_or_none,
+)
+from repuniv_jax._config.values import (
+    bare,
+    describe_object,
+    is_copy,
+    plain_defaults_of_additions,
+    to_plain,
+)
 from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.settings import fields_of, parse_value
-from repuniv_jax._core.task import Measure, Task
-from repuniv_jax._core.training_settings import Training, check_optimizer_function
+from repuniv_jax._core.task import Measure, Task, check_task
+from repuniv_jax._store.folder import Record
+from repuniv_jax._store.saved_weights import SavedWeights
 
 STEPS_BY_RUN = "steps_by_run"
 NOT_SETTINGS = ("recipe", "task", "arms", STEPS_BY_RUN, "from_python", "fingerprints")
 """The rest of what config.yaml may hold."""
+
+_BOOKKEEPING = ("measure_every", "snapshots")
 
 
 @dataclass(frozen=True)
@@ -37,9 +71,9 @@ class SweepConfig:
     invocation: Invocation
     custom_task: Task | None = None
     measures: tuple[Measure, ...] = ()
-    fingerprints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `identity`
+    fingerprints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # of own code
     notices: tuple[str, ...] = ()  # about settings that can be read in two ways
-    steps_by_run: Mapping[str, int] = dataclasses.field(default_factory=dict)  # see `lengthening`
+    steps_by_run: Mapping[str, int] = dataclasses.field(default_factory=dict)  # beyond its arm
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -52,6 +86,16 @@ class SweepConfig:
             else run
             for run in make_runs(self.settings, self.arms, names)
         ]
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """The runs as a folder records them."""
+        records = []
+        for run in self.runs:
+            settings = {name: to_plain(x) for name, x in self.recorded_settings(run).items()}
+            seeds = run.init_seed, run.split_seed
+            records.append(Record(run.name, run.arm, self.study, *seeds, settings, dict(run.swept)))
+        return records
 
     @cached_property
     def study(self) -> str:
@@ -100,6 +144,10 @@ class SweepConfig:
         longer = {STEPS_BY_RUN: dict(self.steps_by_run)} if self.steps_by_run else {}
         head = {"recipe": self.recipe, "task": self.task}
         return head | plain_layer(self.settings) | {"arms": arms} | longer | extra
+
+    def with_folder(self, path: Path | str) -> "SweepConfig":
+        invocation = dataclasses.replace(self.invocation, out=str(path))
+        return dataclasses.replace(self, invocation=invocation)
 
     @property
     def folder(self) -> Path:
@@ -170,10 +218,7 @@ def _which_task(task: Any) -> tuple[str | None, Task | None]:
         return None, None
     if isinstance(task, str):
         return study_name(task), None
-    if isinstance(task, type) or not isinstance(task, Task) or type(task).__hash__ is None:
-        raise InputError(
-            "task must be a frozen dataclass instance with the methods init, loss and measure."
-        )
+    check_task(task)
     return CUSTOM, task
 
 
@@ -225,3 +270,45 @@ def _check_combinations(config: SweepConfig) -> None:
             declaring(**pick(declaring, run.settings))
         else:
             config.make_task(run)
+
+
+def from_source(config: SweepConfig) -> list[str]:
+    by_arm = {(run.arm, run.settings["steps"]): run.settings for run in config.runs}
+    return differences_from_source(config.task, by_arm.values())
+
+
+def has_source(study_name: str) -> bool:
+    study = study_or_none(study_name)
+    return bool(study and study.source_recipes)
+
+
+def differences_from_source(study: str, settings: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Phrases such as `lr 0.03 (paper: 0.001)`, on how some runs differ from the published one.
+
+    `settings` are those of each run or arm. A study without `source_recipes` has no such phrases.
+    """
+    if not has_source(study):
+        return []
+    record, published = find_study(study), _published(study)
+    ours: dict[str, dict] = defaultdict(dict)  # dicts as ordered sets
+    theirs: dict[str, dict] = defaultdict(dict)
+    for arm in settings:
+        own = {k: _short(x) for k, x in arm.items() if k not in _BOOKKEEPING + record.bookkeeping}
+        twins = [x for x in published if all(x[name] == own[name] for name in record.naming)]
+        twin = (twins or published)[0]
+        for name in own:
+            if name in twin and own[name] != twin[name]:
+                ours[name][own[name]] = theirs[name][twin[name]] = None
+    return [f"{x} {'/'.join(ours[x])} ({record.source}: {'/'.join(theirs[x])})" for x in ours]
+
+
+@functools.cache
+def _published(study: str) -> list[dict[str, str]]:
+    runs = [run for name in find_study(study).source_recipes for run in configure(name, {}).runs]
+    return [{name: _short(value) for name, value in run.settings.items()} for run in runs]
+
+
+def _short(value: Any) -> str:
+    """A setting in words. A file is not what it is named after, so it says that it is one."""
+    text = str(to_plain(value))
+    return f"{PurePosixPath(text).stem} from a file" if is_copy(text) else text.removesuffix(".0")

@@ -11,13 +11,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
-from repuniv_jax._core.advice import advice_on_argument, advice_on_spaces
-from repuniv_jax._core.errors import InputError, Stopped, explaining_memory_errors
+from repuniv_jax._core.errors import InputError, Stopped, explaining_memory_errors, shorten
 from repuniv_jax._core.settings import Settings, check_names, describe_fields, fields_of
 
 Options = TypeVar("Options", bound=Settings)
 
-_ASSIGNMENT = re.compile(r"(?:--)?([A-Za-z_][\w-]*)=(.*)", re.DOTALL)
+_ASSIGNMENT = re.compile(r"(?:--)?([+-]*[A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 _HOW_TO_RESUME = "Run the same command to resume."
 _SECONDS_TO_HEAR = 2
 
@@ -26,18 +25,35 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
     """The positional arguments, and the `key=value` ones."""
     positional, settings = [], {}
     for place, argument in enumerate(arguments):
-        if match := _ASSIGNMENT.fullmatch(argument):
+        match = _ASSIGNMENT.fullmatch(argument)
+        if match and not ("." in match[1] and os.path.lexists(argument)):
             name = match[1].replace("-", "_")
             if name in settings:
                 raise InputError(f"{name} is given twice. Give it once, as in {name}=a,b.")
-            if advice := advice_on_spaces(argument, arguments[place + 1 :]):
-                raise InputError(advice)
+            _refuse_spaces(argument, arguments[place + 1 :])
             settings[name] = match[2]
-        elif advice := advice_on_argument(argument):
-            raise InputError(advice)
+        elif re.match("--|-[A-Za-z]", argument):
+            example = shorten(argument.lstrip("-"))
+            raise InputError(f"Settings are written key=value, as in {example}=VALUE.")
         else:
             positional.append(argument)
     return positional, settings
+
+
+def _refuse_spaces(setting: str, following: Sequence[str]) -> None:
+    """Notice a `key=value` whose value the shell has split over the following arguments."""
+    joined = setting
+    for piece in following:
+        if "=" in piece or os.path.lexists(piece):
+            break
+        if joined.endswith((",", "=", "[")) or piece.startswith((",", "]")):
+            joined += piece
+        elif re.fullmatch(r"[0-9.]+([eE]-?[0-9]+)?[,\]]?", piece):
+            joined += f",{piece}"
+        else:
+            break
+    if joined != setting:
+        raise InputError(f"A space ends a setting. Write {shorten(joined, 200)}, without spaces.")
 
 
 def run_command(

@@ -1,5 +1,8 @@
-"""The user's files: reading those that they bring, of which none is run, and their cache."""
+"""Reading the user's files, of which none is run, and writing ours whole or not at all."""
 
+import contextlib
+import os
+import uuid
 import zipfile
 import zlib
 from pathlib import Path
@@ -14,6 +17,8 @@ from repuniv_jax._core.errors import InputError
 _MEGABYTE = 2**20
 _MAX_ARRAY_BYTES = 4096 * _MEGABYTE
 _LFS_POINTER = b"version https://git-lfs."
+
+PARTIAL = ".partial"
 
 
 def read_text(path: Path, max_megabytes: int) -> str:
@@ -90,3 +95,27 @@ def is_file(path: Path) -> bool:
         return path.is_file()
     except OSError:
         return False
+
+
+def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
+    """Afterwards the file is whole, or else as it was."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise save_failed(path, error.strerror) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def save_failed(path: Path, reason: object) -> OSError:
+    return OSError(
+        f"Could not save {path}: {reason}. What was saved before is intact. Free some space or "
+        "fix the permissions, then run the same command again."
+    )

@@ -6,15 +6,28 @@ One parser serves the command line, YAML and Python, so all three accept the sam
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from repuniv_jax._core.advice import advice_on_name
 from repuniv_jax._core.errors import InputError, shorten, suggest
 
 Parser = Callable[[Any], Any]
 """From a value as typed to the checked value, or else to an `InputError`."""
+
+# Other tools' words for our settings.
+_SYNONYMS = {
+    **dict.fromkeys(("epoch", "epochs", "iterations", "iters"), "steps"),
+    **dict.fromkeys(("dim", "size"), "d"),
+    **dict.fromkeys(("fraction", "pct"), "frac"),
+    "learning_rate": "lr",
+    "wd": "weight_decay",
+    "training": "train",
+    "output": "out",
+    "act": "activation",
+    "momentum": "beta1",
+}
+_FILLERS = {"n", "num", "max", "total", "dir", "fn"}
 
 
 def setting(
@@ -87,8 +100,26 @@ def parse_value(field: dataclasses.Field, value: Any) -> Any:
 def check_names(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
     for name, value in given.items():
         if name not in known:
-            advice = advice_on_name(name, value, known)
+            advice = _advice_on_name(name, value, known)
             raise InputError(f"There is no setting '{shorten(name)}'. {advice}")
+
+
+def _advice_on_name(name: str, value: object, known: Collection[str]) -> str:
+    """A sentence that leads from an unknown setting to the one that was meant."""
+    last = re.split("[.+]", name)[-1].strip("_")  # as in Hydra's optimizer.lr and +lr
+    if last.endswith("seed") and f"{last}s" in known:
+        listed = re.sub(r"[\s\[\]]", "", shorten(value))
+        return f"Write {last}s=[{listed}]; without brackets, a single number counts the seeds."
+    for ours in known:
+        if _meaning(last) == _meaning(ours):
+            return f"Write {ours}={shorten(value)}."
+    return suggest(last, known)
+
+
+def _meaning(name: str) -> set[str]:
+    """What `frac_train` and `train_fraction` have in common."""
+    words = _SYNONYMS.get(name, name).lower().split("_")
+    return {_SYNONYMS.get(word, word) for word in words} - _FILLERS
 
 
 def describe_fields(

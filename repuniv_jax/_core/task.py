@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
-if TYPE_CHECKING:
-    import xarray as xr
-    from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
 
-    from repuniv_jax._device.mapping import RunMapper
+from repuniv_jax._core.errors import InputError
+
+if TYPE_CHECKING:  # which would import jax
+    from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 Params = dict[str, Any]
 """One network's weights, or a stack of them: nested dicts of arrays."""
@@ -22,6 +23,7 @@ Measure = Callable[[Params, Data], Measures]
 """A JAX function of one network."""
 
 GOAL_STEP = "goal_step"
+_MEASURE_NAME = re.compile(r"(?!(run|step)\b)\w+(\[[\w, ]+\])?")
 
 
 @runtime_checkable
@@ -105,46 +107,62 @@ class Goal(NamedTuple):
         return values <= self.level if self.falling else values >= self.level
 
 
-@dataclass(frozen=True)
-class Trained:
-    """The runs of one arm, as a task's `analyse` gets them. Arrays have a leading axis of runs.
-
-    Attributes:
-        params: The final weights.
-        data: The runs' data.
-        history: The recorded measures, by run and step.
-        snapshot_steps: The steps at which all runs' weights were kept.
-        snapshot: Gives the weights at one of those steps.
-        each_run: Applies a JAX function of one network to all, and shows progress.
-    """
-
-    params: Params
-    data: Data
-    history: xr.Dataset
-    snapshot_steps: Sequence[int]
-    snapshot: Callable[[int], Params]
-    each_run: RunMapper
-
-
-# A task may use these names for something else, so each is taken only if it is of the right type.
+_OPTIONAL_PARTS: dict[str, tuple[Any, str]] = {
+    "goal": (Goal | None, "a study.Goal"),
+    "embeddings": (tuple | list, "a tuple of the names of weights"),
+    "axes": (Mapping, "a dict of labels"),
+    **dict.fromkeys(("summarise", "analyse", "kernel_data"), (Callable, "a method")),
+}
 
 
 def goal_of(task: object) -> Goal | None:
-    goal = getattr(task, "goal", None)
-    is_goal = isinstance(goal, tuple) and len(goal) >= 3 and isinstance(goal[1], str)
-    return Goal(*goal) if is_goal and goal else None
-
-
-def embeddings_of(task: object) -> tuple[str, ...]:
-    names = getattr(task, "embeddings", ())
-    return tuple(names) if isinstance(names, tuple | list) else ()
-
-
-def kernel_data_of(task: object, data: Data) -> Data:
-    arrange = getattr(task, "kernel_data", None)
-    return arrange(data) if callable(arrange) else data
+    return getattr(task, "goal", None)
 
 
 def axes_of(task: object) -> dict[str, Sequence[Any]]:
-    axes = getattr(task, "axes", None)
-    return dict(axes) if isinstance(axes, Mapping) else {}
+    return dict(getattr(task, "axes", {}))
+
+
+def kernel_data_of(task: Any, data: Data) -> Data:
+    return task.kernel_data(data) if hasattr(task, "kernel_data") else data
+
+
+def check_task(task: Any) -> None:
+    """Refuse what is no `Task`, or uses the name of an optional part for something else."""
+    if isinstance(task, type) or not isinstance(task, Task) or type(task).__hash__ is None:
+        raise InputError(
+            "task must be a frozen dataclass instance with the methods init, loss and measure."
+        )
+    for name, (kind, in_words) in _OPTIONAL_PARTS.items():
+        if hasattr(task, name) and not isinstance(getattr(task, name), kind):
+            raise InputError(f"A task's {name} must be {in_words}. Rename yours if it is not that.")
+
+
+def check_start(params: object, data: object) -> None:
+    if not (_is_tree(params) and _is_tree(data)):
+        raise InputError("A task's init returns two dicts of arrays, which may nest or be empty.")
+
+
+def join_measures(task: Task, found: Iterable[Measures]) -> Measures:
+    """The results of several measures as one dict, if their names can be recorded."""
+    joined: Measures = {}
+    for each in found:
+        if not isinstance(each, dict) or not all(map(_MEASURE_NAME.fullmatch, each)):
+            raise InputError(
+                "A measure returns a dict of arrays with plain names, as in "
+                "{'norm': x, 'norms[neuron]': y}. The names run and step are taken."
+            )
+        if taken := joined.keys() & each.keys():
+            raise InputError(f"Two measures are named {min(taken)}. Rename yours.")
+        joined |= each
+    if (goal := goal_of(task)) and np.shape(joined.get(goal.measure, [])) != ():
+        raise InputError(f"The goal needs a scalar measure named {goal.measure}. Record one.")
+    return joined
+
+
+def _is_tree(value: object) -> bool:
+    """Whether a sweep folder can hold it."""
+    return isinstance(value, dict) and all(
+        isinstance(name, str) and (_is_tree(item) or hasattr(item, "shape"))
+        for name, item in value.items()
+    )

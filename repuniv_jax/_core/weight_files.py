@@ -1,11 +1,11 @@
-"""Files of weights from NumPy, PyTorch and safetensors, all as arrays by name."""
+"""Weights as arrays by name, in files from NumPy, PyTorch and safetensors."""
 
 import collections
 import io
 import json
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,9 +14,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from repuniv_jax._core.atomic import write_atomically
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.files import check_is_fetched, read_arrays
+from repuniv_jax._core.files import check_is_fetched, read_arrays, write_atomically
 
 Arrays = dict[str, np.ndarray]
 
@@ -25,6 +24,10 @@ _WRAPPERS = ("model", "state_dict", "model_state_dict")
 _CONFIGS = ("config", "cfg")
 _TRAINING_STATE = re.compile(r"optimi[sz]er|scheduler|epoch|step|loss|acc")
 _OUR_METADATA = "repuniv_jax"
+
+Tree = dict[str, Any]
+
+_SEPARATOR = "/"
 
 
 def read_weights(path: Path) -> Arrays:
@@ -117,3 +120,41 @@ def _torch(purpose: str) -> ModuleType:
             f"{purpose} needs PyTorch. Install the torch extra: pip install '.[torch]'."
         ) from None
     return torch
+
+
+def write_tree(path: Path, tree: Tree) -> None:
+    """Save nested dicts of arrays as an `.npz` with names like `block0/W_Q`."""
+    np.savez(buffer := io.BytesIO(), allow_pickle=False, **flatten(tree))
+    write_atomically(path, buffer.getbuffer())
+
+
+def read_tree(path: Path) -> Tree:
+    return unflatten(read_arrays(path))
+
+
+def unflatten(arrays: Mapping[str, np.ndarray]) -> Tree:
+    tree: Tree = {}
+    for name, array in arrays.items():
+        *parents, leaf = name.split(_SEPARATOR)
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = array
+    return tree
+
+
+def flatten(tree: Tree, prefix: str = "") -> dict[str, np.ndarray]:
+    flat: dict[str, np.ndarray] = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(dict(value), f"{prefix}{name}{_SEPARATOR}")
+        else:
+            flat[f"{prefix}{name}"] = np.asarray(value)
+    return flat
+
+
+def stack_trees(trees: Sequence[Any]) -> Any:
+    if not isinstance(trees[0], Mapping):
+        return np.stack(trees)
+    names = dict.fromkeys(name for tree in trees for name in tree)
+    return {name: stack_trees([tree[name] for tree in trees]) for name in names}

@@ -2,24 +2,66 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+import xarray as xr
+from jaxtyping import Bool, Int, PyTree
 
-from repuniv_jax._core.errors import is_out_of_memory
-from repuniv_jax._core.numerics import full_precision, take
-from repuniv_jax._core.target import on_cpu, platform
-from repuniv_jax._device import compiler
-from repuniv_jax._device.compiler import Effort
-from repuniv_jax._device.footprint import footprint
-from repuniv_jax._device.memory import usable_bytes
+from repuniv_jax._core.numerics import full_precision, on_cpu, platform, take
+from repuniv_jax._core.task import Data, Params
+from repuniv_jax._device.compiling import Effort
+from repuniv_jax._device.waves import compile_widest, footprint, usable_bytes, wave_width
 
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Slots for runs: `devices` x `waves` x `width`.
+
+    Devices work at the same time, each takes its waves in turn, and a wave is vmapped.
+    Runs are dealt out like cards from `first_device` on, so that several small stacks do not
+    all land on the same device. Spare slots hold copies.
+    """
+
+    runs: int
+    width: int
+    devices: int = 1
+    first_device: int = 0
+
+    @property
+    def waves(self) -> int:
+        return math.ceil(self.runs / (self.devices * self.width))
+
+    @property
+    def run_in_slot(self) -> Int[np.ndarray, "devices waves width"]:
+        runs = np.zeros((self.devices, self.waves, self.width), dtype=int)
+        runs.flat[self._slot_of_run] = np.arange(self.runs)
+        return runs
+
+    @property
+    def is_live(self) -> Bool[np.ndarray, "devices waves"]:
+        """Whether a wave has more than spares."""
+        waves = np.arange(self.devices * self.waves).reshape(self.devices, self.waves)
+        return np.isin(waves, self._slot_of_run // self.width)
+
+    def spread(self, by_run: PyTree) -> PyTree:
+        """Reorder leading axes from runs to slots."""
+        return take(by_run, self.run_in_slot.ravel())
+
+    def collect(self, by_slot: PyTree) -> PyTree:
+        """Reorder leading axes from slots to runs."""
+        return take(by_slot, self._slot_of_run)
+
+    @property
+    def _slot_of_run(self) -> Int[np.ndarray, "runs"]:
+        turn, seat = np.divmod(np.arange(self.runs), self.devices)
+        return (seat + self.first_device) % self.devices * self.waves * self.width + turn
 
 
 def map_runs(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -35,8 +77,8 @@ def map_runs(function: Callable[..., Result]) -> Callable[..., Result]:
         if on_cpu() or runs == 0:
             return jax.lax.map(lambda one: function(*one), stacks)
         need = footprint(function, *_one_run(stacks)).held
-        width = _even_width(runs, usable_bytes(jax.local_devices()[0]) / need)
-        waves = take(stacks, _rows_of_waves(runs, width))
+        layout = Layout(runs, wave_width(runs, usable_bytes(jax.local_devices()[0]) / need))
+        waves = take(stacks, layout.run_in_slot[0])
         found = jax.lax.map(lambda wave: jax.vmap(function)(*wave), waves)
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:runs], found)
 
@@ -77,15 +119,42 @@ class RunMapper:
     def __call__(
         self, what: str, function: Callable, task: Any, *stacks: PyTree, shared: tuple = ()
     ) -> Any:
-        """`function(task, *one run's arrays, *shared)` of every run, stacked on the host."""
-        runs, shapes = _length(stacks), _Shapes.of((_one_run(stacks), shared))
-        analysis = _analysis(function, task, shapes, platform())
-        width, program = analysis.fitted(self.max_width, self.budget)
+        """`function(task, *one run's arrays, *shared)` of every run, stacked on the host.
+
+        `function` is a JAX function that is defined once. `task` is hashable, and is not traced.
+        `what` names the work in the progress line.
+        """
+        runs, (leaves, structure) = _length(stacks), jax.tree.flatten((_one_run(stacks), shared))
+        shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+        budget = self.budget if self.max_width > 1 else math.inf
+        room = self.max_width, budget, platform()
+        width, compiled = _compiled(function, task, shapes, structure, *room)
         found = []
-        for rows in _rows_of_waves(runs, width):
+        for rows in Layout(runs, width).run_in_slot[0]:
             self.show(f"{what}, run {rows[0] + 1} of {runs}")
-            found.append(jax.device_get(program(take(stacks, rows), shared)))
+            found.append(jax.device_get(compiled(take(stacks, rows), shared)))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:runs], *found)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The runs of one arm, as a task's `analyse` gets them. Arrays have a leading axis of runs.
+
+    Attributes:
+        params: The final weights.
+        data: The runs' data.
+        history: The recorded measures, by run and step.
+        snapshot_steps: The steps at which all runs' weights were kept.
+        snapshot: Gives the weights at one of those steps.
+        each_run: Applies a JAX function of one network to all, and shows progress.
+    """
+
+    params: Params
+    data: Data
+    history: xr.Dataset
+    snapshot_steps: Sequence[int]
+    snapshot: Callable[[int], Params]
+    each_run: RunMapper
 
 
 def compute(function: Callable, constant: Any, *arrays: PyTree) -> Any:
@@ -94,74 +163,33 @@ def compute(function: Callable, constant: Any, *arrays: PyTree) -> Any:
     return jax.tree.map(lambda x: x[0], RunMapper()("", function, constant, *stacks))
 
 
-@dataclass(frozen=True)
-class _Shapes:
-    """The shapes of some arrays, in a form that can key a cache."""
+@functools.lru_cache(maxsize=256)
+def _compiled(
+    function: Callable,
+    task: Hashable,
+    shapes: tuple[jax.ShapeDtypeStruct, ...],
+    structure: Any,
+    max_width: int,
+    budget: float,
+    _platform: str,
+) -> tuple[int, Any]:
+    own, shared = jax.tree.unflatten(structure, shapes)
 
-    leaves: tuple[jax.ShapeDtypeStruct, ...]
-    structure: Any
+    @full_precision
+    def of_one_run(own: tuple, shared: tuple) -> PyTree:
+        return function(task, *own, *shared)
 
-    @classmethod
-    def of(cls, arrays: PyTree) -> "_Shapes":
-        leaves, structure = jax.tree.flatten(arrays)
-        return cls(tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves), structure)
+    def program_at(width: int) -> tuple[Any, ...]:
+        program = over_wave(of_one_run, width, (0, None))
+        program.__name__ = function.__name__.lstrip("_")
+        wave = jax.tree.map(lambda x: x.update(shape=(width, *x.shape)), own)
+        return jax.jit(program), wave, shared
 
-
-class _Analysis:
-    """One function of one run, and its programs by width. None marks a width that did not fit."""
-
-    def __init__(self, function: Callable, task: Hashable, shapes: _Shapes, _platform: str) -> None:
-        def of_one_run(own: tuple, shared: tuple) -> PyTree:
-            return function(task, *own, *shared)
-
-        self._name, self._of_one_run = (
-            function.__name__.lstrip("_"),
-            jax.jit(full_precision(of_one_run)),
-        )
-        self._own, self._shared = jax.tree.unflatten(shapes.structure, shapes.leaves)
-        self._programs: dict[int, Callable | None] = {}
-
-    def fitted(self, max_width: int, budget: float) -> tuple[int, Callable]:
-        """The widest wave that fits, and the program for it."""
-        width = _even_width(max_width, budget / self._bytes_per_run) if max_width > 1 else 1
-        while True:
-            if width not in self._programs:
-                self._programs[width] = self._compile(width)
-            if program := self._programs[width]:
-                return width, program
-            width //= 2
-
-    @functools.cached_property
-    def _bytes_per_run(self) -> int:
-        return footprint(self._of_one_run, self._own, self._shared).held
-
-    def _compile(self, width: int) -> Callable | None:
-        wave = jax.tree.map(lambda x: x.update(shape=(width, *x.shape)), self._own)
-        program = over_wave(self._of_one_run, width, (0, None))
-        program.__name__ = self._name
-        try:
-            return compiler.build(jax.jit(program), wave, self._shared, effort=Effort.ONCE)
-        except (RuntimeError, MemoryError) as error:
-            if width == 1 or not is_out_of_memory(error):
-                raise
-            return None
-
-
-_analysis = functools.lru_cache(maxsize=256)(_Analysis)
+    return compile_widest(program_at, max_width, budget, Effort.ONCE)
 
 
 def forget_programs() -> None:
-    _analysis.cache_clear()
-
-
-def _even_width(runs: int, most: float) -> int:
-    """The width of the fewest equal waves that hold the runs."""
-    return math.ceil(runs / math.ceil(runs / int(np.clip(most, 1, runs))))
-
-
-def _rows_of_waves(runs: int, width: int) -> np.ndarray:
-    """Which run goes where. Copies of the last one fill the last wave."""
-    return np.minimum(np.arange(math.ceil(runs / width) * width), runs - 1).reshape(-1, width)
+    _compiled.cache_clear()
 
 
 def _length(stacks: PyTree) -> int:

@@ -1,27 +1,39 @@
-"""Building a C++ kernel for this CPU on first use, so that installing needs no compiler."""
+"""Building native kernels on first use, so that installing needs no compiler.
+
+A CPU's is built by the user's C++ compiler, and a card's by NVRTC, which JAX's `cuda` extras bring.
+"""
 
 import contextlib
 import ctypes
 import functools
 import hashlib
+import math
 import os
 import platform
+import re
 import shlex
 import subprocess
+import sys
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import jaxlib
+import numpy as np
+from jaxtyping import Array
 
-from repuniv_jax._core.atomic import write_atomically
 from repuniv_jax._core.errors import NoKernel, shorten
-from repuniv_jax._core.files import cache_folder
+from repuniv_jax._core.files import cache_folder, write_atomically
 
 # No fast-math: the kernel must keep NaNs, and its sums their order.
 _FLAGS = ("-std=c++17", "-O2", "-fno-fast-math", "-ffp-contract=fast", "-fno-strict-aliasing")
 _IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
 _FOR_THIS_CPU = ("-mcpu=native",) if _IS_ARM else ("-march=native", "-mtune=native")
+
+_NVRTC_FLAGS = ("-std=c++17", "-arch=compute_80", "-prec-div=false")
 
 
 @functools.cache
@@ -87,3 +99,100 @@ def _run(command: list[str]) -> str:
         cause = shorten(errors[0] if errors else done.stderr or f"status {done.returncode}", 150)
         raise NoKernel(f"{command[0]} could not build it ({cause}). Check CXX and CXXFLAGS")
     return done.stdout
+
+
+@dataclass(frozen=True)
+class CudaKernel:
+    """A kernel for cards from Ampere on. Call it with one run's arrays, as a JAX function.
+
+    The kernel gets a pointer to each argument, and then to each result. Under `vmap` all runs share
+    one launch: every array then has a leading axis of runs, and `blockIdx.y` is the run.
+
+    Attributes:
+        source: A CUDA C++ file. It may include those beside it, and no standard header.
+        name: The name of its `extern "C"` kernel.
+        macros: Definitions to compile it with, such as `ORDER=120`.
+        results: The shapes and types of one run's results.
+        blocks: The blocks for each run, which `blockIdx.x` counts.
+        threads: The threads in a block.
+        shared_bytes: A block's dynamic shared memory.
+    """
+
+    source: Path
+    name: str
+    macros: tuple[str, ...]
+    results: tuple[jax.ShapeDtypeStruct, ...]
+    blocks: int
+    threads: int
+    shared_bytes: int
+
+    def build(self) -> str:
+        """Compile it, and return a name that changes whenever its code does.
+
+        If that fails, a sweep catches the error and goes on without it.
+        """
+        return hashlib.sha256(f"{compile_to_ptx(self)}{self}".encode()).hexdigest()[:20]
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        @jax.custom_batching.custom_vmap
+        def launch_all(*stacks: Array) -> list[Array]:
+            return launch(self, stacks[0].shape[: -arguments[0].ndim], stacks)
+
+        # XLA fixes the grid while tracing, so the usual rules for `vmap` would not widen it.
+        @launch_all.def_vmap
+        def _(runs: int, is_stacked: list[bool], *arrays: Array) -> tuple[list[Array], list[bool]]:
+            stacks = [
+                x if stacked else jnp.broadcast_to(x, (runs, *x.shape))
+                for x, stacked in zip(arrays, is_stacked, strict=True)
+            ]
+            return launch_all(*stacks), [True] * len(self.results)
+
+        return launch_all(*arguments)
+
+
+def launch(kernel: CudaKernel, runs: tuple[int, ...], stacks: Sequence[Array]) -> list[Array]:
+    """XLA's own custom call loads the text and launches it, so no host code is compiled."""
+    results = [x.update(shape=(*runs, *x.shape)) for x in kernel.results]
+    sizes = {"grid_x": kernel.blocks, "grid_y": math.prod(runs), "grid_z": 1}
+    sizes |= {"block_x": kernel.threads, "block_y": 1, "block_z": 1}
+    sizes |= {"shared_mem_bytes": kernel.shared_bytes}
+    attributes = {name: np.int32(size) for name, size in sizes.items()}
+    call = jax.ffi.ffi_call("__gpu$xla.gpu.ptx", results)
+    ptx = compile_to_ptx(kernel)
+    return list(call(*stacks, name=kernel.name, kernel_type="ptx", kernel_data=ptx, **attributes))
+
+
+@functools.cache
+def compile_to_ptx(kernel: CudaKernel) -> str:
+    """PTX is the portable assembly that a card's driver turns into machine code."""
+    nvrtc, program = _nvrtc(), ctypes.c_void_p()
+
+    def text(kind: str) -> str:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{kind}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{kind}")(program, buffer)
+        return buffer.value.decode()
+
+    flags = [*_NVRTC_FLAGS, f"-I{kernel.source.parent}", *(f"-D{macro}" for macro in kernel.macros)]
+    options = (ctypes.c_char_p * len(flags))(*(flag.encode() for flag in flags))
+    source, name = kernel.source.read_bytes(), kernel.source.name.encode()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name, 0, None, None)
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(options), options):
+            raise NoKernel(f"NVRTC could not build it ({shorten(text('ProgramLog'), 150)})")
+        # A driver refuses a version newer than itself, and Ampere's own has all that we use.
+        return re.sub(r"\.version \S+", ".version 7.0", text("PTX"))
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+@functools.cache
+def _nvrtc() -> ctypes.CDLL:
+    in_wheels = (x for folder in sys.path for x in Path(folder).glob("nvidia/*/lib/libnvrtc.so.*"))
+    try:
+        return ctypes.CDLL(str(next(in_wheels, "libnvrtc.so")))
+    except OSError:
+        raise NoKernel(
+            "NVIDIA's compiler NVRTC is missing. Install this package with its cuda extra"
+        ) from None

@@ -1,1 +1,1 @@
-"""The compiled training program and its placement on devices. It reads and writes no file."""
+"""Stacks of runs, their compiled program, and its placement on devices. It writes no file."""

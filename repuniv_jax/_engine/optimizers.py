@@ -1,6 +1,7 @@
-"""From settings to an optax optimiser."""
+"""From settings, or from an optimiser that is given in Python, to the optimiser of one run."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -8,8 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from repuniv_jax._core.training_settings import Training
-from repuniv_jax._engine.own_optimizers import adopted
+from repuniv_jax._config.declared import Training, takes
+from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._engine.packing import Packed
 from repuniv_jax._engine.soap import scale_by_soap
 
@@ -19,7 +20,7 @@ Scalar = Float[Array, ""]
 def make_optimizer(
     training: Training, lr: Scalar, weight_decay: Scalar
 ) -> optax.GradientTransformationExtraArgs:
-    """The optimiser of one run. Its `update` takes the extra arguments that `Learner` offers.
+    """The optimiser of one run. Its `update` takes the extra arguments that `step` offers.
 
     One that is given by name works on packed weights.
     """
@@ -27,7 +28,7 @@ def make_optimizer(
     if isinstance(training.optimizer, str):
         core = _counting_by_step(_named(training, rate, weight_decay))
     else:
-        core = adopted(training.optimizer, rate, weight_decay)
+        core = _adopted(training.optimizer, rate, weight_decay)
     clip = optax.clip_by_global_norm(training.clip) if training.clip else optax.identity()
     return optax.chain(clip, core)
 
@@ -100,3 +101,57 @@ def _last_two_axes(params: Packed) -> Packed:
     return jax.tree.map(
         lambda w: optax.contrib.MuonDimensionNumbers(w.ndim - 2, w.ndim - 1), params
     )
+
+
+def _adopted(
+    given: Any, rate: Callable[[Array], Float[Array, ""]], weight_decay: Float[Array, ""]
+) -> optax.GradientTransformationExtraArgs:
+    """A transformation, an object that acts as one, or a function that makes either."""
+    if callable(given):
+        decay = {"weight_decay": weight_decay} if takes(given, "weight_decay") else {}
+        with _refusing_what_fails():
+            given = given(learning_rate=rate, **decay)
+
+    def init(params: Any) -> optax.OptState:
+        with _refusing_what_fails():
+            state = given.init(params)
+        if isinstance(state, optax.LookaheadState):
+            raise InputError(
+                "optax.lookahead needs two copies of the weights, and a run has one. Give the "
+                "optimiser that it wraps."
+            )
+        return jax.tree.map(_as_numbers, state)
+
+    def update(gradient: Any, state: optax.OptState, params: Any, **offered: Any) -> Any:
+        with _refusing_what_fails():
+            wanted = {name: x for name, x in offered.items() if takes(given.update, name)}
+            state = jax.tree.map(_as_given, state, given.init(params))
+            updates, state = given.update(gradient, state, params, **wanted)
+            return updates, jax.tree.map(_as_numbers, state)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _as_numbers(leaf: Any) -> Any:
+    """A checkpoint cannot hold a random key, which noisy optimisers keep in their state."""
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def _as_given(leaf: Any, like: Any) -> Any:
+    return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
+
+
+@contextlib.contextmanager
+def _refusing_what_fails() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError, KeyError) as error:
+        raise InputError(
+            f"This optimizer cannot train here ({type(error).__name__}: {shorten(error, 200)}). It "
+            "is given one network's gradient and weights, and on request value, grad, value_fn "
+            "and step. Give one that needs no more."
+        ) from error

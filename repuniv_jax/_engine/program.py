@@ -1,4 +1,7 @@
-"""The compiled program: every stack, on every device, in one jitted call."""
+"""The compiled program: every stack, on every device, in one jitted call.
+
+`init`, `advance` and `train` are written for one device's share of the runs.
+"""
 
 import functools
 from collections.abc import Callable
@@ -7,19 +10,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Int
 
 from repuniv_jax._core.task import Data, Measures, Params
-from repuniv_jax._device.mapping import over_wave
-from repuniv_jax._engine.layout import Layout
-from repuniv_jax._engine.learner import Learner, Start, State
-from repuniv_jax._engine.stepping import take_steps
-
-RUN_AXIS = "run"
+from repuniv_jax._device.mapping import Layout, over_wave
+from repuniv_jax._engine.hosts import RUN_AXIS
+from repuniv_jax._engine.step import Learner, Start, State, choose_loop
 
 
-class Leg(NamedTuple):
+class StepRange(NamedTuple):
     """What one stack does in one call: the steps from `first` up to `stop`, then a measurement."""
 
     first: Int[Array, ""]
@@ -27,83 +28,93 @@ class Leg(NamedTuple):
     measure: Bool[Array, ""] | None  # None leaves measuring out of the program
 
 
-@dataclass(frozen=True)
-class TrainingProgram:
-    """Stacks of any shapes. States are held by slot, as each stack's layout says.
+def step_range(first: int, stop: int, *, measure: bool = False) -> StepRange:
+    return StepRange._make((np.int32(first), np.int32(stop), np.bool_(measure)))
 
-    `burst` is how many steps the devices take without the host (see `stepping`), or None on a CPU.
-    """
+
+@dataclass(frozen=True)
+class Program:
+    """Stacks of any shapes. States are held by slot, as each stack's layout says."""
 
     learners: tuple[Learner, ...]
     layouts: tuple[Layout, ...]
     mesh: Mesh
-    burst: int | None = None
+    burst: int | None  # the steps that the devices take without the host, or None on a CPU
 
     @property
     def sharding(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(RUN_AXIS))
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def init(self, starts: list[Start]) -> list[State]:
-        def on_device(starts: list[Start]) -> list[State]:
-            pairs = zip(self.learners, starts, strict=True)
-            return [jax.lax.map(learner.init, start) for learner, start in pairs]
 
-        return self._on_every_device(on_device, starts)
-
-    @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-    def advance(self, states: list[State], legs: list[Leg]) -> tuple[list[State], list[Measures]]:
-        """Step counts are traced, so one compilation serves the whole sweep."""
-
-        def on_device(states: list[State], legs: list[Leg]) -> Any:
-            stacks = zip(self.learners, self.layouts, states, legs, strict=True)
-            advanced = [_advance_stack(*stack, self.burst) for stack in stacks]
-            return [state for state, _ in advanced], [measured for _, measured in advanced]
-
-        return self._on_every_device(on_device, states, legs)
-
-    @functools.partial(jax.jit, static_argnums=0)
-    def train(self, starts: list[Start]) -> list[tuple[Params, Data]]:
-        """Every run from its start to its last step, without measuring."""
-        steps = [learner.training.steps for learner in self.learners]
-        states = self.init(starts)
-        if any(steps):
-            states, _ = self.advance(states, [Leg(jnp.int32(0), jnp.int32(n), None) for n in steps])
-        return [
-            layout.collect((learner.unpacked(state.params, axis=1), state.data))
-            for learner, layout, state in zip(self.learners, self.layouts, states, strict=True)
-        ]
-
-    def _on_every_device(self, function: Callable, by_slot: PyTree, *shared: PyTree) -> Any:
-        split, whole = PartitionSpec(RUN_AXIS), PartitionSpec()
-        specs = (split, *[whole] * len(shared))
-        mapped = jax.shard_map(
-            function, mesh=self.mesh, in_specs=specs, out_specs=split, check_vma=False
-        )
-        return mapped(by_slot, *shared)
+@functools.lru_cache(maxsize=256)
+def on_every_device(function: Callable, program: Program) -> Any:
+    """One of the three functions below as a jitted call, in which all devices work at once."""
+    split, whole = PartitionSpec(RUN_AXIS), PartitionSpec()
+    specs, overwritten = ((split, whole), [0]) if function is advance else ((split,), [])
+    mapped: Any = jax.shard_map(
+        functools.partial(function, program),
+        mesh=program.mesh,
+        in_specs=specs,
+        out_specs=split,
+        check_vma=False,
+    )
+    mapped.__name__ = function.__name__
+    return jax.jit(mapped, donate_argnums=overwritten)
 
 
-def _advance_stack(
-    learner: Learner, layout: Layout, states: State, leg: Leg, burst: int | None
+def init(program: Program, starts: list[Start]) -> list[State]:
+    pairs = zip(program.learners, starts, strict=True)
+    return [jax.lax.map(learner.init, start) for learner, start in pairs]
+
+
+def advance(
+    program: Program, states: list[State], ranges: list[StepRange]
+) -> tuple[list[State], list[Measures]]:
+    """The ranges are traced, so one compilation serves the whole sweep."""
+    advanced, measures = [], []
+    for learner, layout, stack, steps in zip(
+        program.learners, program.layouts, states, ranges, strict=True
+    ):
+        advance_wave = functools.partial(_advance_wave, learner, layout, program.burst, steps)
+        stack, measured = jax.lax.scan(advance_wave, stack, jnp.arange(layout.waves))
+        advanced.append(stack)
+        measures.append(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), measured))
+    return advanced, measures
+
+
+def train(program: Program, starts: list[Start]) -> list[tuple[Params, Data]]:
+    """Every run from its start to its last step, without measuring."""
+    states, steps = init(program, starts), [x.training.steps for x in program.learners]
+    if any(steps):
+        ranges = [StepRange(jnp.int32(0), jnp.int32(stop), None) for stop in steps]
+        states, _ = advance(program, states, ranges)
+    pairs = zip(program.learners, states, strict=True)
+    return [(learner.unpacked(state.params, axis=1), state.data) for learner, state in pairs]
+
+
+def _advance_wave(
+    learner: Learner,
+    layout: Layout,
+    burst: int | None,
+    steps: StepRange,
+    stack: State,
+    index: Int[Array, ""],
 ) -> tuple[State, Measures]:
-    """One device's share of one stack. Each wave takes all its steps while it is in cache."""
-    live_waves = layout.is_live.reshape(layout.devices, layout.waves, layout.width).any(-1)
-    is_live = jnp.asarray(live_waves)[jax.lax.axis_index(RUN_AXIS)]
-    measure_wave = jax.jit(over_wave(learner.measure, layout.width))  # traced once
+    """A wave takes all its steps while it is in cache. One of nothing but spares takes none."""
+    width, is_live = layout.width, jnp.asarray(layout.is_live)[jax.lax.axis_index(RUN_AXIS), index]
+    wave = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, index * width, width), stack)
 
-    def measure_if(is_due: Bool[Array, ""], wave: State) -> Measures:
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure_wave, wave))
-        return jax.lax.cond(is_due, measure_wave, lambda _: blank, wave)
+    ready = over_wave(learner.ready_to_step, width)(wave)
+    stop = jnp.where(is_live, steps.stop, steps.first)
+    stepped = choose_loop(learner, width, burst)(learner, ready, steps.first, stop)
+    wave = stepped._replace(data=wave.data)
 
-    def advance_wave(states: State, index: Int[Array, ""]) -> tuple[State, Measures]:
-        at = index * layout.width
-        wave = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, at, layout.width), states)
-        stop = jnp.where(is_live[index], leg.stop, leg.first)
-        wave = take_steps(learner, wave, leg.first, stop, burst)
-        measured = {} if leg.measure is None else measure_if(leg.measure & is_live[index], wave)
-        # Writing back in place keeps one copy of the stack in memory, not two.
-        put_back = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=at, axis=0)
-        return jax.tree.map(put_back, states, wave), measured
+    measured = {}
+    if steps.measure is not None:
+        measure = jax.jit(over_wave(learner.measure, width))  # traced once
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure, wave))
+        measured = jax.lax.cond(steps.measure & is_live, measure, lambda _: blank, wave)
 
-    states, measured = jax.lax.scan(advance_wave, states, jnp.arange(layout.waves))
-    return states, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), measured)
+    # Writing back in place keeps one copy of the stack in memory, not two.
+    put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * width, axis=0)
+    return jax.tree.map(put, stack, wave), measured

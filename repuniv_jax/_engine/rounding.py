@@ -15,8 +15,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxpr_as_fun, jaxprs_in_params
 from jax.lax import DotAlgorithmPreset, Precision
 from jaxtyping import Array
 
-from repuniv_jax._core.numerics import LOOKUP_SCOPE
-from repuniv_jax._core.target import AMPERE, compute_capability, platform
+from repuniv_jax._core.numerics import AMPERE, LOOKUP_SCOPE, compute_capability, platform
 
 
 class _Format(NamedTuple):

@@ -1,71 +1,207 @@
-"""The host's handle on stacks that live on the devices."""
+"""Fitting stacks into the devices' memory, compiling their program, and advancing it."""
 
 import functools
 import importlib
-import warnings
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from repuniv_jax._config.declared import Placement
+from repuniv_jax._core.errors import HOW_TO_SAVE_MEMORY, InputError
+from repuniv_jax._core.numerics import on_cpu, platform
 from repuniv_jax._core.task import Data, Measures, Params
-from repuniv_jax._core.training_settings import Placement
+from repuniv_jax._device import compiling, waves
+from repuniv_jax._device.compiling import Effort
+from repuniv_jax._device.mapping import Layout
 from repuniv_jax._engine import hosts
-from repuniv_jax._engine.learner import Start, State
-from repuniv_jax._engine.planner import Plan, Stack, compile_init, plan_to_the_end
-from repuniv_jax._engine.program import Leg, TrainingProgram
+from repuniv_jax._engine.kernels import choose_kernels
+from repuniv_jax._engine.program import (
+    Program,
+    StepRange,
+    advance,
+    init,
+    on_every_device,
+    step_range,
+    train,
+)
+from repuniv_jax._engine.stacks import Stack, packed_shapes, stacked_shapes
+from repuniv_jax._engine.step import Learner, Start, State, step
+
+_BYTES_PER_SECOND = 3e12  # an H100's memory, which sets the pace of these small models
+_SECONDS_WORTH_CARE, _SECONDS_WORTH_TUNING = 5, 240  # for each stack, which has its own kernels
+_LONGEST_BURST, _SECONDS_PER_BURST = 25, 0.2
 
 
 class Trainer:
-    """Advances stacks in legs. What it takes and returns is on the host, ordered by run."""
+    """The host's handle on stacks. What it takes and returns is on the host, ordered by run.
+
+    Making one compiles, and allocates nothing. Then `start` it and `advance` it, or, if it was
+    made `in_one_call`, call `train`.
+    """
 
     def __init__(
-        self, plan: Plan, stacks: Sequence[Stack], saved: Sequence[State | None] = ()
+        self, stacks: Sequence[Stack], placement: Placement, *, in_one_call: bool = False
     ) -> None:
-        self._advance, self._program = plan.advance, plan.program
-        self._states: list[Any] = [None] * len(stacks)
-        if not saved or any(state is None for state in saved):
-            self._states = compile_init(plan.program)(_placed_starts(plan.program, stacks))
-        for index, state in enumerate(saved):
-            if state is not None:
-                by_slot = plan.program.layouts[index].spread(stacks[index].learner.packed(state))
-                self._states[index] = hosts.to_devices(by_slot, plan.program.sharding)
+        self._stacks, sizes = stacks, [len(stack.runs) for stack in stacks]
+        learners, self.why_no_kernel = choose_kernels([x.learner for x in stacks], placement.kernel)
+        program_at = functools.partial(make_program, learners, sizes, placement)
+
+        def call_at(width: int) -> tuple[Any, ...]:
+            program = program_at(width)
+            if in_one_call:
+                return on_every_device(train, program), self._start_shapes(program)
+            return on_every_device(advance, program), *shapes_to_advance(program)
+
+        widest = program_at(max_width(placement, max(sizes)))
+        own_budget = memory_budget(placement, widest.mesh.local_devices)
+        budget = float(hosts.from_every_process(np.float32(own_budget)).min())
+        held = waves.size_of(shapes_to_advance(widest)[0]) // widest.mesh.size
+        _check_fit(held, budget)
+        self.effort = choose_effort(widest, placement)
+        width = max(layout.width for layout in widest.layouts)
+        width, self.compiled = waves.compile_widest(
+            call_at, width, budget, self.effort, held, hosts.on_any_host
+        )
+        self.program, self.bytes_per_device = program_at(width), waves.bytes_needed(self.compiled)
+        _check_fit(self.bytes_per_device, budget)
 
     @property
     def burst(self) -> int:
         """Advancing by a multiple of this wastes no steps."""
-        return self._program.burst or 1
+        return self.program.burst or 1
 
-    def advance(self, legs: Sequence[Leg]) -> list[Measures]:
-        self._states, measured = _complete(self._advance, self._states, list(legs))
-        pairs = zip(self._program.layouts, hosts.to_host(measured), strict=True)
-        return [layout.collect(measures) for layout, measures in pairs]
+    def start(self) -> None:
+        """Move the stacks' states to the devices. A stack without one starts from step 0."""
+        self._states: list[Any] = [None] * len(self._stacks)
+        if any(stack.state is None for stack in self._stacks):
+            self._states = self.compile_init()(self._placed_starts())
+        for index, stack in enumerate(self._stacks):
+            if stack.state is not None:
+                by_slot = self.program.layouts[index].spread(stack.learner.packed(stack.state))
+                self._states[index] = hosts.to_devices(by_slot, self.program.sharding)
+                stack.state = None
+
+    def advance(self, ranges: Sequence[StepRange]) -> list[Measures]:
+        self._states, measured = self._call(self._states, list(ranges))
+        return self._by_run(measured)
 
     def fetch(self, stack: int, part: Callable[[State], Any] = lambda state: state) -> Any:
-        layout, leaves = self._program.layouts[stack], part(self._states[stack])
+        layout, leaves = self.program.layouts[stack], part(self._states[stack])
         by_run = jax.tree.map(lambda x: layout.collect(hosts.to_host(x)), leaves)
-        return self._program.learners[stack].unpacked(by_run, axis=1)
+        return self.program.learners[stack].unpacked(by_run, axis=1)
+
+    def train(self) -> list[tuple[Params, Data]]:
+        return self._by_run(self._call(self._placed_starts()))
+
+    def compile_init(self) -> Any:
+        call = on_every_device(init, self.program), self._start_shapes(self.program)
+        return compiling.build(*call, effort=Effort.ONCE)
+
+    def _call(self, *arguments: Any) -> Any:
+        # Every core has a run already. LAPACK's own threads (SOAP's QR) would only spin.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            return jax.block_until_ready(self.compiled(*arguments))
+
+    def _by_run(self, by_slot: list[Any]) -> list[Any]:
+        pairs = zip(self.program.layouts, hosts.to_host(by_slot), strict=True)
+        return [layout.collect(arrays) for layout, arrays in pairs]
+
+    def _placed_starts(self) -> list[Start]:
+        pairs = zip(self.program.layouts, self._stacks, strict=True)
+        by_slot = [layout.spread(stack.starts) for layout, stack in pairs]
+        return hosts.to_devices(by_slot, self.program.sharding)
+
+    def _start_shapes(self, program: Program) -> list[Start]:
+        return [
+            stacked_shapes(stack.first_start, layout.run_in_slot.size, program.sharding)
+            for layout, stack in zip(program.layouts, self._stacks, strict=True)
+        ]
 
 
-def train_to_the_end(stacks: Sequence[Stack], placement: Placement) -> list[tuple[Params, Data]]:
-    """Initialise and train every run, in a single jitted call."""
-    plan = plan_to_the_end(stacks, placement)
-    if plan.why_no_kernel:
-        warnings.warn(f"The faster native kernel is not used: {plan.why_no_kernel}.", stacklevel=4)
-    return _complete(plan.advance, _placed_starts(plan.program, stacks))
+def make_program(
+    learners: Sequence[Learner], sizes: Sequence[int], placement: Placement, most: int
+) -> Program:
+    """Each stack is dealt out from the device at which the one before stopped."""
+    mesh, layouts = hosts.make_mesh(placement.devices, sum(sizes)), []
+    for index, runs in enumerate(sizes):
+        width = waves.wave_width(math.ceil(runs / mesh.size), most)
+        layouts.append(Layout(runs, width, mesh.size, sum(sizes[:index]) % mesh.size))
+    burst = None if on_cpu() else min(map(_burst, learners, layouts))
+    return Program(tuple(learners), tuple(layouts), mesh, burst)
 
 
-def _placed_starts(program: TrainingProgram, stacks: Sequence[Stack]) -> list[Start]:
-    pairs = zip(program.layouts, stacks, strict=True)
-    by_slot = [layout.spread(stack.starts) for layout, stack in pairs]
-    return hosts.to_devices(by_slot, program.sharding)
+def shapes_to_advance(program: Program) -> tuple[list[State], list[StepRange]]:
+    states = [
+        stacked_shapes(packed_shapes(learner), layout.run_in_slot.size, program.sharding)
+        for learner, layout in zip(program.learners, program.layouts, strict=True)
+    ]
+    return states, [step_range(0, 0)] * len(states)
 
 
-def _complete(compiled: Callable, *arguments: Any) -> Any:
-    # Every core has a run already. LAPACK's own threads (SOAP's QR) would only spin.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        return jax.block_until_ready(compiled(*arguments))
+def max_width(placement: Placement, runs: int) -> int:
+    """How many of so many runs to vmap at once, if they fit."""
+    named = {"loop": 1, "vmap": runs, "auto": 1 if on_cpu() else runs}
+    mapping = placement.seed_mapping
+    return min(runs, mapping) if isinstance(mapping, int) else named[mapping]
+
+
+def memory_budget(placement: Placement, devices: Sequence[Any]) -> float:
+    """The bytes to plan for on each of these local devices."""
+    if isinstance(placement.memory_gb, float):
+        return placement.memory_gb * waves.GIGABYTE
+    return min(waves.usable_bytes(device, sharers=len(devices)) for device in devices)
+
+
+def choose_effort(program: Program, placement: Placement) -> Effort:
+    """It goes by a sweep's whole length, so that a resumed sweep keeps its kernels."""
+    if not any(learner.training.steps for learner in program.learners):
+        return Effort.ONCE
+    if platform() != "gpu":
+        return Effort.PLAIN
+    seconds, stacks = guess_seconds(program), len(program.learners)
+    is_long = seconds > _SECONDS_WORTH_TUNING * stacks
+    if is_long if placement.autotune == "auto" else placement.autotune:
+        return Effort.TUNED
+    if any(learner.training.precision == "bfloat16x6" for learner in program.learners):
+        return Effort.SPLIT
+    return Effort.HASTY if seconds < _SECONDS_WORTH_CARE * (stacks - 1) else Effort.PLAIN
+
+
+def guess_seconds(program: Program) -> float:
+    """How long all of its training takes on an accelerator, to within a small factor."""
+    return sum(
+        learner.training.steps * layout.waves * _seconds_per_step(learner, layout)
+        for learner, layout in zip(program.learners, program.layouts, strict=True)
+    )
+
+
+def _burst(learner: Learner, layout: Layout) -> int:
+    """A length that wastes few steps between measurements and refreshes, and lets Ctrl-C in."""
+    affordable = _SECONDS_PER_BURST / _seconds_per_step(learner, layout)
+    longest = int(np.clip(affordable, 2, _LONGEST_BURST))
+    if learner.refresh_every:
+        longest = min(longest, learner.refresh_every // 2)
+    every = learner.training.measure_every
+    return math.ceil(every / math.ceil(every / longest))
+
+
+def _seconds_per_step(learner: Learner, layout: Layout) -> float:
+    """A guess for one wave on an accelerator."""
+    state = jax.eval_shape(learner.ready_to_step, packed_shapes(learner))
+    written = waves.footprint(functools.partial(step, learner), state, np.int32(0)).written
+    return layout.width * written / _BYTES_PER_SECOND
+
+
+def _check_fit(needed: int, budget: float) -> None:
+    if needed > budget:
+        raise InputError(
+            f"This sweep needs {needed / waves.GIGABYTE:.2g} GB per device, and "
+            f"{budget / waves.GIGABYTE:.2g} GB is available. {HOW_TO_SAVE_MEMORY}"
+        )
 
 
 @functools.cache

@@ -1,152 +1,270 @@
-"""Results for networks that are already trained."""
+"""From saved networks and their histories to the tables, the statistics and the report."""
 
-import dataclasses
 import functools
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import hashlib
+import importlib.metadata
+import platform
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
 
-from repuniv_jax._config.registry import find_study, working_studies
-from repuniv_jax._config.task_fields import study_fields
-from repuniv_jax._config.values import copies_of, label, to_plain
+from repuniv_jax._config.declared import Placement
+from repuniv_jax._config.registry import imported, study_or_none
+from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.labelled import labelled
-from repuniv_jax._core.settings import fields_of
-from repuniv_jax._core.study import imported
-from repuniv_jax._core.task import Data, Params, Task, axes_of
-from repuniv_jax._core.training_settings import Placement
-from repuniv_jax._device.cache import caching_compilations
-from repuniv_jax._device.mapping import compute
-from repuniv_jax._pipeline import finishing
-from repuniv_jax._pipeline.display import Say, activity, printer
-from repuniv_jax._pipeline.recovery import saved_history
+from repuniv_jax._core.task import GOAL_STEP, Task, axes_of, goal_of
+from repuniv_jax._core.variants import family_of
+from repuniv_jax._core.weight_files import read_tree, stack_trees
+from repuniv_jax._device.mapping import RunMapper, Trained
+from repuniv_jax._engine.stacks import Stack
+from repuniv_jax._engine.trainer import max_width, memory_budget
+from repuniv_jax._pipeline.display import Display
+from repuniv_jax._report.arms import reporter_of
 from repuniv_jax._report.findings import Findings
+from repuniv_jax._report.page import write_page
 from repuniv_jax._report.terminal import closing_text
-from repuniv_jax._results import Record, Results, index_of
-from repuniv_jax._store import succession
-from repuniv_jax._store.folder import Folder
-from repuniv_jax._store.lock import sole_writer
-from repuniv_jax._store.trees import write_tree
+from repuniv_jax._results import Results
+from repuniv_jax._store.datasets import (
+    first_step,
+    join_runs,
+    labelled,
+    read_dataset,
+    runs_table,
+    write_csv,
+    write_dataset,
+)
+from repuniv_jax._store.folder import Folder, Record, index_text
+from repuniv_jax._store.writing import complete_replacement
+
+History = tuple[Task, xr.Dataset]
+"""A task, and what was measured of one or more of its runs."""
+
+_LIBRARIES = ("repuniv_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
 
 
-class _Source(NamedTuple):
-    entry: finishing.Entry
-    data: Data
-    snapshots: dict[int, Callable[[], Params]]
+def analyse(
+    stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display: Display, *, anew: bool
+) -> None:
+    """Write the tables. An analysis that is whole and up to date stays as it is."""
+    has_analysis = holds_analysis(folder, config.records)
+    if has_analysis and not anew and not _has_own_analysis(config):
+        if not folder.metrics.exists():
+            write_dataset(folder.metrics, _metrics(histories_of(stacks), config.records))
+        if not folder.runs.exists():
+            write_csv(folder.runs, runs_table(read_dataset(folder.analysis)))
+    elif has_analysis or config.invocation.analysis:
+        display.say("Analysing the trained networks.")
+        with display.activity() as show:
+            write_tables(folder, histories_of(stacks), config.invocation, show)
+    elif not anew:  # else training has just written them
+        write_tables(folder, histories_of(stacks))
 
 
-@caching_compilations(True)
-def analyse_paths(
-    paths: Sequence[Path], out: Path, verbose: bool, options: Mapping[str, Any]
-) -> Results:
-    home, say = Folder(out), printer(verbose)
-    config: dict[str, Any] = {"analysed": [str(path) for path in paths]}
-    config |= {name: label(value) for name, value in options.items()}
-    _check_out(home, config)
-    sources = [source for path in paths for source in _read(path, say, len(paths) == 1, options)]
-    if options and all(Folder(path).is_ours for path in paths):
-        raise InputError(f"A sweep folder knows its own {min(options)}. Leave that out.")
-    records = [source.entry.record for source in sources]
-    ((commonest, count),) = Counter(record.run for record in records).most_common(1)
-    if count > 1:
-        raise InputError(f"Two of these runs would be named {commonest}. Rename a file or folder.")
-    if len(studies := sorted({record.task for record in records})) > 1:
+def write_report(folder: Folder, home: Folder, display: Display) -> Results:
+    """Add the statistics and the page, and only then mark the folder as finished.
+
+    `folder` is `home`, or else its in-progress folder, which then replaces it.
+    """
+    if not holds_analysis(folder, folder.records()):
+        display.say(
+            f"Trained: {folder.runs} and {folder.metrics} are ready. For the analysis and the "
+            "report, run the same command without analysis=false."
+        )
+        return Results(folder.path)
+    results, checksums = Results(folder.path), folder.checksums()
+    results.folder, summary = home.path, results.summary
+    is_whole = summary["finished"] and summary.get("checksums", checksums) == checksums
+    with display.activity() as show:
+        show("statistics and the report")
+        findings = Findings.of(results)
+        for path, table in _own_tables(folder, findings).items():
+            if not (is_whole and path.exists()):
+                write_csv(path, table)
+        if not (is_whole and folder.report.exists()):
+            summary |= {"finished": True, "statistics": findings.as_json()}
+            write_page([results], findings, folder.report)
+            folder.write_summary({"versions": _versions(), **summary, "checksums": checksums})
+    complete_replacement(home)
+    display.say(f"\n{closing_text(findings)}\n\nReport: {home.report}")
+    return Results(home.path)
+
+
+def histories_of(stacks: Sequence[Stack]) -> list[History]:
+    histories = []
+    for stack in stacks:
+        axes = {"run": [run.name for run in stack.runs], "step": stack.measured_steps}
+        history = labelled(stack.curves, ["run", "step"], axes | axes_of(stack.learner.task))
+        histories += [(task, history.isel(run=[row])) for row, task in enumerate(stack.tasks)]
+    return histories
+
+
+def write_tables(
+    folder: Folder,
+    histories: Sequence[History],
+    placement: Placement | None = None,
+    show: Callable[[str], None] = lambda _: None,
+) -> None:
+    """Without a `placement` no weights are analysed, so they hold only what the measures say."""
+    records = folder.records()
+    batches = _batches(histories, records)
+    sizes = [(task, history.sizes["run"]) for task, history in batches]
+    mappers = make_mappers(sizes, placement, show) if placement else [None] * len(batches)
+    analyses = [_analyse(folder, *batch, x) for batch, x in zip(batches, mappers, strict=True)]
+
+    identity = _identity(records)
+    found = join_runs(analyses).sel(run=identity.run)
+    analysis = identity.merge(found.drop_vars(list(identity), errors="ignore"))
+    scalars = [str(name) for name, x in analysis.items() if x.dims == ("run",)]
+    first = [name for name in reporter_of(records[0].task).first_columns if name in scalars]
+    if (goal := goal_of(batches[0][0])) and goal.column == GOAL_STEP:
+        analysis.attrs["goal"] = goal.verb
+    analysis.attrs["columns"] = " ".join(map(str, dict.fromkeys([*identity, *first, *scalars])))
+    if placement:
+        analysis.attrs["analysed"] = _digest(records)
+    folder.write_summary({"finished": False, "versions": _versions()})
+    write_dataset(folder.metrics, _metrics(batches, records))
+    write_dataset(folder.analysis, analysis)
+    write_csv(folder.runs, runs_table(analysis))
+
+
+def holds_analysis(folder: Folder, records: Sequence[Record]) -> bool:
+    """Whether analysis.nc has the whole analysis of these runs, even if the summary is lost."""
+    if not folder.analysis.exists():
+        return False
+    is_finished = folder.summary_if_whole().get("finished", False)
+    return is_finished or read_dataset(folder.analysis).attrs.get("analysed") == _digest(records)
+
+
+def make_mappers(
+    arms: Sequence[tuple[Task, int]], placement: Placement, show: Callable[[str], None]
+) -> list[RunMapper]:
+    """One for each arm's task and size. Arms of one family get one width, and share programs."""
+    largest: dict[Task, int] = defaultdict(int)
+    for task, runs in arms:
+        largest[family_of(task)] = max(runs, largest[family_of(task)])
+    budget = memory_budget(placement, jax.local_devices()[:1])
+
+    def show_arm(number: int, text: str) -> None:
+        show(f"arm {number} of {len(arms)}: {text}" if len(arms) > 1 else text)
+
+    widths = [max_width(placement, largest[family_of(task)]) for task, _ in arms]
+    return [
+        RunMapper(width, budget, functools.partial(show_arm, number))
+        for number, width in enumerate(widths, start=1)
+    ]
+
+
+def _batches(histories: Sequence[History], records: Sequence[Record]) -> list[History]:
+    """The runs of an arm are analysed together, as far as they were measured at the same steps."""
+    by_run = {history.run.item(): (task, history) for task, history in histories}
+    alike = defaultdict(list)
+    for record in records:
+        task, history = by_run[record.run]
+        alike[task, record.arm, history.step.values.tobytes()].append(history)
+    return [(task, xr.concat(batch, "run")) for (task, *_), batch in alike.items()]
+
+
+def _metrics(histories: Sequence[History], records: Sequence[Record]) -> xr.Dataset:
+    return join_runs([history for _, history in histories]).sel(run=[x.run for x in records])
+
+
+def _has_own_analysis(config: SweepConfig) -> bool:
+    """Whether the analysis runs code from Python, of which no fingerprint can be taken."""
+    task, study = config.custom_task, study_or_none(config.study)
+    is_a_studys_own = study is not None and type(task) is imported(study.task)
+    return not is_a_studys_own and any(hasattr(task, x) for x in ("goal", "summarise", "analyse"))
+
+
+def _own_tables(folder: Folder, findings: Findings) -> dict[Path, pd.DataFrame]:
+    """A study's own files, each with the rows of all arms."""
+    parts = defaultdict(list)
+    for arm in findings.arms:
+        for name, rows in arm.reporter.csv_files(arm).items():
+            parts[folder.path / name].append(rows)
+    return {path: pd.concat(rows, ignore_index=True) for path, rows in parts.items()}
+
+
+def _analyse(
+    folder: Folder, task: Any, history: xr.Dataset, each_run: RunMapper | None
+) -> xr.Dataset:
+    last = history.isel(step=-1, drop=True)
+    found = last[[name for name, x in last.items() if x.dims == ("run",)]]
+    is_sound = np.ones(history.sizes["run"], dtype=bool)
+    if losses := [name for name in found if str(name).endswith("loss")]:
+        is_sound &= _has_sound_losses(history[losses])
+    if goal := goal_of(task):
+        has_history = history.sizes["step"] > 1
+        found[goal.column] = first_step(goal.is_met(history[goal.measure]) & has_history)
+    if hasattr(task, "summarise"):
+        found.update(_by_run(task.summarise(history), "summarise"))
+    if each_run:
+        trained = _trained(folder, history, each_run)
+        for weights in jax.tree.leaves(trained.params):
+            is_sound &= np.isfinite(weights).reshape(len(weights), -1).all(axis=1)
+        if hasattr(task, "analyse"):
+            found.update(_by_run(task.analyse(trained), "analyse"))
+    steps = np.full(len(is_sound), int(history.step[-1]))
+    found = found.assign(final_step=("run", steps), diverged=("run", ~is_sound))
+    return found.assign_coords(run=history.run)
+
+
+def _has_sound_losses(losses: xr.Dataset) -> np.ndarray:
+    """A loss that was never a number does not apply to the run, unless that holds for all."""
+    curves = losses.to_dataarray()
+    is_finite = abs(curves.isel(step=-1)) < np.inf
+    is_sound = (is_finite | curves.isnull().all("step")).all("variable")
+    return (is_sound & is_finite.any("variable")).to_numpy()
+
+
+def _by_run(found: object, method: str) -> xr.Dataset:
+    if not isinstance(found, xr.Dataset) or any("run" not in x.dims for x in found.values()):
         raise InputError(
-            f"These paths mix {' and '.join(studies)} networks. Analyse each kind apart."
+            f"A task's {method} returns an xarray Dataset whose variables have a run axis. "
+            "repuniv_jax.study.labelled makes one from a dict."
         )
-
-    say(f"Analysing {len(sources)} network{'s' * (len(sources) > 1)} into {out}.")
-    with sole_writer(out):
-        if succession.is_due(home):
-            succession.take_over(home)
-        _check_out(home, config)  # again, now that nobody else can change it
-        if home.saved_config() is None:
-            findings = _write(home, out, config, sources, verbose)
-        else:
-            successor = succession.begin(home, with_its_training=False)
-            findings = _write(successor, out, config, sources, verbose)
-            succession.take_over(home)
-    say(f"\n{closing_text(findings)}\n\nReport: {home.report}")
-    return Results(out)
+    return found
 
 
-def _write(
-    folder: Folder, out: Path, config: dict[str, Any], sources: Sequence[_Source], verbose: bool
-) -> Findings:
-    entries = [source.entry for source in sources]
-    records, study = [entry.record for entry in entries], entries[0].record.task
-    tables = copies_of(x for entry in entries for x in _settings_of(entry.task, study).values())
-    folder.describe(config | {"task": study}, index_of(records), tables)
-    for record, source in zip(records, sources, strict=True):
-        write_tree(folder.data_file(record.run), source.data)
-        for step, weights in source.snapshots.items():
-            write_tree(folder.weights_file(record.run, step), weights())
-    device = jax.devices()[0]
-    about = {"device": {"platform": device.platform, "kind": device.device_kind}}
-    with activity(verbose) as show:
-        how = finishing.Analysing(Placement(), show)
-        finishing.write_results(folder, entries, about | {"precision": "float32"}, how)
-    return finishing.finish(folder, out)
+def _trained(folder: Folder, history: xr.Dataset, each_run: RunMapper) -> Trained:
+    names = history.run.values.tolist()
+    shared = set(history.step.values.tolist())
+    steps = sorted(shared.intersection(*(folder.snapshot_steps(name) for name in names)))
+
+    def snapshot(step: int) -> Any:
+        return stack_trees([read_tree(folder.weights_file(name, step)) for name in names])
+
+    data = stack_trees([read_tree(folder.data_file(name)) for name in names])
+    return Trained(snapshot(int(history.step[-1])), data, history, steps, snapshot, each_run)
 
 
-def _check_out(folder: Folder, config: dict[str, Any]) -> None:
-    saved = folder.saved_config()
-    if saved is not None and saved.get("analysed") != config["analysed"]:
-        raise InputError(f"{folder.path} holds other results, which stay. Choose another out.")
+def _identity(records: Sequence[Record]) -> xr.Dataset:
+    """The columns that say which run a row is."""
+    swept = dict.fromkeys(name for record in records for name in record.swept)
+    columns = {
+        "seed": [np.nan if record.init_seed is None else record.init_seed for record in records],
+        **{name: [record.swept.get(name, "") for record in records] for name in swept},
+        "arm": [record.arm for record in records],
+    }
+    variables = {name: ("run", np.array(values)) for name, values in columns.items()}
+    return xr.Dataset(variables, coords={"run": [record.run for record in records]})
 
 
-def _read(path: Path, say: Say, is_alone: bool, options: Mapping[str, Any]) -> list[_Source]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    if not Folder(path).is_ours:
-        # Other packages' readers come first, since ours takes any file.
-        for name, study in reversed(working_studies().items()):
-            known = fields_of(study.reading_options) if study.reading_options else {}
-            own = {key: value for key, value in options.items() if key in known}
-            if study.read_network and (network := imported(study.read_network)(path, **own)):
-                return [_from_network(path, name, *network)]
-    results = Results(path)
-    if not results.summary["finished"]:
-        say(f"{path} is unfinished, so its runs are analysed as of their last snapshots.")
-    return list(_from_sweep(results, "" if is_alone else f"{path.resolve().name}_"))
+def _digest(records: Sequence[Record]) -> str:
+    return hashlib.sha256(index_text(records).encode()).hexdigest()[:16]
 
 
-def _from_network(path: Path, study: str, task: Task, params: Params, data: Data) -> _Source:
-    name = path.resolve().name if path.is_dir() else path.stem
-    measured = jax.tree.map(lambda x: x[None, None], compute(_measure, task, params, data))
-    history = labelled(measured, ["run", "step"], {"run": [name], "step": [0], **axes_of(task)})
-    settings = {k: to_plain(x) for k, x in _settings_of(task, study).items()}
-    swept = _naming(task, study)
-    arm = "-".join(map(str, swept.values())) or "all"
-    record = Record(name, arm, study, None, None, settings, swept)
-    return _Source(finishing.Entry(record, task, history), data, {0: lambda: params})
+@functools.cache
+def _versions() -> dict[str, str]:
+    def version(library: str) -> str:
+        try:
+            return importlib.metadata.version(library)
+        except importlib.metadata.PackageNotFoundError:  # run from a checkout
+            return "not installed"
 
-
-def _settings_of(task: Task, study: str) -> dict[str, Any]:
-    return {name: getattr(task, name) for name in study_fields(study)}
-
-
-def _naming(task: Task, study: str) -> dict[str, Any]:
-    return {name: label(getattr(task, name)) for name in find_study(study).naming}
-
-
-def _measure(task: Task, params: Params, data: Data) -> Any:
-    return task.measure(params, data)
-
-
-def _from_sweep(results: Results, prefix: str) -> Iterator[_Source]:
-    for name in results.runs.run:
-        record, task = results._record(name), results.task(name)
-        history = saved_history(results.metrics, name, task)
-        steps = [step for step in results.snapshot_steps(name) if step in history.step]
-        results.params(name)  # refuses a run whose last weights are lost
-        history = history.sel(step=slice(steps[-1])).assign_coords(run=[prefix + name])
-        naming = _naming(task, record.task)
-        record = dataclasses.replace(
-            record, run=prefix + name, arm=prefix + record.arm, swept=naming | record.swept
-        )
-        snapshots = {step: functools.partial(results.params, name, step) for step in steps}
-        yield _Source(finishing.Entry(record, task, history), results.data(name), dict(snapshots))
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}

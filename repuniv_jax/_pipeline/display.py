@@ -13,31 +13,71 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from repuniv_jax._config.differences import from_source, has_source
-from repuniv_jax._config.registry import find_study, study_or_none
-from repuniv_jax._config.sweep_config import SweepConfig
-from repuniv_jax._core.study import imported
+from repuniv_jax._config.registry import find_study, imported, study_or_none
+from repuniv_jax._config.sweep_config import SweepConfig, from_source, has_source
 from repuniv_jax._core.task import goal_of
-from repuniv_jax._device.compiler import Effort
-from repuniv_jax._device.memory import size_of
+from repuniv_jax._device.compiling import Effort
+from repuniv_jax._device.waves import size_of
 from repuniv_jax._engine.hosts import describe_devices
 from repuniv_jax._engine.kernels import kernel_names, kernel_precision
-from repuniv_jax._engine.planner import Plan, guess_seconds, state_shapes
-from repuniv_jax._engine.program import TrainingProgram
-from repuniv_jax._pipeline.cohorts import Cohort
-
-Say = Callable[[str], None]
+from repuniv_jax._engine.program import Program
+from repuniv_jax._engine.stacks import Stack
+from repuniv_jax._engine.trainer import Trainer, guess_seconds
 
 _SECONDS_BETWEEN_LINES = 15
 _SECONDS_OF_A_LONG_SWEEP = 60
-_LEGS_TO_AVERAGE = 20  # not all: the first steps are measured densely, and so are slow
+_CALLS_TO_AVERAGE = 20  # not all: the first steps are measured densely, and so are slow
 
 
-def printer(verbose: bool) -> Say:
-    return lambda text: print(text, flush=True) if verbose else None
+class Display:
+    """On a terminal, what is going on is shown in place. Elsewhere it gets a line at intervals."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose, self._is_live = verbose, verbose and sys.stdout.isatty()
+        self._last_line = -np.inf
+
+    def say(self, text: str) -> None:
+        if self._verbose:
+            print(text, flush=True)
+
+    @contextlib.contextmanager
+    def progress(self, stacks: Sequence[Stack]) -> Iterator[Callable[[], None]]:
+        """Yields a function that shows how far training is."""
+        done, total = _work(stacks)
+        recent = deque([(time.monotonic(), done)], maxlen=_CALLS_TO_AVERAGE)
+        columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
+        with Progress(*columns, console=Console(), disable=not self._is_live, expand=True) as bar:
+            row = bar.add_task("", total=total)
+
+            def show() -> None:
+                now, done = time.monotonic(), _work(stacks)[0]
+                then, done_then = recent[0]
+                recent.append((now, done))
+                rate = (done - done_then) / (now - then)
+                line = _status(stacks, duration((total - done) / rate) if rate else "?")
+                bar.update(row, completed=done, description=line)
+                if not self._is_live:
+                    (self.say if done == total else self._say_at_intervals)(line)
+
+            yield show
+        self._last_line = -np.inf
+
+    @contextlib.contextmanager
+    def activity(self) -> Iterator[Callable[[str], None]]:
+        """Yields a function that shows what is being computed."""
+        if self._is_live:
+            with Console().status("") as status:
+                yield lambda text: status.update(Text(text))
+        else:
+            yield lambda text: self._say_at_intervals(f"  {text}")
+
+    def _say_at_intervals(self, text: str) -> None:
+        if time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            self.say(text)
 
 
-def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
+def introduce(config: SweepConfig, stacks: Sequence[Stack]) -> str:
     if config.custom_task:
         comparison = "its training settings, on your own task"
     elif not has_source(config.task):
@@ -49,10 +89,10 @@ def introduce(config: SweepConfig, cohorts: Sequence[Cohort]) -> str:
     else:
         comparison = f"the {find_study(config.task).source}'s settings exactly"
     snapshots = checkpoints = 0
-    for cohort in cohorts:
-        shapes = state_shapes(cohort.learner, len(cohort.runs))
-        snapshots += size_of(shapes.params) * len(cohort.schedule.snapshots) + size_of(shapes.data)
-        checkpoints += 2 * size_of(shapes)
+    for stack in stacks:
+        runs, shapes, copies = len(stack.runs), stack.shapes, len(stack.schedule.snapshots)
+        snapshots += runs * (size_of(shapes.params) * copies + size_of(shapes.data))
+        checkpoints += runs * 2 * size_of(shapes)
     return (
         f"Recipe {config.recipe}: {comparison}.\n"
         f"{_count(len(config.runs), 'run')} in {config.folder}. Disk: {_size(snapshots)} of "
@@ -73,21 +113,21 @@ def _cautions(config: SweepConfig) -> list[str]:
     return [f"{where}: {' '.join(by_arm[doubtful[0]])}"]
 
 
-def describe_plan(plan: Plan) -> str:
-    devices, layouts = describe_devices(plan.program.mesh), plan.program.layouts
-    kernel = kernel_names(plan.program.learners).replace(",", " where it serves, else ")
-    if plan.effort is Effort.TUNED:
+def describe_trainer(trainer: Trainer) -> str:
+    devices, layouts = describe_devices(trainer.program.mesh), trainer.program.layouts
+    kernel = kernel_names(trainer.program.learners).replace(",", " where it serves, else ")
+    if trainer.effort is Effort.TUNED:
         kernel += ", tuned"
-    if plan.why_no_kernel:
-        kernel += f". The faster native one is not used: {plan.why_no_kernel}"
+    if trainer.why_no_kernel:
+        kernel += f". The faster native one is not used: {trainer.why_no_kernel}"
     return (
         f"{_count(len(layouts), 'stack')} on {devices['count']} x {devices['kind']}, each device "
         f"taking {_count(max(layout.width for layout in layouts), 'run')} at a time. "
-        f"Memory: {_size(plan.bytes_per_device)} per device.\nKernel: {kernel}."
-    ) + _hint_at_a_kernel(plan.program)
+        f"Memory: {_size(trainer.bytes_per_device)} per device.\nKernel: {kernel}."
+    ) + _hint_at_a_kernel(trainer.program)
 
 
-def _hint_at_a_kernel(program: TrainingProgram) -> str:
+def _hint_at_a_kernel(program: Program) -> str:
     offered = {kernel_precision(x.task) for x in program.learners} - {None, "float32"}
     offered -= {x.training.precision for x in program.learners}
     if not offered or guess_seconds(program) < _SECONDS_OF_A_LONG_SWEEP:
@@ -95,14 +135,13 @@ def _hint_at_a_kernel(program: TrainingProgram) -> str:
     return f"\nNote: precision={offered.pop()} rounds more, but has a native kernel on this card."
 
 
-def describe_stacks(cohorts: Sequence[Cohort]) -> str:
+def describe_stacks(stacks: Sequence[Stack]) -> str:
     lines = []
-    for number, cohort in enumerate(cohorts, start=1):
-        shapes = jax.tree.leaves(state_shapes(cohort.learner, 1).params)
-        weights, steps = sum(x.size for x in shapes), cohort.learner.training.steps
-        lines.append(f"Stack {number}: {weights:,} parameters a run, {steps:,} steps")
-        for arm, count in Counter(run.arm for run in cohort.runs).items():
-            first, *_, last = [run.name for run in cohort.runs if run.arm == arm] * 2
+    for number, stack in enumerate(stacks, start=1):
+        weights = sum(x.size for x in jax.tree.leaves(stack.shapes.params))
+        lines.append(f"Stack {number}: {weights:,} parameters a run, {stack.steps:,} steps")
+        for arm, count in Counter(run.arm for run in stack.runs).items():
+            first, *_, last = [run.name for run in stack.runs if run.arm == arm] * 2
             lines.append(f"  {_count(count, 'run')}: {first}" + f" ... {last}" * (count > 1))
     return "\n".join(lines)
 
@@ -111,64 +150,20 @@ def duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
-@contextlib.contextmanager
-def progress(cohorts: Sequence[Cohort], verbose: bool) -> Iterator[Callable[[], None]]:
-    """Yields a function that shows how far training is: a bar on a terminal, else plain lines."""
-    done, total = _work(cohorts)
-    recent = deque([(time.monotonic(), done)], maxlen=_LEGS_TO_AVERAGE)
-    last_line = -np.inf
-    is_live = verbose and sys.stdout.isatty()
-    columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(), disable=not is_live, expand=True) as bar:
-        row = bar.add_task("", total=total)
-
-        def show() -> None:
-            nonlocal last_line
-            now, done = time.monotonic(), _work(cohorts)[0]
-            then, done_then = recent[0]
-            recent.append((now, done))
-            rate = (done - done_then) / (now - then)
-            line = _status(cohorts, duration((total - done) / rate) if rate else "?")
-            bar.update(row, completed=done, description=line)
-            if not is_live and (done == total or now - last_line >= _SECONDS_BETWEEN_LINES):
-                last_line = now
-                printer(verbose)(line)
-
-        yield show
+def _work(stacks: Sequence[Stack]) -> tuple[int, int]:
+    done = sum(len(stack.runs) * stack.step for stack in stacks)
+    return done, sum(len(stack.runs) * stack.steps for stack in stacks)
 
 
-@contextlib.contextmanager
-def activity(verbose: bool) -> Iterator[Say]:
-    """Yields a function that shows what is going on: in place on a terminal, else at intervals."""
-    if verbose and sys.stdout.isatty():
-        with Console().status("") as status:
-            yield lambda text: status.update(Text(text))
-        return
-    last_line = -np.inf
-
-    def show(text: str) -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            printer(verbose)(f"  {text}")
-
-    yield show
-
-
-def _work(cohorts: Sequence[Cohort]) -> tuple[int, int]:
-    done = sum(len(cohort.runs) * cohort.step for cohort in cohorts)
-    return done, sum(len(cohort.runs) * cohort.learner.training.steps for cohort in cohorts)
-
-
-def _status(cohorts: Sequence[Cohort], time_left: str) -> str:
-    step, steps = max(c.step for c in cohorts), max(c.learner.training.steps for c in cohorts)
+def _status(stacks: Sequence[Stack], time_left: str) -> str:
+    step, steps = max(x.step for x in stacks), max(x.steps for x in stacks)
     parts = [f"step {step}/{steps}", f"{time_left} left"]
-    for name in sorted({name for cohort in cohorts for name in cohort.measured[-1]}, reverse=True):
-        if name.endswith("loss") and (having := _measuring(name, cohorts)):
-            losses = np.concatenate([cohort.measured[-1][name].ravel() for cohort in having])
+    for name in sorted({name for stack in stacks for name in stack.measured[-1]}, reverse=True):
+        if name.endswith("loss") and (having := _measuring(name, stacks)):
+            losses = np.concatenate([stack.measured[-1][name].ravel() for stack in having])
             median = np.median(np.nan_to_num(losses, nan=np.inf, posinf=np.inf))
             parts.append(f"{name.removesuffix('_loss')} {median:.1e}")
-    if (goal := goal_of(cohorts[0].learner.task)) and (having := _measuring(goal.measure, cohorts)):
+    if (goal := goal_of(stacks[0].learner.task)) and (having := _measuring(goal.measure, stacks)):
         met = np.concatenate(
             [goal.is_met(np.array([x[goal.measure] for x in c.measured])).any(0) for c in having]
         )
@@ -176,9 +171,9 @@ def _status(cohorts: Sequence[Cohort], time_left: str) -> str:
     return "  ".join(parts)
 
 
-def _measuring(name: str, cohorts: Sequence[Cohort]) -> list[Cohort]:
+def _measuring(name: str, stacks: Sequence[Stack]) -> list[Stack]:
     """Those to which a measure applies: it was a number before training."""
-    return [x for x in cohorts if not np.isnan(x.measured[0].get(name, np.nan)).all()]
+    return [x for x in stacks if not np.isnan(x.measured[0].get(name, np.nan)).all()]
 
 
 def _size(size: float) -> str:

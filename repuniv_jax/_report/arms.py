@@ -12,17 +12,16 @@ import pandas as pd
 import xarray as xr
 
 from repuniv_jax import stats
-from repuniv_jax._config.registry import study_or_none
-from repuniv_jax._config.task_fields import study_fields
+from repuniv_jax._config.registry import imported, study_fields, study_or_none
 from repuniv_jax._config.values import from_plain
 from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.settings import parse_value
-from repuniv_jax._core.study import imported
 from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.reporter import Reporter, Success
-from repuniv_jax._results import Record, Results
+from repuniv_jax._report.saved import SavedSweep
+from repuniv_jax._store.folder import Record
 
-Sweeps = Results | Sequence[Results]
+Sweeps = SavedSweep | Sequence[SavedSweep]
 """One sweep's results, or those of several."""
 
 _BOOKKEEPING = ("seed", "final_step", "diverged", GOAL_STEP)
@@ -41,7 +40,7 @@ class Arm:
     """
 
     name: str
-    results: Results
+    results: SavedSweep
     runs: pd.DataFrame
     whole: "Arm | None" = None
 
@@ -171,7 +170,7 @@ class Arm:
 
     @cached_property
     def _records(self) -> list[Record]:
-        return [self.results._record(run) for run in self.runs.run]
+        return [self.results.records[run] for run in self.runs.run]
 
     @cached_property
     def _parsed_settings(self) -> dict[str, Any]:
@@ -188,7 +187,7 @@ def reporter_of(study_name: str) -> Reporter:
 
 def arms_of(sweeps: Sweeps) -> list[Arm]:
     """Every arm. With several sweeps, an arm's name begins with its folder's."""
-    listed = [sweeps] if isinstance(sweeps, Results) else sweeps
+    listed = [sweeps] if isinstance(sweeps, SavedSweep) else sweeps
     arms, seen = [], Counter[str]()
     for results in listed:
         folder = results.folder.resolve().name
@@ -200,12 +199,12 @@ def arms_of(sweeps: Sweeps) -> list[Arm]:
     return arms
 
 
-def pick_arm(source: Results | Arm, name: str | None = None, needs: str = "final_step") -> Arm:
+def pick_arm(source: SavedSweep | Arm, name: str | None = None, needs: str = "final_step") -> Arm:
     """The arm that a figure function was asked to draw: by default, the first.
 
     If it lacks the variable of the analysis that the figure `needs`, an `InputError` says so.
     """
-    if isinstance(source, Results):
+    if isinstance(source, SavedSweep):
         arms = {arm.name: arm for arm in arms_of(source)}
         if name is not None and name not in arms:
             raise InputError(f"{source.folder} has no arm '{name}'. {suggest(name, arms)}")
@@ -219,7 +218,7 @@ def pick_arm(source: Results | Arm, name: str | None = None, needs: str = "final
 
 
 def pick_successful(
-    source: Results | Arm, name: str | None = None, needs: str = "final_step"
+    source: SavedSweep | Arm, name: str | None = None, needs: str = "final_step"
 ) -> Arm:
     """`pick_arm`, for a figure of mechanism: only the runs that succeeded.
 

@@ -54,15 +54,11 @@ class _Contrast(NamedTuple):
         )
 
 
-def compare_all_runs(arms: list[Arm]) -> pd.DataFrame:
-    """Every outcome over all runs, with Holm's correction over them all."""
-    contrasts = [x for one, other in _pairs(arms) for x in _contrasts(one, other)]
-    table = pd.DataFrame([(*x.names, *x.compared()) for x in contrasts], columns=_COLUMNS)
-    return table.assign(p_holm=stats.holm(table.p), bound=[x.bound() for x in contrasts])
-
-
 def compare_fairly(arms: list[Arm]) -> pd.DataFrame:
-    """The same, but mechanisms only among the runs that succeeded, and with each test's power."""
+    """Every outcome, with Holm's correction and each test's power.
+
+    Mechanisms are compared only among the runs that succeeded.
+    """
     contrasts: list[_Contrast] = []
     for one, other in _pairs(arms):
         is_mechanism = one.reporter.is_mechanism

@@ -10,13 +10,13 @@ from repuniv_jax import stats
 from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.arms import Arm, Sweeps, arms_with, pick_arm
 from repuniv_jax._report.reporter import Drawing
+from repuniv_jax._report.saved import SavedSweep
 from repuniv_jax._report.style import FAILED, PALETTE, canvas, legend, literal, step_axis
-from repuniv_jax._results import Results
 
 _MOST_ARMS_WITH_BANDS = 6
 
 
-def loss_curves(results: Results | Arm, arm: str | None = None) -> Figure:
+def loss_curves(results: SavedSweep | Arm, arm: str | None = None) -> Figure:
     """Draw the training curves of one arm."""
     chosen = pick_arm(results, arm)
     metrics = chosen.metrics

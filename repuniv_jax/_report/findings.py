@@ -12,10 +12,9 @@ import pandas as pd
 from repuniv_jax import stats
 from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.arms import Arm, Sweeps, arms_of
-from repuniv_jax._report.comparisons import compare_all_runs, compare_fairly
+from repuniv_jax._report.comparisons import compare_fairly
 from repuniv_jax._report.grids import Grid, grid_of
 from repuniv_jax._report.reporter import Reporter
-from repuniv_jax._results import Results
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,7 @@ class Findings:
         return split
 
     def as_json(self) -> dict[str, Any]:
-        found = {"arms": {arm.name: self._of_arm(arm) for arm in self.arms}}
-        found["comparisons"] = compare_all_runs(self.arms)
+        found: dict[str, Any] = {"arms": {arm.name: self._of_arm(arm) for arm in self.arms}}
         found["fair_comparisons"] = self.fair_comparisons
         if self.grid:
             found["grid"] = self.grid.points
@@ -69,10 +67,6 @@ class Findings:
         if arm in self.times_to_goal:
             found["time_to_goal"] = self.times_to_goal[arm]
         return found | _plain(self.own[arm])
-
-
-def statistics_of(results: Results) -> dict[str, Any]:
-    return Findings.of(results).as_json()
 
 
 def _plain(value: Any) -> Any:

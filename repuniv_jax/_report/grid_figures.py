@@ -9,15 +9,15 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._report.arms import arms_of
 from repuniv_jax._report.grids import Grid, cell_text, grid_of
+from repuniv_jax._report.saved import SavedSweep
 from repuniv_jax._report.style import PALETTE, annotate, canvas, label_ticks, legend, literal
-from repuniv_jax._results import Results
 
 _COLOUR_MAPS = ("Blues", "Purples", "Greens")
 _MOST_COLUMNS_ANNOTATED = 6
 _LEAST_RATIO_FOR_LOG = 10
 
 
-def phase_diagram(results: Results) -> Figure:
+def phase_diagram(results: SavedSweep) -> Figure:
     """Draw how a sweep's outcome depends on the one or two numeric settings of its grid.
 
     One setting gives response curves, and two give heat maps. Settings that are not numbers give

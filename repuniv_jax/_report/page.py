@@ -10,15 +10,15 @@ from typing import Any
 
 import jinja2
 
-from repuniv_jax._core.atomic import write_atomically
+from repuniv_jax._core.files import write_atomically
 from repuniv_jax._report import sentences
 from repuniv_jax._report.arms import Arm, Sweeps
 from repuniv_jax._report.figures import TIME_TO_GOAL, TRAINING_CURVES
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.grid_figures import draw_grid, grid_caption
 from repuniv_jax._report.reporter import Drawing, Table
+from repuniv_jax._report.saved import SavedSweep
 from repuniv_jax._report.tables import comparisons_table
-from repuniv_jax._results import Results
 
 _MOST_ARMS_DRAWN = 16
 _DOTS_PER_INCH = 120
@@ -27,17 +27,17 @@ _INTERVAL = re.compile(r"\(\S+ (to \S+|or more|or less)\)")
 
 def write_report(results: Sweeps, path: Path | str) -> None:
     """Write the HTML report on one sweep, or the comparison of several."""
-    sweeps = [results] if isinstance(results, Results) else list(results)
+    sweeps = [results] if isinstance(results, SavedSweep) else list(results)
     write_page(sweeps, Findings.of(sweeps), Path(path))
 
 
-def write_page(sweeps: Sequence[Results], findings: Findings, path: Path) -> None:
+def write_page(sweeps: Sequence[SavedSweep], findings: Findings, path: Path) -> None:
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     write_atomically(path, environment.from_string(source).render(_contents(sweeps, findings)))
 
 
-def _contents(sweeps: Sequence[Results], findings: Findings) -> dict[str, Any]:
+def _contents(sweeps: Sequence[SavedSweep], findings: Findings) -> dict[str, Any]:
     tables = [
         x for reporter, own in findings.by_reporter.items() for x in reporter.pooled_tables(own)
     ]
@@ -74,7 +74,7 @@ def _how_many_succeeded(arms: Sequence[Arm]) -> str:
     return "some" if outcomes else "unknown"
 
 
-def _pictures_across_arms(sweeps: Sequence[Results], findings: Findings) -> list[dict[str, str]]:
+def _pictures_across_arms(sweeps: Sequence[SavedSweep], findings: Findings) -> list[dict[str, str]]:
     pictures, drawings = [], list[Drawing]()
     if grid := findings.grid:
         title = "Phase diagram" if len(grid.axes) == 2 else "Response curves"
@@ -120,7 +120,7 @@ def _picture(drawing: Drawing, source: object) -> dict[str, str]:
     }
 
 
-def _provenance(results: Results) -> dict[str, Any]:
+def _provenance(results: SavedSweep) -> dict[str, Any]:
     summary = results.summary
     return {
         "name": results.folder.resolve().name,

@@ -7,6 +7,7 @@ checkpoint counts only if its manifest, written last, matches every file.
 import contextlib
 import hashlib
 import io
+import itertools
 import json
 import logging
 import os
@@ -17,48 +18,50 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
-from repuniv_jax._core.atomic import save_failed, write_atomically
 from repuniv_jax._core.errors import shorten
+from repuniv_jax._core.files import save_failed, write_atomically
 
 _MANIFEST = "manifest.json"
 _SECONDS_FOR_WRITES_TO_END = 1
 
 
 class Checkpoint(NamedTuple):
-    notes: Any  # anything that JSON holds
+    notes: list[dict[str, Any]]  # for each stack: its `runs`, their `step`, and more
     arrays: dict[str, np.ndarray]
 
 
-EMPTY = Checkpoint([], {})
-
-
-def save(directory: Path, checkpoint: Checkpoint, kept_from_before: int) -> int:
-    """Write a new checkpoint and return its number. Only `kept_from_before` stays beside it."""
-    number = max(_numbers(directory), default=0) + 1
-    target = directory / str(number)
+def save(directory: Path, checkpoint: Checkpoint) -> None:
+    """Write a new checkpoint. Only the newest whole one stays beside it."""
+    kept, older = _newest_whole(directory)[0], _numbered(directory)
+    target = directory / str(int(older[0].name) + 1 if older else 1)
     _write_arrays(target, checkpoint.arrays)
     manifest = {"notes": checkpoint.notes, "names": list(checkpoint.arrays)}
     write_atomically(target / _MANIFEST, json.dumps([manifest, _digest(target, manifest)]))
-    for old in set(_numbers(directory)) - {number, kept_from_before}:
-        (directory / str(old) / _MANIFEST).unlink(missing_ok=True)
-        shutil.rmtree(directory / str(old))
-    return number
+    for old in set(older) - {kept}:
+        (old / _MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(old)
 
 
-def restore(directory: Path, warn: Callable[[str], None]) -> tuple[int, Checkpoint]:
-    """The newest whole checkpoint with its number, or else 0 and an empty one."""
-    for number in sorted(_numbers(directory), reverse=True):
-        source = directory / str(number)
-        if manifest := _verified_manifest(source):
-            as_numpy = {name: ocp.RestoreArgs(np.ndarray) for name in manifest["names"]}
-            arrays = _checkpointer().restore(source.absolute() / "arrays", restore_args=as_numpy)
-            return number, Checkpoint(manifest["notes"], arrays)
-        warn(f"Checkpoint {source} is damaged or unfinished; falling back to the last good one.")
-    return 0, EMPTY
+def restore(directory: Path, warn: Callable[[str], None]) -> Checkpoint:
+    """The newest whole checkpoint, or else an empty one."""
+    import orbax.checkpoint as ocp
+
+    source, manifest = _newest_whole(directory)
+    for newer in itertools.takewhile(lambda x: x != source, _numbered(directory)):
+        warn(f"Checkpoint {newer} is damaged or unfinished; falling back to the last good one.")
+    if source is None:
+        return Checkpoint([], {})
+    as_numpy = {name: ocp.RestoreArgs(np.ndarray) for name in manifest["names"]}
+    arrays = _checkpointer().restore(source.absolute() / "arrays", restore_args=as_numpy)
+    return Checkpoint(manifest["notes"], arrays)
+
+
+def steps_reached(directory: Path) -> dict[str, int]:
+    """How far each run has come. Unlike the rest, this does not import jax."""
+    notes = _newest_whole(directory)[1].get("notes", [])
+    return {run: stack["step"] for stack in notes for run in stack["runs"]}
 
 
 def _write_arrays(target: Path, arrays: dict[str, np.ndarray]) -> None:
@@ -75,12 +78,14 @@ def _write_arrays(target: Path, arrays: dict[str, np.ndarray]) -> None:
             raise save_failed(target, cause) from None
 
 
-def _verified_manifest(checkpoint: Path) -> dict[str, Any] | None:
-    try:
-        manifest, digest = json.loads((checkpoint / _MANIFEST).read_bytes())
-        return manifest if digest == _digest(checkpoint, manifest) else None
-    except (OSError, ValueError, TypeError):
-        return None
+def _newest_whole(directory: Path) -> tuple[Path | None, dict[str, Any]]:
+    """The checkpoint, and its manifest."""
+    for checkpoint in _numbered(directory):
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            manifest, digest = json.loads((checkpoint / _MANIFEST).read_bytes())
+            if digest == _digest(checkpoint, manifest):
+                return checkpoint, manifest
+    return None, {}
 
 
 def _digest(checkpoint: Path, manifest: dict[str, Any]) -> str:
@@ -92,12 +97,17 @@ def _digest(checkpoint: Path, manifest: dict[str, Any]) -> str:
     return digest.hexdigest()
 
 
-def _numbers(directory: Path) -> list[int]:
-    return [int(path.name) for path in directory.glob("*") if path.name.isdecimal()]
+def _numbered(directory: Path) -> list[Path]:
+    """The checkpoints, whole or not, from the newest on."""
+    found = [path for path in directory.glob("*") if path.name.isdecimal()]
+    return sorted(found, key=lambda path: -int(path.name))
 
 
-def _checkpointer() -> ocp.Checkpointer:
+def _checkpointer() -> Any:
     """A synchronous checkpointer for this process alone: the arrays are already on the host."""
+    import jax
+    import orbax.checkpoint as ocp
+
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})

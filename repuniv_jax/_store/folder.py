@@ -5,7 +5,8 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,13 +14,34 @@ from urllib.parse import quote
 import numpy as np
 import yaml
 
-from repuniv_jax._core.atomic import PARTIAL, write_atomically
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._store.lock import LOCK_FILES
+from repuniv_jax._core.files import PARTIAL, write_atomically
 
 FORMAT_VERSION = 1
+LOCK_FILES = (".lock", ".writer")
 _SNAPSHOT = re.compile(r"step(0|[1-9][0-9]*)\.npz")
 _LONGEST_FILE_NAME = 255
+
+
+@dataclass(frozen=True)
+class Record:
+    """A run as a folder records it, in plain values. Imported networks have no seeds."""
+
+    run: str
+    arm: str
+    task: str
+    init_seed: int | None
+    split_seed: int | None
+    settings: dict[str, Any]
+    swept: dict[str, Any]
+
+    @property
+    def seeds(self) -> tuple[int | None, int | None]:
+        return self.init_seed, self.split_seed
+
+
+def index_text(records: Sequence[Record]) -> str:
+    return json.dumps([vars(record) for record in records])
 
 
 class Folder:
@@ -36,14 +58,24 @@ class Folder:
         self.index = self.networks / "index.json"
 
     @property
-    def successor(self) -> "Folder":
-        """Where the result that will replace this one grows (see `succession`)."""
+    def in_progress(self) -> "Folder":
+        """Where a result grows until it is whole, and can replace the finished one."""
         return Folder(self.path / "in-progress")
+
+    @property
+    def readable(self) -> "Folder":
+        """This folder, or the one in progress if that is whole and has yet to replace it."""
+        return self.in_progress if self.in_progress.summary_if_whole().get("finished") else self
 
     @property
     def is_ours(self) -> bool:
         """Whether we wrote it. It takes two lost files to disown a folder."""
         return bool(self.summary_if_whole()) or (self.index.is_file() and self.config.is_file())
+
+    @property
+    def is_finished(self) -> bool:
+        """A folder that has lost its summary may be, and so is treated with that care."""
+        return self.summary_if_whole().get("finished", True)
 
     def summary_if_whole(self) -> dict[str, Any]:
         """summary.json, which says which format the folder is in. Empty if it is lost."""
@@ -101,23 +133,26 @@ class Folder:
                 return config
         raise InputError(f"{self.config} is missing or damaged. Restore it, or choose another out.")
 
-    def read_index(self) -> list[dict[str, Any]]:
-        """Each run's name, seeds and settings."""
-        with contextlib.suppress(OSError, ValueError):
-            if isinstance(index := json.loads(self.index.read_bytes()), list):
-                return index
+    def records(self) -> list[Record]:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return [Record(**record) for record in json.loads(self.index.read_bytes())]
         raise InputError(f"{self.index} is missing or damaged. Run the sweep's command again.")
 
     def describe(
-        self, config: Mapping[str, Any], index: list[dict], copies: Mapping[str, Any]
+        self,
+        config: Mapping[str, Any],
+        records: Sequence[Record],
+        copies: Mapping[str, Any],
+        about: Mapping[str, Any],
     ) -> None:
         """Record what the folder is for. The summary comes first, so that it is always known."""
         text, summary = yaml.safe_dump(dict(config), sort_keys=False), self.summary_if_whole()
         # A summary from an earlier release has no copy, and stays as it is while config.yaml does.
         on_disk = self.config.read_text(errors="replace") if self.config.is_file() else None
         if not summary or summary.get("config_yaml", on_disk) != text:
-            self.write_summary({"finished": summary.get("finished", False), "config_yaml": text})
-        files = {self.config: text.encode(), self.index: json.dumps(index).encode()}
+            is_finished = summary.get("finished", False)
+            self.write_summary({"finished": is_finished, **about, "config_yaml": text})
+        files = {self.config: text.encode(), self.index: index_text(records).encode()}
         for name, copy in copies.items():
             if isinstance(copy, Mapping):
                 np.savez(buffer := io.BytesIO(), **copy)

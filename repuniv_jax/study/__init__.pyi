@@ -5,6 +5,7 @@ from ._computing import Hook as Hook
 from ._computing import OneOf as OneOf
 from ._computing import Replacements as Replacements
 from ._computing import RunMapper as RunMapper
+from ._computing import Trained as Trained
 from ._computing import choose as choose
 from ._computing import compute as compute
 from ._computing import compute_capability as compute_capability
@@ -38,7 +39,6 @@ from ._declaring import Parser as Parser
 from ._declaring import Settings as Settings
 from ._declaring import Study as Study
 from ._declaring import Task as Task
-from ._declaring import Trained as Trained
 from ._declaring import choice as choice
 from ._declaring import flag as flag
 from ._declaring import integer as integer
@@ -65,6 +65,7 @@ from ._reporting import Drawing as Drawing
 from ._reporting import Reporter as Reporter
 from ._reporting import Response as Response
 from ._reporting import Results as Results
+from ._reporting import SavedSweep as SavedSweep
 from ._reporting import Success as Success
 from ._reporting import Sweeps as Sweeps
 from ._reporting import Table as Table

@@ -1,14 +1,23 @@
 """What a study's task and analyses need."""
 
-from repuniv_jax._core.hooks import Cache, Hook, Replacements, no_hook, run_hooked, within
-from repuniv_jax._core.initial_weights import draw_weights, normal_weight
-from repuniv_jax._core.labelled import first_step, labelled
+from repuniv_jax._core.networks import (
+    Cache,
+    Hook,
+    Replacements,
+    draw_weights,
+    no_hook,
+    normal_weight,
+    run_hooked,
+    within,
+)
 from repuniv_jax._core.numerics import (
     ACTIVATIONS,
+    compute_capability,
     cross_entropy,
     full_precision,
     interpolate,
     lookup,
+    on_cpu,
     one_matrix_at_a_time,
     ratio,
     stack,
@@ -17,11 +26,10 @@ from repuniv_jax._core.numerics import (
     take,
     unstack,
 )
-from repuniv_jax._core.target import compute_capability, on_cpu
 from repuniv_jax._core.variants import OneOf, choose, unchecked_replace
-from repuniv_jax._device.cuda import CudaKernel
-from repuniv_jax._device.mapping import RunMapper, compute
-from repuniv_jax._device.native import register_kernel
+from repuniv_jax._device.mapping import RunMapper, Trained, compute
+from repuniv_jax._device.native import CudaKernel, register_kernel
+from repuniv_jax._store.datasets import first_step, labelled
 
 __all__ = [
     "ACTIVATIONS",
@@ -31,6 +39,7 @@ __all__ = [
     "OneOf",
     "Replacements",
     "RunMapper",
+    "Trained",
     "choose",
     "compute",
     "compute_capability",

@@ -1,5 +1,6 @@
 """What a study's record and settings need. None of it imports jax."""
 
+from repuniv_jax._config.registry import Study
 from repuniv_jax._core.command import run_command
 from repuniv_jax._core.errors import InputError, shorten, suggest
 from repuniv_jax._core.files import is_file, read_arrays, read_text
@@ -16,8 +17,7 @@ from repuniv_jax._core.settings import (
     text,
     word_or,
 )
-from repuniv_jax._core.study import Study
-from repuniv_jax._core.task import Data, Goal, Measures, Params, Task, Trained
+from repuniv_jax._core.task import Data, Goal, Measures, Params, Task
 from repuniv_jax._core.weight_files import read_weights
 
 __all__ = [
@@ -30,7 +30,6 @@ __all__ = [
     "Settings",
     "Study",
     "Task",
-    "Trained",
     "choice",
     "flag",
     "integer",

@@ -1,6 +1,6 @@
 """What a study's reporter and figures need."""
 
-from repuniv_jax._config.differences import differences_from_source
+from repuniv_jax._config.sweep_config import differences_from_source
 from repuniv_jax._report.arms import Arm, Sweeps, arms_with, pick_arm, pick_successful
 from repuniv_jax._report.figures import TRAINING_CURVES, waiting_caption, waiting_curves
 from repuniv_jax._report.formats import (
@@ -11,6 +11,7 @@ from repuniv_jax._report.formats import (
     time_to_goal,
 )
 from repuniv_jax._report.reporter import Drawing, Reporter, Response, Success, Table
+from repuniv_jax._report.saved import SavedSweep
 from repuniv_jax._report.style import (
     FAILED,
     GREY,
@@ -38,6 +39,7 @@ __all__ = [
     "Reporter",
     "Response",
     "Results",
+    "SavedSweep",
     "Success",
     "Sweeps",
     "Table",

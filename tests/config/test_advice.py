@@ -6,7 +6,7 @@ import pytest
 from repuniv_jax import InputError
 from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._core.command import split_arguments
-from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax._engine.stacks import make_stacks
 from repuniv_jax._pipeline.display import introduce
 
 
@@ -37,17 +37,11 @@ def configured(typed):
         ("++lr=0.01", "lr=0.01"),
         ("-lr=0.01", "lr=0.01"),
         ("optimizer.lr=0.1", "lr=0.1"),
-        ("lr=1e-3 -m", "lr=1e-3,1e-2"),
-        ("--multirun lr=1e-3", "lr=1e-3,1e-2"),
         ("lr=1e-3, 1e-2", "lr=1e-3,1e-2"),
         ("lr=1e-3 1e-2 1e-1 steps=5", "lr=1e-3,1e-2,1e-1"),
         ("lr= 0.1", "lr=0.1"),
         ("group=S3 , S4", "group=S3,S4"),
         ("seeds=[1, 2, 3] fast", "seeds=[1,2,3]"),
-        ("'seeds=range(0,3)'", "seeds=3"),
-        ("'seeds=range(2, 5)'", "seeds=[2,3,4]"),
-        ("'d_hidden=range(8,25,8)'", "d_hidden=[8,16,24]"),
-        ("'model=choice(mlp,transformer)'", "model=mlp,transformer"),
         ("train_frac=0,4", "train_frac=0.4"),
         ("steps=250,000", "steps=250_000"),
     ],
@@ -58,14 +52,18 @@ def test_a_habit_from_elsewhere_is_shown_our_way_which_works(typed, ours):
     assert configured(ours).runs
 
 
+@pytest.mark.parametrize("typed", ["-m", "--multirun", "'seeds=range(0,3)'", "'lr=choice(1,2)'"])
+def test_other_syntax_is_refused(typed):
+    with pytest.raises(InputError):
+        configured(typed)
+
+
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
         ("epochs: 100", "Write steps=100"),
         ("seed: 42", r"seeds=\[42\]"),
         ("optimizer.lr: 0.1", "Write lr=0.1"),
-        ("optimizer:\n  lr: 0.1", "not nested.*'lr: 0.1'"),
-        ("lr: 0.1,", "last comma"),
     ],
 )
 def test_a_recipe_gets_the_same_advice(text, advice, tmp_path):
@@ -104,5 +102,5 @@ def test_a_grid_that_could_be_one_number_gets_a_notice(name, typed, values, one)
 def test_the_notice_is_printed_also_for_an_arm_of_a_recipe(tmp_path):
     (path := tmp_path / "mine.yaml").write_text("group: S3\narms:\n  short:\n    steps: 2,500\n")
     config = configure(path, {})
-    assert "steps=2_500" in introduce(config, make_cohorts(config))
+    assert "steps=2_500" in introduce(config, make_stacks(config))
     assert not configure(path, {"steps": "7"}).notices

@@ -10,9 +10,8 @@ from support import run
 
 from repuniv_jax import InputError
 from repuniv_jax._config.declared import run_fields
-from repuniv_jax._config.differences import from_source
 from repuniv_jax._config.recipes import shipped_recipes
-from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._config.sweep_config import configure, from_source
 
 
 @pytest.mark.parametrize("recipe", shipped_recipes())

@@ -11,8 +11,8 @@ import pytest
 from support import TINY_GROUP, TINY_SUBLEQ, assert_trees_close, started, words
 
 from repuniv_jax import load, run_sweep
-from repuniv_jax._core.initial_weights import draw_weights
-from repuniv_jax._device import compiler
+from repuniv_jax._core.networks import draw_weights
+from repuniv_jax._device import compiling
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._model.weights import RandomMatrices
 from repuniv_jax.subleq import SubleqTask
@@ -21,15 +21,15 @@ from repuniv_jax.subleq._model.transformer import Transformer
 
 @pytest.fixture
 def compilations(caplog, monkeypatch):
-    """Runs a sweep, and names what it compiled. Nothing may go round `compiler.build`."""
-    built, build = [], compiler.build
+    """Runs a sweep, and names what it compiled. Nothing may go round `compiling.build`."""
+    built, build = [], compiling.build
 
     def noting(jitted, *arguments, effort):
         built.append(jitted.__name__)
         return build(jitted, *arguments, effort=effort)
 
-    monkeypatch.setattr(compiler, "build", noting)
-    monkeypatch.setattr("repuniv_jax._pipeline.finishing.write_page", lambda *_: None)
+    monkeypatch.setattr(compiling, "build", noting)
+    monkeypatch.setattr("repuniv_jax._pipeline.analysis.write_page", lambda *_: None)
 
     def sweep(*recipe, **settings):
         built.clear(), caplog.clear()

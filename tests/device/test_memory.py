@@ -11,20 +11,28 @@ import pytest
 from support import TINY_GROUP, Regression, assert_trees_close, stacks_of
 
 from repuniv_jax import InputError, run_sweep, train
-from repuniv_jax._device import compiler, memory
+from repuniv_jax._device import compiling, mapping, waves
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._engine import planner
+from repuniv_jax._engine.trainer import Trainer
 
 WIDE = TINY_GROUP | {"group": "S4", "steps": 10, "seeds": 16, "seed_mapping": "vmap", "devices": 1}
 WIDE |= {"kernel": "xla"}  # the native one has almost no working memory to save
 EXHAUSTED = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm")
 
 
-@pytest.mark.parametrize("plan", [planner.plan, planner.plan_to_the_end])
-def test_seeds_that_do_not_fit_go_in_narrower_blocks(plan):
-    whole = plan(*stacks_of(**WIDE))
+@pytest.mark.parametrize(
+    ("runs", "most", "width"),
+    [(50, 50, 50), (50, 1e9, 50), (50, 49.9, 25), (50, 12, 10), (7, 0, 1)],
+)
+def test_runs_go_in_the_fewest_equal_waves(runs, most, width):
+    assert waves.wave_width(runs, most) == width
+
+
+@pytest.mark.parametrize("in_one_call", [False, True])
+def test_seeds_that_do_not_fit_go_in_narrower_waves(in_one_call):
+    whole = Trainer(*stacks_of(**WIDE), in_one_call=in_one_call)
     limit = 0.6 * whole.bytes_per_device
-    narrower = plan(*stacks_of(memory_gb=limit / 1e9, **WIDE))
+    narrower = Trainer(*stacks_of(memory_gb=limit / 1e9, **WIDE), in_one_call=in_one_call)
     assert narrower.bytes_per_device <= limit
     assert narrower.program.layouts[0].width < whole.program.layouts[0].width == 16
 
@@ -40,15 +48,19 @@ def test_what_cannot_fit_is_refused(tmp_path):
 @pytest.fixture
 def widths_tried(monkeypatch):
     """A compiler that runs out of memory above a width of 2."""
-    tried, build = [], compiler.build
+    tried, build, compile_widest = [], compiling.build, waves.compile_widest
 
-    def small(jitted, first, *rest, effort):
-        tried.append(first.layouts[0].width if hasattr(first, "layouts") else first[0].shape[0])
+    def small(*arguments, effort):
         if tried[-1] > 2:
             raise EXHAUSTED
-        return build(jitted, first, *rest, effort=effort)
+        return build(*arguments, effort=effort)
 
-    monkeypatch.setattr(compiler, "build", small)
+    def noting(program_at, *arguments):
+        return compile_widest(lambda width: tried.append(width) or program_at(width), *arguments)
+
+    monkeypatch.setattr(compiling, "build", small)
+    for user in (waves, mapping):
+        monkeypatch.setattr(user, "compile_widest", noting)
     return tried
 
 
@@ -67,6 +79,15 @@ def test_an_analysis_narrows_too_and_remembers(widths_tried):
         found = RunMapper(max_width=8)("", scaled, 3, np.arange(7, dtype=np.int32))
         assert found.tolist() == [0, 3, 6, 9, 12, 15, 18]
     assert widths_tried == [8, 4, 2]
+
+
+def test_an_analysis_keeps_within_its_budget():
+    def largest(_, x):
+        return jnp.sort(jnp.outer(x, x).ravel())[-1]
+
+    stack, shown = np.arange(800, dtype=np.float32).reshape(8, 100), []
+    found = RunMapper(8, 3.5 * 100 * 100 * 4, shown.append)("", largest, None, stack)
+    assert found.tolist() == (stack[:, -1] ** 2).tolist() and 3 <= len(shown) < 8
 
 
 @dataclass(frozen=True)
@@ -101,8 +122,8 @@ def test_a_cgroups_limit_counts(membership, files, tmp_path, monkeypatch):
     for name, text in {"proc/self/cgroup": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory, "_ROOT", tmp_path)
-    assert memory.usable_bytes(jax.devices()[0], sharers=2) == 0.9 * 2000 / 2
+    monkeypatch.setattr(waves, "_ROOT", tmp_path)
+    assert waves.usable_bytes(jax.devices()[0], sharers=2) == 0.9 * 2000 / 2
 
 
 @pytest.mark.usefixtures("cpu_backend")
@@ -112,7 +133,7 @@ def test_a_ulimit_counts(kind, use):
     device, before = jax.devices()[0], resource.getrlimit(kind := getattr(resource, kind))
     resource.setrlimit(kind, (getattr(psutil.Process().memory_info(), use) + 10**9, before[1]))
     try:
-        usable = memory.usable_bytes(device)
+        usable = waves.usable_bytes(device)
     finally:
         resource.setrlimit(kind, before)
     assert usable == pytest.approx(0.9e9, rel=0.1)

@@ -8,23 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from support import TINY_GROUP, Regression, assert_trees_close, stacks_of
+from support import TINY_GROUP, Regression, assert_trees_close, program_of, stacks_of, traced
 
 from repuniv_jax import load, map_runs, run_sweep, train
 from repuniv_jax._config.recipes import shipped_recipes
-from repuniv_jax._core.target import tracing_for, tracing_for_card
-from repuniv_jax._device import compiler, mapping
-from repuniv_jax._device.compiler import Effort
-from repuniv_jax._engine import planner
-from repuniv_jax._engine.program import TrainingProgram
-from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._core.numerics import tracing_for, tracing_for_card
+from repuniv_jax._device import compiling, mapping
+from repuniv_jax._device.compiling import Effort
+from repuniv_jax._engine.program import step_range
+from repuniv_jax._engine.trainer import Trainer, choose_effort
 
 
 def lowered_for(platforms, recipe, **settings):
     with tracing_for("gpu"):
-        program = planner.make_program(*stacks_of(recipe, devices=1, **settings))
-        traced = TrainingProgram.advance.trace(program, *planner.abstract_arguments(program))
-        return traced.lower(lowering_platforms=platforms).as_text()
+        program, _ = program_of(recipe, **settings)
+        return traced(program).lower(lowering_platforms=platforms).as_text()
 
 
 # These only combine the models of others.
@@ -71,14 +69,12 @@ def test_bursts_take_exactly_the_steps_asked_for_wherever_they_are_cut(optimizer
     with tracing_for("cpu"):
         expected = train(**settings)
     with tracing_for("gpu"):
-        stacks, placement = stacks_of(**settings)
-        plan = planner.plan(stacks, placement)
-        assert plan.program.burst > 1 and plan.program.layouts[0].width == 3
-        ends = []
+        trainer, ends = Trainer(*stacks_of(**settings)), []
+        assert trainer.burst > 1 and trainer.program.layouts[0].width == 3
         for cuts in ([0, 63], [0, 0, 1, 20, 21, 22, 49, 63]):
-            trainer = Trainer(plan, stacks)
+            trainer.start()
             for first, stop in itertools.pairwise(cuts):
-                trainer.advance([planner.make_leg(first, stop, measure=False)])
+                trainer.advance([step_range(first, stop)])
             ends.append(trainer.fetch(0))
     assert_trees_close(*ends)
     assert_trees_close(ends[0].params, expected, 1e-4)
@@ -97,9 +93,8 @@ def test_bursts_take_exactly_the_steps_asked_for_wherever_they_are_cut(optimizer
     ],
 )
 def test_only_a_long_sweep_is_tuned(recipe, settings, effort):
-    stacks, placement = stacks_of(recipe, devices=1, **settings)
     with tracing_for("gpu"):
-        assert planner._effort(planner.make_program(stacks, placement), placement) is effort
+        assert choose_effort(*program_of(recipe, **settings)) is effort
 
 
 @pytest.mark.parametrize("runs_that_fit", [7, 3, 0.5])
@@ -115,8 +110,8 @@ def test_map_runs_is_as_wide_as_fits(runs_that_fit, monkeypatch):
 
 def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypatch):
     settings = TINY_GROUP | {"seeds": 5, "steps": 30, "snapshots": 2, "verbose": False}
-    monkeypatch.setattr("repuniv_jax._pipeline.finishing.write_page", lambda *_: None)
-    widths, build = [], compiler.build
+    monkeypatch.setattr("repuniv_jax._pipeline.analysis.write_page", lambda *_: None)
+    widths, build = [], compiling.build
 
     def noting(jitted, first, *rest, effort):
         widths.extend(x.shape[0] for x in jax.tree.leaves(first)[:1] if hasattr(x, "shape"))
@@ -124,7 +119,7 @@ def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypa
 
     with tracing_for("cpu"):
         plain = run_sweep(out=tmp_path, **settings).analysis
-    monkeypatch.setattr(compiler, "build", noting)
+    monkeypatch.setattr(compiling, "build", noting)
     with tracing_for("gpu"):
         (tmp_path / "analysis.nc").unlink()
         run_sweep(out=tmp_path, **settings)

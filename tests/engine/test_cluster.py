@@ -3,7 +3,7 @@
 import pytest
 
 from repuniv_jax import InputError
-from repuniv_jax._engine import cluster
+from repuniv_jax._engine import hosts
 
 HOST, OTHER_HOST = ["A", "B", "C", "D"], ["E", "F", "G", "H"]
 
@@ -21,12 +21,12 @@ HOST, OTHER_HOST = ["A", "B", "C", "D"], ["E", "F", "G", "H"]
     ids=["one a host", "two a host", "one a GPU", "bound by Slurm", "unequal", "no GPUs"],
 )
 def test_processes_split_the_gpus_that_they_share(seen, devices, shares):
-    assert [cluster._share_of_gpus(seen, x, devices) for x in range(len(seen))] == shares
+    assert [hosts._share_of_gpus(seen, x, devices) for x in range(len(seen))] == shares
 
 
 def test_more_processes_than_gpus_are_refused():
     with pytest.raises(InputError, match="2 processes on one host share 1 GPU"):
-        cluster._share_of_gpus([["A"], ["A"]], 1, "auto")
+        hosts._share_of_gpus([["A"], ["A"]], 1, "auto")
 
 
 @pytest.mark.parametrize(
@@ -42,5 +42,5 @@ def test_a_process_sees_what_the_driver_and_the_environment_allow(
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", chosen or "")
     if chosen is None:
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    monkeypatch.setattr(cluster, "_will_use_cuda", lambda: True)
-    assert cluster._visible_gpus() == gpus
+    monkeypatch.setattr(hosts, "_will_use_cuda", lambda: True)
+    assert hosts._visible_gpus() == gpus

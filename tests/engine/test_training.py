@@ -7,12 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import TINY_GROUP, Regression, assert_trees_close, stacks_of, take
+from support import TINY_GROUP, Regression, assert_trees_close, program_of, stacks_of, take, traced
 
 from repuniv_jax import InputError, initialize, run_sweep, train
-from repuniv_jax._engine import planner
-from repuniv_jax._engine.layout import lay_out
-from repuniv_jax._engine.program import TrainingProgram
+from repuniv_jax._engine.trainer import make_program
 
 SHORT = TINY_GROUP | {"group": "S4", "steps": 10, "lr": 1e-3}
 
@@ -62,9 +60,11 @@ def test_a_crossed_design_separates_initialisation_from_split():
         assert first[which].tolist() == expected
 
 
+@pytest.mark.usefixtures("cpu_backend")
 def test_small_stacks_share_the_devices():
-    layouts = lay_out([3, 1, 1, 1], devices=2, max_width=1)
-    assert sum(x.is_live.reshape(2, -1).sum(axis=1) for x in layouts).tolist() == [3, 3]
+    (stack,), placement = stacks_of(task=Regression(), devices=2)
+    layouts = make_program([stack.learner] * 4, [3, 1, 1, 1], placement, most=1).layouts
+    assert sum(x.is_live.sum(axis=1) for x in layouts).tolist() == [3, 3]
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,7 @@ def test_other_optimisers_descend(optimizer):
 @pytest.mark.usefixtures("cpu_backend")
 def test_soap_hands_lapack_no_batch_since_that_deadlocks_busy_cores():
     settings = {"task": Regression(), "optimizer": "soap", "seeds": 3, "seed_mapping": "vmap"}
-    program = planner.make_program(*stacks_of(devices=1, **settings))
-    module = TrainingProgram.advance.lower(program, *planner.abstract_arguments(program)).as_text()
+    module = traced(program_of(**settings)[0]).lower().as_text()
     assert set(re.findall(r"lapack_sgeqrf.*: \(tensor<(\w+)xf32>\)", module)) == {"8x8", "4x4"}
 
 
@@ -168,6 +167,8 @@ def test_parts_from_python_that_a_folder_cannot_hold_are_refused(tmp_path):
     out = tmp_path / "out"
     with pytest.raises(InputError, match="two dicts"):
         run_sweep(task=Listed(), out=out)
+    with pytest.raises(InputError, match=r"goal must be a study\.Goal"):
+        run_sweep(task=type("Aiming", (Quadratic,), {"goal": 0.5})(), out=out)
     with pytest.raises(InputError, match="plain names"):
         run_sweep(task=Quadratic(), measures=[lambda params, data: {"a/b": 1.0}], out=out)
     assert not out.exists()

@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import TINY_GROUP, assert_trees_close, stacks_of, take
+from support import TINY_GROUP, assert_trees_close, program_of, take
 
 from repuniv_jax import train
-from repuniv_jax._core.target import tracing_for, tracing_for_card
-from repuniv_jax._device import cuda
-from repuniv_jax._engine import kernel_check, planner, rounding
+from repuniv_jax._core.numerics import tracing_for, tracing_for_card
+from repuniv_jax._device import native
+from repuniv_jax._engine import kernels, rounding
 from repuniv_jax._engine.kernels import kernel_precision
-from repuniv_jax._pipeline.display import describe_plan
+from repuniv_jax._pipeline import display
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._model import gpu_kernel
 from repuniv_jax.groups._model.folded import FoldedMLP
@@ -42,7 +42,7 @@ def simulator_of(kernel):
 
 
 class Card:
-    """Stands in for `cuda.launch`. Results start as NaN, and so does what lies beyond any array."""
+    """Stands in for `native.launch`. Results start as NaN, as does what lies beyond any array."""
 
     is_reversed = False
 
@@ -67,8 +67,8 @@ class Card:
 
 @pytest.fixture(autouse=True)
 def card(monkeypatch):
-    monkeypatch.setattr(cuda, "launch", card := Card())
-    monkeypatch.setattr(kernel_check, "load_checked", lambda *_: None)
+    monkeypatch.setattr(native, "launch", card := Card())
+    monkeypatch.setattr(kernels, "load_checked", lambda *_: None)
     monkeypatch.setattr(rounding, "AMPERE", np.inf)  # the definition rounds as on a CPU
     with tracing_for("gpu"), tracing_for_card(9.0):
         yield card
@@ -154,10 +154,10 @@ def test_the_bits_depend_on_no_order_of_warps_no_neighbour_and_no_card(card):
 
 def test_it_passes_the_check_that_users_cards_get_and_a_missing_pair_does_not(monkeypatch):
     task = GroupTask(**TINY_GROUP)
-    assert kernel_check.difference_from_definition(task, "mixed") < 1e-4
+    assert kernels.difference_from_definition(task, "mixed") < 1e-4
     in_strips = gpu_kernel.in_strips
     monkeypatch.setattr(gpu_kernel, "in_strips", lambda order, x: in_strips(order, x[:, 1:]))
-    assert kernel_check.difference_from_definition(task, "mixed") > 1e-2
+    assert kernels.difference_from_definition(task, "mixed") > 1e-2
 
 
 def test_training_on_two_devices_agrees_with_the_definition():
@@ -185,6 +185,5 @@ def test_a_card_before_ampere_is_left_to_xla():
     [("paper", {}, True), ("fast", {}, False), ("paper", {"precision": "mixed"}, False)],
 )
 def test_a_long_sweep_is_told_of_mixed(recipe, settings, is_told):
-    program = planner.make_program(*stacks_of(recipe, seeds=50, devices=1, **settings))
-    described = describe_plan(planner.Plan(program, None, 0, planner.Effort.PLAIN, ""))
-    assert ("Note: precision=mixed" in described) == is_told
+    program, _ = program_of(recipe, seeds=50, **settings)
+    assert ("Note: precision=mixed" in display._hint_at_a_kernel(program)) == is_told

@@ -14,9 +14,9 @@ from support import assert_trees_close
 import repuniv_jax
 from repuniv_jax import groups
 from repuniv_jax._config.sweep_config import configure
-from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.program import step_range
+from repuniv_jax._engine.stacks import make_stacks
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._pipeline.cohorts import make_cohorts
 
 pytestmark = pytest.mark.optimised
 
@@ -128,13 +128,14 @@ def test_the_paper_recipe_follows_the_authors_curve(reference):
             return params, data
 
     config = configure("paper", {"seeds": 1})
-    stack = make_cohorts(config)[0].stack
+    (stack,) = make_stacks(config)
     assert dataclasses.replace(stack.learner.task, group=task.group) == task
-    stacks = [stack._replace(learner=dataclasses.replace(stack.learner, task=Mainline(task.group)))]
-    trainer = Trainer(plan(stacks, config.invocation), stacks)
+    stack.learner = dataclasses.replace(stack.learner, task=Mainline(task.group))
+    trainer = Trainer([stack], config.invocation)
+    trainer.start()
     steps = [0, *curve.index[curve.index <= 50], curve.index[curve.index >= 1000][0]]
     for first, stop in itertools.pairwise(steps):
-        (measured,) = trainer.advance([make_leg(first, stop, measure=True)])
+        (measured,) = trainer.advance([step_range(first, stop, measure=True)])
         for name in ("train_loss", "test_loss"):
             tolerance = 1e-4 if stop <= 50 else 1e-2
             assert measured[name][0] == pytest.approx(curve[name][stop], rel=tolerance), stop

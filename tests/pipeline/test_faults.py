@@ -154,12 +154,6 @@ def test_other_settings_are_refused_by_name(change, undisturbed):
     assert before == {path: path.stat().st_mtime_ns for path in undisturbed.folder.rglob("*")}
 
 
-def test_steps_cannot_be_raised_under_a_decaying_rate(tmp_path):
-    toy(tmp_path, steps=2, schedule="cosine")
-    with pytest.raises(InputError, match="steps=2, not 3"):
-        toy(tmp_path, steps=3, schedule="cosine")
-
-
 @pytest.mark.parametrize("name", ["notes.txt", "config.yaml", "summary.json"])
 def test_other_peoples_files_are_left_alone(name, tmp_path):
     (tmp_path / name).write_text("{}")

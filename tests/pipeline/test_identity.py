@@ -1,13 +1,11 @@
 """Parts from Python go by what they compute, not by their names."""
 
-import json
 import shutil
 from dataclasses import dataclass
 
 import numpy as np
 import optax
 import pytest
-import yaml
 from support import Regression, assert_trees_close
 
 from repuniv_jax import InputError, run_sweep, train
@@ -49,25 +47,13 @@ def folder(first, tmp_path, monkeypatch):
     return next(path.relative_to(tmp_path) for path in tmp_path.glob("runs/*"))
 
 
-def as_released(folder):
-    """Without fingerprints, and under the name that the parts' names alone give."""
-    config, summary = folder / "config.yaml", folder / "summary.json"
-    settings, about = yaml.safe_load(config.read_text()), json.loads(summary.read_text())
-    del settings["fingerprints"], about["config_yaml"]
-    config.write_text(yaml.safe_dump(settings))
-    summary.write_text(json.dumps(about))
-    return folder.rename(folder.with_name(folder.name.rpartition("-")[0]))
-
-
 def test_equal_parts_find_their_folder_and_others_get_their_own(folder):
     same, other = sweep(), sweep(optax.sgd(0.5))
     assert same.folder == folder != other.folder
     assert same.runs.train_loss[0] != other.runs.train_loss[0]
 
 
-@pytest.mark.parametrize("is_released", [False, True], ids=["fingerprints", "replay"])
-def test_a_folder_refuses_namesakes_and_goes_on_with_its_own(is_released, folder, monkeypatch):
-    folder = as_released(folder) if is_released else folder
+def test_a_folder_refuses_namesakes_and_goes_on_with_its_own(folder, monkeypatch):
     with pytest.raises(InputError, match="takes a step differently"):
         sweep(optax.adam(2e-3), out=folder)
     with pytest.raises(InputError, match="measures a network differently"):

@@ -1,16 +1,19 @@
 """Some of a folder's runs trained further than the rest."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 import yaml
-from support import TINY_GROUP, Regression, assert_trees_close
+from support import TINY_GROUP, TINY_SUBLEQ, Regression, assert_trees_close
 
 from repuniv_jax import InputError, load, run_sweep, train
 from repuniv_jax._config.sweep_config import configure
-from repuniv_jax._engine.learner import State
-from repuniv_jax._pipeline.cohorts import _with_progress_of, make_cohorts
+from repuniv_jax._engine.stacks import make_stacks
+from repuniv_jax._pipeline.restore import checkpoint_of, stacks_from
 
 FIRST = {"task": Regression(), "seeds": 3, "lr": [0.01, 0.02], "steps": 20, "devices": 1}
 
@@ -47,26 +50,11 @@ def test_some_seeds_then_an_arm_then_all_end_as_if_trained_at_once(first, folder
     arm = sweep(folder, lr=0.02, steps=60)
     assert arm.runs.final_step.tolist() == [40, 20, 40, 60, 60, 60]
     assert arm.runs.run.equals(first.runs.run)
-    with pytest.raises(InputError, match=r"steps=60 for lr=0\.02_seed0, not 50"):
+    with pytest.raises(InputError, match=r"steps=60 already trained for lr=0\.02_seed0, not 50"):
         sweep(folder, lr=0.02, seeds=[0], steps=50)
 
     assert_trees_close(sweep(folder, steps=60).params(), whole, 1e-6)
     assert "steps_by_run" not in load(folder).config
-
-
-@pytest.mark.parametrize(
-    ("change", "conflict"),
-    [({"seeds": [0, 7]}, "seeds=3"), ({"seeds": [0], "lr": 0.5}, "seeds=3"), ({"lr": 0.5}, "lr=")],
-)
-def test_runs_that_the_folder_lacks_are_refused(change, conflict, first):
-    with pytest.raises(InputError, match=f"holds a sweep with {conflict}"):
-        sweep(first.folder, steps=40, **change)
-
-
-def test_a_rate_that_has_decayed_is_refused(tmp_path):
-    sweep(tmp_path, lr=0.01, schedule="linear", analysis=False)
-    with pytest.raises(InputError, match="schedule=linear, which has ended for seed1"):
-        sweep(tmp_path, lr=0.01, schedule="linear", seeds=[1], steps=40)
 
 
 def test_a_group_sweep_is_analysed_whole_and_its_config_yaml_repeats_it(tmp_path):
@@ -82,9 +70,11 @@ def test_a_group_sweep_is_analysed_whole_and_its_config_yaml_repeats_it(tmp_path
 
 
 def test_a_part_of_a_stack_keeps_its_own_variants():
-    settings = {"instruction": "subleq,addleq,subneg", "seeds": 1}
-    (whole,) = make_cohorts(configure("subleq", settings))
-    (part,) = make_cohorts(configure("subleq", settings | {"instruction": "addleq,subneg"}))
-    whole.state = State(whole.stack.starts, {}, {}, ())
-    numbers = _with_progress_of(whole, part).state.start.variant
-    assert [part.learner.variants[x].instruction for x in numbers] == ["addleq", "subneg"]
+    config = configure("subleq", TINY_SUBLEQ | {"instruction": "subleq,addleq,subneg", "seeds": 1})
+    (whole,) = make_stacks(config)
+    whole.set_curves({"loss": np.arange(3.0)[:, None]}, [0])
+    state = jax.tree.map(lambda x: np.zeros((3, *x.shape), x.dtype), whole.shapes)
+    further = dataclasses.replace(config, steps_by_run={config.runs[0].name: 10**6})
+    _, part = stacks_from(checkpoint_of([whole], [state]), further)
+    instructions = [part.learner.variants[x].instruction for x in part.state.start.variant]
+    assert instructions == ["addleq", "subneg"] and part.curves["loss"].tolist() == [[1], [2]]

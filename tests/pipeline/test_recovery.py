@@ -15,9 +15,10 @@ from support import Regression, assert_trees_close
 
 from repuniv_jax import InputError, load, run_analysis, run_sweep
 from repuniv_jax._config import registry
-from repuniv_jax._pipeline import finishing, loop
+from repuniv_jax._pipeline import analysis, imported, training
 from repuniv_jax._report import page
-from repuniv_jax._store import succession
+from repuniv_jax._store import writing
+from repuniv_jax._store.folder import Folder
 from repuniv_jax.study import Study, labelled
 
 FIRST = {"seeds": 2, "steps": 20}
@@ -99,14 +100,14 @@ def contents(folder):
 
 def test_a_killed_extension_leaves_the_finished_result(finished, uninterrupted, capsys):
     before = contents(finished)
-    with killed_at(loop, "_advance", call=5):
+    with killed_at(training, "_advance", call=5):
         sweep(finished, steps=100_000)
     assert before.items() <= contents(finished).items()
     assert load(finished / "in-progress").runs.final_step.tolist() == [40, 40]
     assert_same(load(finished), uninterrupted())
     assert_same(sweep(finished), uninterrupted())
     assert "An unfinished extension waits" in capsys.readouterr().out
-    with pytest.raises(InputError, match="steps=40 already trained, which is past 30"):
+    with pytest.raises(InputError, match="steps=40 already trained for seed0, not 30"):
         sweep(finished, steps=30)
     assert_same(sweep(finished, steps=60), uninterrupted(steps=60))
     assert not (finished / "in-progress").exists()
@@ -114,17 +115,17 @@ def test_a_killed_extension_leaves_the_finished_result(finished, uninterrupted, 
 
 
 def test_a_first_sweep_may_be_shortened_to_any_step_it_has_not_passed(tmp_path, uninterrupted):
-    with killed_at(loop, "_advance", call=8):
+    with killed_at(training, "_advance", call=8):
         sweep(tmp_path, steps=100_000)
     assert_same(sweep(tmp_path, steps=60), uninterrupted(steps=60))
 
 
 @pytest.mark.parametrize("call", [1, 12, 25])
 def test_a_replacement_that_is_cut_short_is_read_and_completed(call, finished, uninterrupted):
-    with killed_at(succession, "take_over"):
+    with killed_at(analysis, "complete_replacement"):
         sweep(finished, seeds=3)
-    with killed_at(succession, "_share", call):
-        succession.take_over(succession.Folder(finished))
+    with killed_at(writing, "_share", call):
+        writing.complete_replacement(Folder(finished))
     assert (finished / "in-progress").exists()
     assert_trees_close(load(finished).params(), uninterrupted(seeds=3).params())
     assert_same(sweep(finished, seeds=3), uninterrupted(seeds=3))
@@ -184,7 +185,7 @@ def test_analysing_again_keeps_no_stale_snapshot_and_loses_nothing(tmp_path, uni
     run_analysis(source, out=out)
     shutil.rmtree(source)
     shutil.copytree(uninterrupted().folder, source)
-    with killed_at(finishing, "finish"):
+    with killed_at(imported, "write_report"):
         run_analysis(source, out=out)
     assert_trees_close(load(out).params(), uninterrupted(steps=60).params())
     again = run_analysis(source, out=out)
@@ -194,12 +195,12 @@ def test_analysing_again_keeps_no_stale_snapshot_and_loses_nothing(tmp_path, uni
 
 
 MOMENTS = [
-    (loop, "_advance"),
-    (loop, "write_tree"),
-    (finishing, "write_dataset"),
-    (finishing, "write_page"),
-    (succession, "_share"),
-    (succession, "_discard"),
+    (training, "_advance"),
+    (training, "write_tree"),
+    (analysis, "write_dataset"),
+    (analysis, "write_page"),
+    (writing, "_share"),
+    (writing, "_discard"),
 ]
 
 

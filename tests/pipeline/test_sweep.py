@@ -17,6 +17,8 @@ from support import TINY_GROUP, assert_trees_close, released_columns, run, unfin
 
 import repuniv_jax
 from repuniv_jax import InputError, groups, load
+from repuniv_jax._report.arms import arms_of
+from repuniv_jax.groups._report.causes import init_against_split
 from repuniv_jax.groups._report.published import S5_KEY_COUNTS
 
 # On a larger split the circuit leads from the start, and a run has no phases.
@@ -74,9 +76,12 @@ def test_the_summary(grid):
     assert summary["device"]["platform"] == jax.default_backend() and "jax" in summary["versions"]
     decayed, undecayed = summary["statistics"]["arms"].values()
     assert (decayed["grokking"]["events"], undecayed["grokking"]["censored"]) == (4, 4)
-    assert decayed["universality"]["explained"]["value"] == 1
-    assert "same_up_to_automorphism" in decayed["universality"]
-    later = next(x for x in summary["statistics"]["comparisons"] if x["outcome"] == "grok_step")
+    universality = decayed["among_generalised"]["universality"]
+    assert universality["explained"]["value"] == 1 and "same_up_to_automorphism" in universality
+    assert "among_generalised" not in undecayed
+    later = next(
+        x for x in summary["statistics"]["fair_comparisons"] if x["outcome"] == "grok_step"
+    )
     assert later["bound"] == "lower" and later["difference"] > 0 and later["p_holm"] >= later["p"]
 
 
@@ -122,7 +127,7 @@ def test_a_table_file_is_copied_and_config_yaml_reruns_it(tmp_path):
     table.unlink()
     assert first.task().group.irrep("4d").indicator == -1
     assert released_columns("group") <= set(first.runs)
-    assert first.summary["statistics"]["arms"]["all"]["init_against_split"]
+    assert init_against_split(*arms_of(first)) is not None
     assert_trees_close(repuniv_jax.train(first.folder / "config.yaml"), first.params(), 1e-6)
     assert (
         repuniv_jax.run_sweep(first.folder / "config.yaml", out=first.folder).summary

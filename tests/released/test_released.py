@@ -1,96 +1,107 @@
-"""What a release offered keeps working: its names, and the folders that it wrote.
+"""The folders that each release wrote open whole, and go on.
 
-Each archive in released/ holds a tiny sweep of each study, without its report, from the first
-release of that format. Never write one again: add another.
+Each archive in released/ is named after the commit of a release, and holds tiny sweeps that it
+wrote, without their reports. Later ones also hold its manual, whose examples test_docs.py runs.
+Never write one again: add another.
 """
-
-import inspect
-import operator
-import tarfile
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
-from support import RELEASED, assert_trees_close
+from support import Regression, assert_trees_close, released
 
 import repuniv_jax
+from repuniv_jax import InputError, load, run_sweep
 from repuniv_jax._config.sweep_config import configure
-from repuniv_jax._pipeline.cohorts import make_cohorts
+from repuniv_jax._pipeline.restore import stacks_from
 from repuniv_jax._store import checkpoints
-from repuniv_jax._store.folder import FORMAT_VERSION
+
+RELEASES = ["ac281fd", "bbae046"]
+ANALYSED = [(release, study) for release in RELEASES for study in ("group", "subleq")]
+QUIETLY = {"verbose": False, "analysis": False, "devices": 1}
 
 
-def test_names_keep_their_parameters_and_new_ones_are_optional():
-    for line in (RELEASED / "names.txt").read_text().splitlines()[1:]:
-        name, *released = line.split()
-        public = operator.attrgetter(name)(repuniv_jax)
-        if released:
-            parameters = inspect.signature(public).parameters.values()
-            now = [x for x in parameters if x.kind != x.VAR_KEYWORD]
-            assert [x.name for x in now[: len(released)]] == released, name
-            assert all(x.default is not x.empty for x in now[len(released) :]), name
-
-
-@pytest.mark.parametrize("package", ["groups", "subleq", "stats", "figures", "study"])
-def test_every_public_name_is_on_record(package):
-    recorded = {line.split()[0] for line in (RELEASED / "names.txt").read_text().splitlines()}
-    public = {f"{package}.{name}" for name in getattr(repuniv_jax, package).__all__}
-    assert public - recorded == set()
-
-
-@pytest.mark.parametrize("study", ["group", "subleq"])
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_folder_opens_whole(version, study, tmp_path):
-    with tarfile.open(RELEASED / f"format{version}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    results = repuniv_jax.load(folder := tmp_path / study)
+@pytest.mark.parametrize(("release", "name"), [*ANALYSED, ("bbae046", "analysed")])
+def test_a_folder_opens_whole(release, name, tmp_path):
+    results = load(folder := released(release, tmp_path) / name)
     table = pd.read_csv(folder / "runs.csv")
     assert list(results.runs) == list(table)
-
     measured = jax.jit(results.task().measure)(results.params(0), results.data(0))
     np.testing.assert_allclose(measured["test_loss"], table.test_loss[0], rtol=1e-4)
 
-    _, checkpoint = checkpoints.restore(folder / "checkpoints", pytest.fail)
-    (cohort,) = make_cohorts(configure(folder / "config.yaml", {}), checkpoint)
-    assert_trees_close(cohort.state.params, results.params())
 
-    repuniv_jax.figures.write_report(results, folder / "report.html")
-    assert repuniv_jax.run_sweep(folder / "config.yaml", out=folder).summary == results.summary
+@pytest.mark.parametrize(("release", "name"), ANALYSED)
+def test_its_command_rebuilds_the_report_and_changes_no_result(release, name, tmp_path):
+    before = load(folder := released(release, tmp_path) / name)
+    again = run_sweep(folder / "config.yaml", out=folder, verbose=False)
+    assert again.runs.equals(before.runs) and again.analysis.identical(before.analysis)
+    assert "No run " in (folder / "report.html").read_text()
+    assert run_sweep(folder / "config.yaml", out=folder, verbose=False).summary == again.summary
 
-    # Findings on mechanism need runs that succeeded, and must do without the later variables.
-    accuracy = "test_acc" if study == "group" else "step_acc"
+
+@pytest.mark.parametrize(("release", "name"), ANALYSED)
+def test_findings_on_mechanism_do_without_later_variables(release, name, tmp_path):
+    """These runs are too short to succeed, so they are passed off as having done so."""
+    results = load(released(release, tmp_path) / name)
+    accuracy = "test_acc" if name == "group" else "step_acc"
     results.runs[accuracy] = results.metrics[accuracy][:, -1] = 1.0
-    repuniv_jax.figures.write_report(results, folder / "report.html")
-    assert "no mechanism to report" not in (folder / "report.html").read_text()
+    found = results.select().summary["statistics"]["arms"]["all"]
+    repuniv_jax.figures.write_report(results, page := tmp_path / "report.html")
+    if name == "group":
+        counts = {row["feature"]: row["count"] for row in found["among_generalised"]["irreps"]}
+        keys = results.runs.key_irreps.str.split().explode().value_counts().to_dict()
+        assert keys and keys.items() <= counts.items()
+        assert '<img alt="Irreps by run"' in page.read_text()
+    else:
+        k_off = results.runs.k_off[0]
+        assert found["among_learned"]["means"]["k_off"]["value"] == pytest.approx(k_off)
+        assert f"k_off is {k_off:.2f} trained" in page.read_text()
+
+
+@pytest.mark.parametrize(("release", "name"), ANALYSED)
+def test_a_checkpoint_holds_the_last_weights_and_goes_onto_the_devices(release, name, tmp_path):
+    folder = released(release, tmp_path) / name
+    checkpoint = checkpoints.restore(folder / "checkpoints", pytest.fail)
+    (stack,) = stacks_from(checkpoint, configure(folder / "config.yaml", {}))
+    assert_trees_close(stack.state.params, load(folder).params())
+    packed = stack.learner.packed(stack.state)
+    assert len(jax.tree.leaves(packed)) < len(jax.tree.leaves(stack.state))
+    assert_trees_close(stack.learner.unpacked(packed, axis=1), stack.state)
 
 
 @pytest.mark.parametrize("change", [{"activation": "gelu"}, {"batch_size": 4}, {"init_noise": 1}])
-def test_a_released_folder_had_the_defaults_of_later_settings(change, tmp_path):
-    with tarfile.open(RELEASED / "format1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    with pytest.raises(repuniv_jax.InputError, match=f"holds a sweep with {min(change)}="):
-        repuniv_jax.run_sweep(tmp_path / "group/config.yaml", out=tmp_path / "group", **change)
+def test_a_folder_had_the_defaults_of_later_settings(change, tmp_path):
+    folder = released("ac281fd", tmp_path) / "group"
+    with pytest.raises(InputError, match=f"holds a sweep with {min(change)}="):
+        run_sweep(folder / "config.yaml", out=folder, **change)
 
 
-def test_a_released_folder_extends_to_what_one_sweep_would_give(tmp_path):
-    with tarfile.open(RELEASED / "format1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    config, more = tmp_path / "group/config.yaml", {"seeds": 3, "steps": 14}
-    before = repuniv_jax.load(config.parent).params(step=0)
-    # Versions of XLA round the tails of a normal draw differently.
-    assert_trees_close(repuniv_jax.initialize(config)[0], before, 1e-5)
-    expected = repuniv_jax.train(config, **more)
-    extended = repuniv_jax.run_sweep(config, out=config.parent, **more)
+@pytest.mark.parametrize(
+    ("release", "name", "more"),
+    [
+        ("ac281fd", "group", {"seeds": 3, "steps": 14, "analysis": True}),
+        ("bbae046", "lengthened", {"steps": 24}),
+        ("bbae046", "started", {"steps": 14}),
+    ],
+)
+def test_a_folder_extends_to_what_one_sweep_would_give(release, name, more, tmp_path):
+    config = released(release, tmp_path) / name / "config.yaml"
+    expected = repuniv_jax.train(config, devices=1, **more)
+    extended = run_sweep(config, out=config.parent, **QUIETLY | more)
     assert_trees_close(extended.params(), expected, 1e-3)
+    # Versions of XLA round the tails of a normal draw differently.
+    first = repuniv_jax.initialize(config, devices=1)[0]
+    assert_trees_close(extended.params(list(range(len(first["W_U"]))), step=0), first, 1e-5)
 
 
-@pytest.mark.parametrize("study", ["group", "subleq"])
-def test_a_released_checkpoint_goes_onto_the_devices_and_back_unchanged(study, tmp_path):
-    with tarfile.open(RELEASED / "format1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    _, checkpoint = checkpoints.restore(tmp_path / study / "checkpoints", pytest.fail)
-    (cohort,) = make_cohorts(configure(tmp_path / study / "config.yaml", {}), checkpoint)
-    packed = cohort.learner.packed(cohort.state)
-    assert len(jax.tree.leaves(packed)) < len(jax.tree.leaves(cohort.state))
-    assert_trees_close(cohort.learner.unpacked(packed, axis=1), cohort.state)
+def test_a_task_from_python_resumes(tmp_path):
+    settings = {"task": Regression(), "optimizer": optax.adamw, "seeds": 2, "steps": 14}
+    settings |= {"snapshots": 2, "measure_every": 10}
+    folder = released("bbae046", tmp_path) / "own_task"
+    # The versions that wrote it need no vouching, which shows that we still trace as it did.
+    versions = load(folder).summary["versions"]
+    same_code = (versions["jax"], versions["optax"]) != (jax.__version__, optax.__version__)
+    extended = run_sweep(**settings, **QUIETLY, out=folder, same_code=same_code)
+    assert_trees_close(extended.params(), repuniv_jax.train(**settings, devices=1), 1e-4)

@@ -29,13 +29,13 @@ def test_a_failed_sweep_says_so_first_then_why_and_nothing_of_irreps(grid):
     assert re.match(r"3 of 3 memorised .* Try train_frac=0\.8\.", lines[1]) and len(lines) == 2
 
 
-def test_mechanism_rests_on_the_runs_that_generalised_and_released_keys_on_all(dic6):
+def test_mechanism_rests_on_the_runs_that_generalised(dic6):
     found = dic6.summary["statistics"]["arms"]["group=Dic6"]
     generalised = dic6.runs[dic6.runs.test_acc >= 0.99]
-    for own, runs in ((found, dic6.runs), (found["among_generalised"], generalised)):
-        for table, column in (("irreps", "key_irreps"), ("used_irreps", "used_irreps")):
-            counts = {row["feature"]: row["count"] for row in own[table] if row["count"]}
-            assert counts == runs[column].str.split().explode().value_counts().to_dict()
+    for table, column in (("irreps", "key_irreps"), ("used_irreps", "used_irreps")):
+        counts = {x["feature"]: x["count"] for x in found["among_generalised"][table] if x["count"]}
+        assert counts == generalised[column].str.split().explode().value_counts().to_dict()
+        assert table not in found
     text = printed(dic6)
     assert text.startswith("5 of 8 Dic6 MLPs generalised") and "rest on those 5" in text
     assert "/5" in text and "/8" not in text
@@ -69,11 +69,11 @@ def test_groups_stand_side_by_side_by_kind_of_irrep(two_groups):
 
 
 def test_a_grid_gets_a_screen_of_responses_and_no_tests_against_a_corner(grid):
-    text = closing_text(Findings.of(grid))
+    text = closing_text(findings := Findings.of(grid))
+    assert findings.fair_comparisons.empty and len(findings.grid.points) > 15
     assert text.count("\n") < 36 and "comparisons" not in text
     counts = (grid.runs.test_acc >= 0.99).groupby(grid.runs.train_frac).sum()
     assert f"by train_frac: {counts[0.5]} of 12 at 0.5, {counts[0.6]} of 12 at 0.6" in text
-    assert len(grid.select().summary["statistics"]["comparisons"]) > 15
 
 
 def test_many_arms_off_a_grid_are_summed_up_by_their_extremes(grid):
@@ -100,7 +100,8 @@ def test_select_narrows_everything(two_groups):
 def test_a_barrier_counts_only_if_both_of_its_runs_do(two_groups):
     barriers = two_groups.analysis.barrier.sel(neurons="direct").values
     (arm,) = two_groups.select([0, 2, 3, 5]).summary["statistics"]["arms"].values()
-    assert arm["same_solution"]["barrier_direct"]["value"] == pytest.approx(barriers[2])
+    barrier = arm["among_generalised"]["same_solution"]["barrier_direct"]
+    assert barrier["value"] == pytest.approx(barriers[2])
 
 
 def test_an_accuracys_interval_stops_at_one(dic6):

@@ -1,6 +1,7 @@
 """Seeded simulations of each test's false positives and each interval's coverage, for 1 to 8 runs.
 
-An interval that the data cannot give, and a test that is not made, claim nothing.
+An interval that the data cannot give, and a test that is not made, claim nothing. So each
+simulation also checks that an answer is given wherever there are runs enough.
 """
 
 import numpy as np
@@ -18,6 +19,11 @@ MOST_FALSE, LEAST_COVERED = 0.082, 0.918
 
 def covers(estimate, truth):
     return not (estimate[1] > truth or estimate[2] < truth)
+
+
+def answered(found):
+    """The share of comparisons that have both a p-value and an interval."""
+    return np.mean([np.isfinite([x.p, x.low, x.high]).all() for x in found])
 
 
 def normals(m, n, paired):
@@ -43,6 +49,8 @@ def test_means(m, n, paired):
     found = [stats.compare_means(x, y, paired=paired) for x, y in normals(m, n, paired)]
     assert np.mean([x.p < 0.05 for x in found]) < MOST_FALSE
     assert np.mean([covers(x, 0) for x in found]) > LEAST_COVERED
+    assert answered(found) == (n > 1)
+    assert n < 5 or np.mean([x.p < 0.5 for x in found]) > 0.3
 
 
 @pytest.mark.parametrize(("m", "n", "paired"), CASES)
@@ -59,6 +67,8 @@ def test_proportions(m, n, paired, before, after):
     found = [compared(x < cuts[0], y < cuts[1]) for x, y in normals(m, n, paired)]
     assert before != after or np.mean([x.p < 0.05 for x in found]) < MOST_FALSE
     assert np.mean([covers(x, after - before) for x in found]) > LEAST_COVERED
+    assert answered(found) == 1
+    assert min(m, n) < 8 or before == after or np.mean([x.p < 0.05 for x in found]) > 0.1
 
 
 @pytest.mark.parametrize(("m", "n", "paired"), CASES)
@@ -73,6 +83,8 @@ def test_times(m, n, paired, horizon, later):
     assert later != 1000 or np.mean([x.p < 0.05 for x in found]) < MOST_FALSE
     truth = mean_up_to(horizon, later) - mean_up_to(horizon, 1000)
     assert np.mean([covers(x, truth) for x in found]) > LEAST_COVERED
+    assert min(m, n) < 3 or answered(found) > 0.75
+    assert min(m, n) < 8 or later == 1000 or np.mean([x.p < 0.05 for x in found]) > 0.3
 
 
 @pytest.mark.parametrize("n", range(1, 9))
@@ -88,6 +100,9 @@ def test_one_arms_intervals(n):
     assert np.mean([covers(x, 1000) for x in medians]) > LEAST_COVERED
     assert np.mean([covers(stats.mean_interval(x), 0) for x in samples]) > LEAST_COVERED
     assert np.mean([covers(x, np.sum(chances**2)) for x in agreements]) > LEAST_COVERED
+    assert n < 2 or np.isfinite([stats.mean_interval(x) for x in samples]).all()
+    assert n < 3 or np.isfinite(agreements).all()
+    assert n < 8 or np.mean([x.low > 0 for x in medians]) > 0.9
 
     # Wilson's coverage swings with the true share, so it is summed exactly and then averaged.
     shares = np.linspace(0.01, 0.99, 99)

@@ -5,17 +5,16 @@ import pytest
 from support import TINY_GROUP
 
 from repuniv_jax import groups, run_sweep
-from repuniv_jax._config.differences import from_source
-from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._config.sweep_config import configure, from_source
+from repuniv_jax._core.weight_files import read_tree, write_tree
 from repuniv_jax._store.folder import Folder
-from repuniv_jax._store.trees import read_tree, write_tree
 
 NAMES = ["", ".", "..", "../up", "index.json", "群" * 30, "群" * 30 + "b", "x" * 255, "x" * 256]
 
 
 def test_every_run_gets_a_folder_of_its_own_among_the_networks(tmp_path):
     folder = Folder(tmp_path)
-    folder.describe({}, [], {})
+    folder.describe({}, [], {}, {})
     for number, name in enumerate(NAMES):
         write_tree(folder.weights_file(name, 0), {"number": number})
     for number, name in enumerate(NAMES):

@@ -8,11 +8,11 @@ import pytest
 from support import python
 
 from repuniv_jax import InputError
-from repuniv_jax._store.lock import sole_writer
+from repuniv_jax._store.writing import sole_writer
 
 KILLED_WRITER = """
 import errno, fcntl, os, pathlib, sys
-from repuniv_jax._store.lock import sole_writer
+from repuniv_jax._store.writing import sole_writer
 def flock(*_): raise OSError(errno.ENOLCK, "")
 fcntl.flock = flock
 with sole_writer(pathlib.Path(sys.argv[1])): os._exit(0)

@@ -5,9 +5,9 @@ from support import TINY_SUBLEQ, assert_trees_close, take
 
 import repuniv_jax
 from repuniv_jax._config.sweep_config import configure
-from repuniv_jax._engine.planner import make_leg, plan
+from repuniv_jax._engine.program import step_range
+from repuniv_jax._engine.stacks import make_stacks
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._pipeline.cohorts import make_cohorts
 from repuniv_jax.subleq import SubleqTask, random_states
 from repuniv_jax.subleq._model.loss import scored_rows
 
@@ -20,12 +20,11 @@ def test_the_study_advances_in_one_call_as_each_arm_would_alone(arms):
     # A large epsilon, because Adam turns gradients of rounding noise into steps of full size.
     settings = TINY_SUBLEQ | {"steps": 3, "batch_size": 8, "eps": 1e-3, "lr": 0.1}
     config = configure("subleq-study", settings | {"arms": arms, "seed_mapping": "vmap"})
-    cohorts = make_cohorts(config)
-    stacks = [cohort.stack for cohort in cohorts]
-    trainer = Trainer(plan(stacks, config.invocation), stacks)
-    trainer.advance([make_leg(0, 3, measure=False)] * len(stacks))
-    for index, cohort in enumerate(cohorts):
-        for arm, row in {x.arm: row for row, x in enumerate(cohort.runs)}.items():
+    trainer = Trainer(stacks := make_stacks(config), config.invocation)
+    trainer.start()
+    trainer.advance([step_range(0, 3)] * len(stacks))
+    for index, stack in enumerate(stacks):
+        for arm, row in {x.arm: row for row, x in enumerate(stack.runs)}.items():
             alone = repuniv_jax.train("subleq-study", arms=[arm], **settings)
             together = take(trainer.fetch(index).params, row)
             assert jax.tree.structure(together) == jax.tree.structure(alone)
@@ -37,8 +36,8 @@ def test_the_study_advances_in_one_call_as_each_arm_would_alone(arms):
 
 
 def test_the_study_has_18_networks_and_those_of_one_shape_share_a_stack():
-    cohorts = make_cohorts(configure("subleq-study", {}))
-    assert [len(cohort.runs) for cohort in cohorts] == [12, 1, 1, 1, 1, 1, 1]
+    stacks = make_stacks(configure("subleq-study", {}))
+    assert [len(stack.runs) for stack in stacks] == [12, 1, 1, 1, 1, 1, 1]
 
 
 def test_the_papers_model_has_its_size_and_takes_a_step():

@@ -54,7 +54,9 @@ def test_the_report_tells_a_kept_circuit_from_one_that_is_lost_or_diverges(few_s
     assert runs.diverged.tolist() == [False, False, True] and np.isnan(runs.s_off["diverged"])
     assert "1 started with it, and lost it" in page and "Training changes" not in page
     assert "reach R² 1.00, and 1.00 at step 0" in page
-    for agreement in results.summary["statistics"]["arms"]["kept"]["agreement"].values():
+    kept = results.summary["statistics"]["arms"]["kept"]["among_learned"]
+    assert len(kept["agreement"]) == 2
+    for agreement in kept["agreement"].values():
         assert agreement["with_constructed"]["value"] > 0.98
 
 

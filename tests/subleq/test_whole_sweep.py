@@ -1,14 +1,20 @@
 """A SUBLEQ sweep from its settings to its report."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from support import released_columns, run
 
 import repuniv_jax
+from repuniv_jax.subleq._report.drawings import DRAWINGS
 
 pytestmark = pytest.mark.optimised
+
+
+def figures_in(page):
+    return set(re.findall('<img alt="(.*?)"', page))
 
 
 def test_a_sweep_gives_its_columns_its_report_and_a_computer(few_states, tmp_path):
@@ -26,11 +32,16 @@ def test_a_sweep_gives_its_columns_its_report_and_a_computer(few_states, tmp_pat
     )
     assert (analysis.states_wrong > 0.9 * analysis.states_tried).all()
     page = results.folder.joinpath("report.html").read_text()
-    assert "No run learned the step" in page and page.count("<img") == 3
+    of_any_runs = {"Training curves", "k_off by network", "Programs"}
+    assert "No run learned the step" in page and figures_in(page) == of_any_runs
     results.runs["step_acc"] = [0.5, 1.0]  # as if one had
     repuniv_jax.figures.write_report(results, tmp_path / "learned.html")
     page = (tmp_path / "learned.html").read_text()
-    assert "Head roles in seed1" in page and page.count("<img") == 10
+    assert figures_in(page) == {"Training curves", *(drawing.title for drawing in DRAWINGS)}
+    assert "Head roles in seed1" in page and f"k_off is {runs.k_off[1]:.2f} trained" in page
+    curves = repuniv_jax.figures.interpolation_curves(results).axes[0].lines
+    drawn = [line.get_ydata().tolist() for line in curves]
+    assert analysis.path_acc.sel(run="seed1", path="constructed").values.tolist() in drawn
     assert "rescaled by 4 to the same function" in page
     assert "<td>2, at pc</td>" in page and "with the hand-built network" in page
     outcome = run("subleq", "add", f"network={tmp_path}", "run=seed1", "format=json")

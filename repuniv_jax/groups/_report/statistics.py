@@ -42,7 +42,7 @@ class AgainstPaper:
 
 @dataclass(frozen=True)
 class Mechanism:
-    """What some runs have in common; docs/statistics.md explains each key."""
+    """What the runs that generalised have in common; docs/statistics.md explains each key."""
 
     runs: int
     irreps: pd.DataFrame
@@ -69,8 +69,8 @@ class Mechanism:
 
 
 @dataclass(frozen=True)
-class GroupStatistics(Mechanism):
-    """The keys of an arm in summary.json. They are over all runs, but for `among_generalised`."""
+class GroupStatistics:
+    """The keys of an arm in summary.json."""
 
     generalised: int
     outcomes: dict[Outcome, int]
@@ -92,16 +92,12 @@ def table_means(arms: Sequence[Arm]) -> pd.DataFrame:
 
 
 def statistics(arm: Arm) -> GroupStatistics:
-    of_all, generalised = _mechanism(arm), arm.successful
-    among_generalised = None
-    if generalised:
-        among_generalised = of_all if generalised is arm else _mechanism(generalised)
+    generalised = arm.successful
     return GroupStatistics(
-        **vars(of_all),
         generalised=len(generalised),
         outcomes=dict(Counter(outcomes_of(arm))),
         grokking=causes.grokking(arm) if can_grok(arm) else None,
-        among_generalised=among_generalised,
+        among_generalised=_mechanism(generalised) if generalised else None,
         left_out=dict(left_out(task_of(arm), has_split="train_acc" in arm.metrics)),
     )
 

@@ -56,7 +56,8 @@ def _overview(found: Mapping[Arm, GroupStatistics]) -> Table:
         failures = [f"{n} {x}" for x, n in own.outcomes.items() if not x.is_success]
         step = number_text(own.grokking.median.value if own.grokking else math.nan, ",.0f")
         used = used_or_key(arm.successful).sum(axis=1).mean() if arm.successful else math.nan
-        verdicts = ", ".join(f"{n} {x}" for x, n in (own.mechanisms or {}).items() if n)
+        judged = own.among_generalised.mechanisms if own.among_generalised else None
+        verdicts = ", ".join(f"{n} {x}" for x, n in (judged or {}).items() if n)
         counts = [f"{own.generalised}/{len(arm)}", verdicts, step, number_text(used, ".1f")]
         rows.append([arm.label, *counts, ", ".join(failures)])
     header = [

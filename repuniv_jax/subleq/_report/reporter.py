@@ -110,11 +110,8 @@ class SubleqReporter(Reporter[SubleqStatistics]):
         return {x: arm.column(x) for x in ("step_acc", "k_off", "s_off") if x in arm.runs}
 
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
-        found = {
-            "trained_against_untrained": _changes_in_computers(arms),
-            "learned_against_untrained": _changes_in_computers(arm.successful for arm in arms),
-        }
-        return {name: changes for name, changes in found.items() if changes}
+        changes = _changes_in_computers(arm.successful for arm in arms)
+        return {"learned_against_untrained": changes} if changes else {}
 
     def pooled_sentences(self, found: Mapping[Arm, SubleqStatistics]) -> Iterator[str]:
         arms = _computers(arm.successful for arm in found)

@@ -1,7 +1,7 @@
 """Statistics of one arm of the SUBLEQ study."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -28,11 +28,8 @@ LEAST_ATTENTION_NAMED = 0.3
 
 
 @dataclass(frozen=True)
-class SubleqStatistics:
-    """The keys of an arm in summary.json. Those that may be None need the analysis.
-
-    `among_learned` has the same for the runs that learned the step, if there are any.
-    """
+class Mechanism:
+    """Of the runs that learned the step. The keys that may be None need the analysis."""
 
     means: dict[str, stats.Estimate]
     trained_against_untrained: dict[str, stats.Comparison]
@@ -41,7 +38,15 @@ class SubleqStatistics:
     lowest_accuracy_on_path: dict[str, stats.Estimate] | None = None
     mistakes: pd.DataFrame | None = None
     agreement: dict[str, Agreement] | None = None
-    among_learned: "SubleqStatistics | None" = None
+
+
+@dataclass(frozen=True)
+class SubleqStatistics:
+    """The keys of an arm in summary.json: how well its runs compute, and how."""
+
+    means: dict[str, stats.Estimate]
+    mistakes: pd.DataFrame | None
+    among_learned: Mechanism | None
 
 
 def has_learned(arm: Arm) -> np.ndarray:
@@ -49,30 +54,37 @@ def has_learned(arm: Arm) -> np.ndarray:
 
 
 def statistics(arm: Arm) -> SubleqStatistics:
-    of_all = _of_runs(arm)
-    if not arm.successful:
-        return of_all
-    return replace(of_all, among_learned=_of_runs(arm.successful))
+    learned = _mechanism(arm.successful) if arm.successful else None
+    return SubleqStatistics(_means(arm, ["step_acc"]), _mistakes(arm), learned)
 
 
-def _of_runs(arm: Arm) -> SubleqStatistics:
-    means = {name: _mean(arm.column(name), 1) for name in _SHARES if name in arm.runs}
+def _means(arm: Arm, shares: Sequence[str]) -> dict[str, stats.Estimate]:
+    means = {name: _mean(arm.column(name), 1) for name in shares if name in arm.runs}
     if "programs_passed" in arm.runs:
         means["programs_passed"] = _mean(arm.column("programs_passed"), programs_tried(arm))
+    return means
+
+
+def _mistakes(arm: Arm) -> pd.DataFrame | None:
+    return mistakes(arm) if "states_wrong" in arm.analysis else None
+
+
+def _mechanism(arm: Arm) -> Mechanism:
+    means = _means(arm, _SHARES)
     if "k_off_of" not in arm.analysis:
-        return SubleqStatistics(means, against_untrained([arm]))
+        return Mechanism(means, against_untrained([arm]))
     sound = arm.where(~arm.runs.diverged.to_numpy())
     built, lowest = arm.analysis.sel(network="constructed").isel(run=0), None
     if "path_acc" in arm.analysis:
         by_path = arm.analysis.path_acc.min("fraction").to_pandas()
         lowest = {str(path): _mean(accuracies, 1) for path, accuracies in by_path.items()}
-    return SubleqStatistics(
+    return Mechanism(
         means,
         against_untrained([arm]),
         constructed={name: built[f"{name}_of"].item() for name in ("k_off", "s_off")},
         levels={name: arm.column(name)[0] for name in ("welch_bound", "k_off_random")},
         lowest_accuracy_on_path=lowest,
-        mistakes=mistakes(arm) if "states_wrong" in arm.analysis else None,
+        mistakes=_mistakes(arm),
         agreement=agreements(sound) if sound and "probe_of" in sound.analysis else None,
     )
 

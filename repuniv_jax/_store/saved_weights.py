@@ -1,24 +1,16 @@
-"""The settings that say from which weights a run starts."""
+"""What a new sweep takes over from an earlier one, or from a file: weights to start from."""
 
 import hashlib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from repuniv_jax._config.registry import working_studies
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.files import is_file
-from repuniv_jax._core.settings import Settings, number, setting, text
 from repuniv_jax._core.weight_files import Arrays, read_weights
-from repuniv_jax._store import succession
 from repuniv_jax._store.folder import Folder
-from repuniv_jax._store.trees import flatten
 
-FRESH = "fresh"
 _RUN_NAMES, _RUN_SEEDS = "sweep/runs", "sweep/seeds"
 
 
@@ -61,22 +53,8 @@ class SavedWeights:
         return {k.removeprefix(prefix): x for k, x in self._arrays.items() if k.startswith(prefix)}
 
 
-def _names_of_weights() -> list[str]:
-    """The words for weights that any study builds."""
-    return [name for study in working_studies().values() for name, _ in study.named_weights]
-
-
-def _init(value: Any) -> Any:
-    if isinstance(value, SavedWeights) or callable(value):
-        return value
-    if isinstance(value, Mapping):
-        return SavedWeights("weights", flatten(dict(value)))
-    word = str(value).strip().lower()
-    if word in (FRESH, "none"):
-        return FRESH
-    if word in _names_of_weights():
-        return word
-    path = Path(text(value)).expanduser()
+def read_saved_weights(path: Path) -> SavedWeights | None:
+    """Those of a file, of a sweep's `FOLDER` or of `FOLDER@STEP`. None if it is none of these."""
     if is_file(path):
         is_a_snapshot = re.fullmatch(r"step\d+", path.stem) and is_file(path.with_name("data.npz"))
         name = f"{path.resolve().parent.name}.{path.stem}" if is_a_snapshot else path.stem
@@ -87,44 +65,27 @@ def _init(value: Any) -> Any:
     return _of_sweep(path, None)
 
 
-def _of_sweep(path: Path, step: int | None) -> SavedWeights:
-    folder = succession.current(Folder(path))
+def first_name_of(copy: str, setting: str, folder: Path) -> str | None:
+    """The name that runs go by, for a file of which their folder has a more plainly named copy."""
+    records = Folder(folder).records() if Folder(folder).index.exists() else []
+    return next((x.swept.get(setting) for x in records if x.settings.get(setting) == copy), None)
+
+
+def _of_sweep(path: Path, step: int | None) -> SavedWeights | None:
+    folder = Folder(path).readable
     if not folder.is_ours:
-        raise InputError(
-            "there is no such file or sweep folder. Give a file of weights, a sweep's FOLDER, "
-            f"FOLDER@STEP, or one of: {', '.join([FRESH, *_names_of_weights()])}."
-        )
-    index = folder.read_index()
-    seeds = [[-1 if x[k] is None else x[k] for k in ("init_seed", "split_seed")] for x in index]
-    arrays = {_RUN_NAMES: np.array([x["run"] for x in index]), _RUN_SEEDS: np.array(seeds)}
-    for row, record in enumerate(index):
-        saved = folder.snapshot_steps(record["run"])
-        chosen = record["settings"].get("steps", 0) if step is None else step
+        return None
+    records = folder.records()
+    seeds = [[-1 if seed is None else seed for seed in x.seeds] for x in records]
+    arrays = {_RUN_NAMES: np.array([x.run for x in records]), _RUN_SEEDS: np.array(seeds)}
+    for row, record in enumerate(records):
+        saved = folder.snapshot_steps(record.run)
+        chosen = record.settings.get("steps", 0) if step is None else step
         if chosen not in saved:
             raise InputError(
-                f"its run {record['run']} has no snapshot at step {chosen}. Add @STEP, with one "
+                f"its run {record.run} has no snapshot at step {chosen}. Add @STEP, with one "
                 f"of {shorten(saved, 200)}."
             )
-        weights = read_weights(folder.weights_file(record["run"], chosen))
+        weights = read_weights(folder.weights_file(record.run, chosen))
         arrays |= {f"sweep/{row}/{name}": array for name, array in weights.items()}
     return SavedWeights(path.resolve().name + (f"@{step}" if step is not None else ""), arrays)
-
-
-@dataclass(frozen=True)
-class Beginning(Settings):
-    """Applied on the host, so runs that differ only here share one stack."""
-
-    init: Any = setting(
-        FRESH,
-        _init,
-        "a file of weights, a sweep's FOLDER or FOLDER@STEP, or a word such as constructed",
-        takes_files=True,
-        is_addition=True,
-    )
-    init_noise: float = setting(
-        0.0, number(0, 1e6), "std of Gaussian noise on each starting weight", is_addition=True
-    )
-
-
-def is_fresh(settings: Mapping[str, Any]) -> bool:
-    return settings["init"] == FRESH and not settings["init_noise"]

@@ -1,0 +1,228 @@
+"""How networks are trained: the gradient, the update, `jax.vmap` over seeds, and the loop.
+
+`step` and `take_steps` are the whole of it, as pure functions. Below them stand three departures
+from that plain loop, and then how a run starts and is measured.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
+
+from repuniv_jax._config.declared import Training
+from repuniv_jax._core.numerics import full_precision, take
+from repuniv_jax._core.task import (
+    Data,
+    Measure,
+    Measures,
+    Params,
+    Task,
+    check_start,
+    join_measures,
+    kernel_data_of,
+)
+from repuniv_jax._core.variants import pick_variant
+from repuniv_jax._device.mapping import over_wave
+from repuniv_jax._engine import soap
+from repuniv_jax._engine.optimizers import make_optimizer
+from repuniv_jax._engine.packing import Packed, Packing
+from repuniv_jax._engine.rounding import value_and_gradient
+
+Number = Int[Array, ""]  # of a step, from 0
+Seed = UInt32[Array, ""]
+
+_INIT_STREAM, _DATA_STREAM, _STEP_STREAM, _NOISE_STREAM = range(4)
+
+
+@functools.partial(jax.jit, static_argnums=0)  # traced once, however often it is looked at
+def step(learner: Learner, state: State, number: Number) -> State:
+    """One optimiser step of one run."""
+    key, task = step_key(state.start.split_seed, number), learner.task_of(state.start)
+    task_loss = task.kernel_loss if learner.native else task.loss
+
+    # optax's line searches hand every extra argument of theirs on to this function.
+    def loss(params: Params | Packed, step: Number = number) -> Float[Array, ""]:
+        return task_loss(learner.unpacked(params), state.data, key, step)
+
+    # The gradient: `jax.value_and_grad`, with products rounded as `precision=` says.
+    value, gradient = value_and_gradient(loss, state.params, learner.training.precision)
+    # Else XLA moves the gradient's transposes into the optimiser, and copies all of its state.
+    gradient = jax.lax.optimization_barrier(gradient)
+
+    # The update. XLA never computes an extra argument that the optimiser does not read.
+    extra = {"step": number, "value": value, "grad": gradient, "value_fn": loss}
+    update = full_precision(learner.optimizer(state.start).update)
+    updates, optimizer = update(gradient, state.optimizer, state.params, **extra)
+    return state._replace(params=optax.apply_updates(state.params, updates), optimizer=optimizer)
+
+
+def take_steps(learner: Learner, wave: State, first: Number, stop: Number) -> State:
+    """Take several runs from step `first` up to `stop`. Each array has a leading axis of runs."""
+    step_all = jax.vmap(functools.partial(step, learner), in_axes=(0, None))  # over seeds
+    return jax.lax.fori_loop(first, stop, lambda number, wave: step_all(wave, number), wave)
+
+
+def take_steps_alone(learner: Learner, wave: State, first: Number, stop: Number) -> State:
+    """On a CPU a wave has one run, and goes without `vmap`: plain products are faster there."""
+
+    def step_alone(number: Number, wave: State) -> State:
+        return jax.tree.map(lambda x: x[None], step(learner, take(wave, 0), number))
+
+    return jax.lax.fori_loop(first, stop, step_alone, wave)
+
+
+def take_burst(length: int, learner: Learner, wave: State, first: Number, stop: Number) -> State:
+    """On an accelerator the loop has a fixed length, and steps from `stop` on are thrown away.
+
+    The host runs a GPU's loops. Where a loop's length is traced, or a step branches, it must wait
+    for the device at every step to learn what comes next. A *burst* it can queue at once.
+    """
+
+    # Each run carries the step's number, so that all that follows from it is one kernel.
+    def step_if_due(run: tuple[State, Number]) -> tuple[State, Number]:
+        state, number = run
+        stepped, keep = step(learner, state, number), functools.partial(jnp.where, number < stop)
+        params = jax.tree.map(keep, stepped.params, state.params)
+        optimizer = jax.tree.map(keep, stepped.optimizer, state.optimizer)
+        return state._replace(params=params, optimizer=optimizer), number + 1
+
+    width = len(wave.start.lr)
+    step_all, numbered = over_wave(step_if_due, width), (wave, jnp.full(width, first))
+    with jax.named_scope("burst"):  # how benchmarks find this loop
+        return jax.lax.fori_loop(0, length, lambda _, runs: step_all(runs), numbered)[0]
+
+
+def take_steps_with_pauses(
+    loop: Callable, burst: int | None, learner: Learner, wave: State, first: Number, stop: Number
+) -> State:
+    """Pause after each burst, and wherever SOAP refreshes its bases, so that no step branches."""
+    period, refresh = learner.refresh_every, over_wave(learner.refresh, len(wave.start.lr))
+
+    def until_pause(progress: tuple[Number, State]) -> tuple[Number, State]:
+        at, wave = progress
+        end = jnp.minimum(stop, at + burst) if burst else stop
+        if not period:
+            return end, loop(learner, wave, at, end)
+        refresh_at = at + -at % period + 1
+        end = jnp.minimum(end, refresh_at)
+        wave = loop(learner, wave, at, end)
+        return end, jax.lax.cond(end == refresh_at, refresh, lambda wave: wave, wave)
+
+    return jax.lax.while_loop(lambda progress: progress[0] < stop, until_pause, (first, wave))[1]
+
+
+def choose_loop(learner: Learner, width: int, burst: int | None) -> Callable[..., State]:
+    """`take_steps`, or the departure from it that this device and optimiser need."""
+    loop: Callable = take_steps if width > 1 else take_steps_alone
+    if burst:
+        loop = functools.partial(take_burst, burst)
+    needs_pauses = burst or learner.refresh_every
+    return functools.partial(take_steps_with_pauses, loop, burst) if needs_pauses else loop
+
+
+class Start(NamedTuple):
+    """All that tells one run of a stack from another."""
+
+    init_seed: Seed
+    split_seed: Seed
+    lr: Float[Array, ""]
+    weight_decay: Float[Array, ""]
+    variant: Int[Array, ""] | None = None  # an index into the learner's variants, if it has any
+    weights: Params | None = None  # in place of the task's own. A state does not keep them
+
+
+class State(NamedTuple):
+    """One run. It is packed on the devices, and has the weights' own names everywhere else."""
+
+    start: Start
+    params: Params | Packed
+    data: Data
+    optimizer: optax.OptState
+
+
+@dataclass(frozen=True)
+class Learner:
+    """What the runs of a stack share, and the compiler sees as constant."""
+
+    task: Task
+    training: Training
+    extra_measures: tuple[Measure, ...] = ()
+    variants: tuple[Task, ...] = ()  # the runs' tasks, if they differ in traced settings
+    native: bool = False  # whether the gradient comes from the task's kernel
+
+    @full_precision
+    def init(self, start: Start) -> State:
+        params, data = fresh_start(self.task, start.init_seed, start.split_seed)
+        if start.weights is not None:
+            params, start = start.weights, start._replace(weights=None)
+        # An optimiser from Python may tell weights apart by name, or take norms of each.
+        if isinstance(self.training.optimizer, str):
+            params = self._packing.pack(params)
+        return State(start, params, data, self.optimizer(start).init(params))
+
+    @full_precision
+    def measure(self, state: State) -> Measures:
+        params = self.unpacked(state.params)
+        measures = self.task_of(state.start).measure, *self.extra_measures
+        return join_measures(self.task, [measure(params, state.data) for measure in measures])
+
+    def task_of(self, start: Start) -> Any:
+        return self.task if start.variant is None else pick_variant(self.variants, start.variant)
+
+    def optimizer(self, start: Start) -> optax.GradientTransformationExtraArgs:
+        return make_optimizer(self.training, start.lr, start.weight_decay)
+
+    def ready_to_step(self, state: State) -> State:
+        """`step` takes a state whose data is arranged for the kernel, if it uses one."""
+        return state._replace(data=kernel_data_of(self.task, state.data)) if self.native else state
+
+    @property
+    def refresh_every(self) -> int | None:
+        """`refresh` follows step 0, and every step that is a multiple of this."""
+        return soap.REFRESH_EVERY if self.training.optimizer == "soap" else None
+
+    @full_precision
+    def refresh(self, state: State) -> State:
+        return state._replace(optimizer=soap.refresh(state.optimizer))
+
+    def unpacked(self, tree: PyTree, axis: int = 0) -> PyTree:
+        """A state, or part of one, by the weights' names. `axis` is 1 for a stack of runs."""
+        return self._packing.unpack_within(tree, axis)
+
+    def packed(self, states: State) -> State:
+        """A stack of states as the devices hold it."""
+        like = jax.eval_shape(jax.vmap(self.init), states.start)
+        return self._packing.pack_like(like, states, axis=1)
+
+    @functools.cached_property
+    def _packing(self) -> Packing:
+        seed = jax.ShapeDtypeStruct((), "uint32")
+        params, _ = jax.eval_shape(functools.partial(fresh_start, self.task), seed, seed)
+        return Packing.of(params, getattr(self.task, "embeddings", ()))
+
+
+@functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and for the program
+@full_precision
+def fresh_start(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, Data]:
+    params, data = task.init(_key(init_seed, _INIT_STREAM), _key(split_seed, _DATA_STREAM))
+    check_start(params, data)
+    return params, data
+
+
+def step_key(split_seed: Seed, number: Number) -> PRNGKeyArray:
+    return jax.random.fold_in(_key(split_seed, _STEP_STREAM), number)
+
+
+def noise_key(init_seed: Seed) -> PRNGKeyArray:
+    return _key(init_seed, _NOISE_STREAM)
+
+
+def _key(seed: Seed, stream: int) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), stream)

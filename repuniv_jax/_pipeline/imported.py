@@ -1,0 +1,144 @@
+"""The `analyze` command: results for networks that are already trained."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import xarray as xr
+
+from repuniv_jax._config.declared import Placement
+from repuniv_jax._config.registry import find_study, imported, study_fields, working_studies
+from repuniv_jax._config.values import copies_of, label, to_plain
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.settings import fields_of
+from repuniv_jax._core.task import Data, Params, Task, axes_of
+from repuniv_jax._core.weight_files import write_tree
+from repuniv_jax._device.compiling import caching_compilations
+from repuniv_jax._device.mapping import compute
+from repuniv_jax._pipeline.analysis import write_report, write_tables
+from repuniv_jax._pipeline.display import Display
+from repuniv_jax._results import Results
+from repuniv_jax._store.datasets import labelled
+from repuniv_jax._store.folder import Folder, Record
+from repuniv_jax._store.writing import begin_replacement, sole_writer
+
+
+class _Source(NamedTuple):
+    """All that is known of one network."""
+
+    record: Record
+    task: Task
+    history: xr.Dataset
+    data: Data
+    snapshots: Mapping[int, Callable[[], Params]]
+
+
+@caching_compilations(True)
+def analyse_paths(
+    paths: Sequence[Path], out: Path, verbose: bool, options: Mapping[str, Any]
+) -> Results:
+    home, display = Folder(out), Display(verbose)
+    config: dict[str, Any] = {"analysed": [str(path) for path in paths]}
+    config |= {name: label(value) for name, value in options.items()}
+    _check_out(home, config)
+    sources = [x for path in paths for x in _read(path, display, len(paths) == 1, options)]
+    if options and all(Folder(path).is_ours for path in paths):
+        raise InputError(f"A sweep folder knows its own {min(options)}. Leave that out.")
+    ((commonest, count),) = Counter(source.record.run for source in sources).most_common(1)
+    if count > 1:
+        raise InputError(f"Two of these runs would be named {commonest}. Rename a file or folder.")
+    if len(studies := sorted({source.record.task for source in sources})) > 1:
+        raise InputError(
+            f"These paths mix {' and '.join(studies)} networks. Analyse each kind apart."
+        )
+
+    display.say(f"Analysing {len(sources)} network{'s' * (len(sources) > 1)} into {out}.")
+    with sole_writer(out):
+        _check_out(home, config)  # again, now that nobody else can change it
+        folder = begin_replacement(home, with_its_training=False) if home.saved_config() else home
+        _copy_into(folder, config | {"task": studies[0]}, sources)
+        with display.activity() as show:
+            write_tables(folder, [(x.task, x.history) for x in sources], Placement(), show)
+        return write_report(folder, home, display)
+
+
+def _copy_into(folder: Folder, config: dict[str, Any], sources: Sequence[_Source]) -> None:
+    settings = [_settings_of(source.task, config["task"]) for source in sources]
+    copies = copies_of(value for own in settings for value in own.values())
+    device = {"platform": jax.devices()[0].platform, "kind": jax.devices()[0].device_kind}
+    about = {"device": device, "precision": "float32"}
+    folder.describe(config, [source.record for source in sources], copies, about)
+    for source in sources:
+        write_tree(folder.data_file(source.record.run), source.data)
+        for step, weights in source.snapshots.items():
+            write_tree(folder.weights_file(source.record.run, step), weights())
+
+
+def _check_out(folder: Folder, config: dict[str, Any]) -> None:
+    saved = folder.saved_config()
+    if saved is not None and saved.get("analysed") != config["analysed"]:
+        raise InputError(f"{folder.path} holds other results, which stay. Choose another out.")
+
+
+def _read(
+    path: Path, display: Display, is_alone: bool, options: Mapping[str, Any]
+) -> list[_Source]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if not Folder(path).is_ours:
+        # Other packages' readers come first, since ours takes any file.
+        for name, study in reversed(working_studies().items()):
+            known = fields_of(study.reading_options) if study.reading_options else {}
+            own = {key: value for key, value in options.items() if key in known}
+            if study.read_network and (network := imported(study.read_network)(path, **own)):
+                return [_from_network(path, name, *network)]
+    results = Results(path)
+    if not results.summary["finished"]:
+        display.say(f"{path} is unfinished, so its runs are analysed as of their last snapshots.")
+    return list(_from_sweep(results, "" if is_alone else f"{path.resolve().name}_"))
+
+
+def _from_network(path: Path, study: str, task: Task, params: Params, data: Data) -> _Source:
+    name = path.resolve().name if path.is_dir() else path.stem
+    measured = jax.tree.map(lambda x: x[None, None], compute(_measure, task, params, data))
+    history = labelled(measured, ["run", "step"], {"run": [name], "step": [0], **axes_of(task)})
+    settings = {k: to_plain(x) for k, x in _settings_of(task, study).items()}
+    swept = _naming(task, study)
+    arm = "-".join(map(str, swept.values())) or "all"
+    record = Record(name, arm, study, None, None, settings, swept)
+    return _Source(record, task, history, data, {0: lambda: params})
+
+
+def _settings_of(task: Task, study: str) -> dict[str, Any]:
+    return {name: getattr(task, name) for name in study_fields(study)}
+
+
+def _naming(task: Task, study: str) -> dict[str, Any]:
+    return {name: label(getattr(task, name)) for name in find_study(study).naming}
+
+
+def _measure(task: Task, params: Params, data: Data) -> Any:
+    return task.measure(params, data)
+
+
+def _from_sweep(results: Results, prefix: str) -> Iterator[_Source]:
+    for name in results.runs.run:
+        record, task = results.records[name], results.task(name)
+        # Other runs' steps and labels leave gaps in a folder's measures.
+        history = results.metrics.sel(run=[name]).dropna("step", how="all")
+        history = history.sel(
+            {axis: x for axis, x in axes_of(task).items() if axis in history.dims}
+        )
+        steps = [step for step in results.snapshot_steps(name) if step in history.step]
+        results.params(name)  # refuses a run whose last weights are lost
+        history = history.sel(step=slice(steps[-1])).assign_coords(run=[prefix + name])
+        naming = _naming(task, record.task)
+        record = dataclasses.replace(
+            record, run=prefix + name, arm=prefix + record.arm, swept=naming | record.swept
+        )
+        snapshots = {step: functools.partial(results.params, name, step) for step in steps}
+        yield _Source(record, task, history, results.data(name), snapshots)

@@ -1,0 +1,245 @@
+"""From a folder to the stacks as they stand there, mending what the folder has lost."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from repuniv_jax._config.sweep_config import SweepConfig, from_source
+from repuniv_jax._config.values import copies_of
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.numerics import take
+from repuniv_jax._core.task import Measures, axes_of
+from repuniv_jax._core.weight_files import Tree, read_tree, write_tree
+from repuniv_jax._device.mapping import compute
+from repuniv_jax._engine import hosts
+from repuniv_jax._engine.stacks import Stack, make_stacks
+from repuniv_jax._engine.step import Learner, Start, State
+from repuniv_jax._pipeline.analysis import holds_analysis
+from repuniv_jax._pipeline.display import Display, introduce
+from repuniv_jax._store import checkpoints
+from repuniv_jax._store.checkpoints import Checkpoint
+from repuniv_jax._store.datasets import read_dataset
+from repuniv_jax._store.folder import Folder
+
+_MOST_FILES_NAMED = 3
+_SET_ASIDE = ".damaged"
+
+
+def restore(config: SweepConfig, folder: Folder, display: Display) -> list[Stack]:
+    """Every process reads the checkpoint. The first also mends the folder."""
+    notices: list[str] = []
+    checkpoint = checkpoints.restore(folder.checkpoints, notices.append)
+    stacks, is_trained = stacks_from(checkpoint, config), False
+    if hosts.is_leader() and folder.is_ours:
+        notices += _set_aside_damaged(folder)
+        is_trained = not checkpoint.notes and _take_finished_curves(folder, stacks)
+        if not holds_analysis(folder, config.records):
+            _drop_unplanned_snapshots(folder, stacks)
+        notices += _mend_networks(folder, [stack for stack in stacks if stack.measured])
+        if all(stack.is_finished for stack in stacks):
+            describe_folder(config, folder)
+    if hosts.on_any_host(is_trained):
+        for stack in stacks:  # the other processes must know that there is nothing to train
+            stack.measured_steps = stack.schedule.measurements
+    notices += _where_it_stands(config, folder, stacks)
+    display.say("\n".join([introduce(config, stacks), *notices]))
+    return stacks
+
+
+def describe_folder(config: SweepConfig, folder: Folder) -> None:
+    plain = config.to_plain()
+    # An earlier release's config.yaml stays as it is, while it says the same.
+    unsaid = config.unrecorded_defaults.keys() - (folder.saved_config() or plain)
+    about = {
+        "recipe": config.recipe,
+        "differences_from_paper": from_source(config),
+        "precision": ",".join(sorted({run.settings["precision"] for run in config.runs})),
+    }
+    copies = copies_of(x for run in config.runs for x in config.recorded_settings(run).values())
+    said = {name: value for name, value in plain.items() if name not in unsaid}
+    folder.describe(said, config.records, copies, about)
+
+
+def checkpoint_of(stacks: Sequence[Stack], states: Sequence[State | None]) -> Checkpoint:
+    notes, arrays = [], dict[str, np.ndarray]()
+    for index, (stack, state) in enumerate(zip(stacks, states, strict=True)):
+        curves = stack.curves
+        notes.append(
+            {
+                "runs": [run.name for run in stack.runs],
+                "step": stack.step,
+                "measured_steps": stack.measured_steps,
+                "snapshot_steps": stack.snapshot_steps,
+                "measures": list(curves),
+            }
+        )
+        for kind, leaves in (("state", jax.tree.leaves(state)), ("curve", curves.values())):
+            arrays |= {f"{index}_{kind}_{place}": leaf for place, leaf in enumerate(leaves)}
+    return Checkpoint(notes, arrays)
+
+
+def stacks_from(checkpoint: Checkpoint, config: SweepConfig) -> list[Stack]:
+    """The checkpoint's stacks as they were, then new ones for the runs that it lacks."""
+    waiting, stacks = {run.name: run for run in config.runs}, []
+    for index, notes in enumerate(checkpoint.notes):
+        if unknown := [name for name in notes["runs"] if name not in waiting]:
+            raise InputError(
+                f"The folder has a run {unknown[0]}, which this sweep names otherwise. Repeat the "
+                "command that wrote it, or choose another out."
+            )
+        saved = {k: x for k, x in checkpoint.arrays.items() if k.startswith(f"{index}_state_")}
+        leaves = [saved[f"{index}_state_{place}"] for place in range(len(saved))]
+        curves = {
+            x: checkpoint.arrays[f"{index}_curve_{k}"] for k, x in enumerate(notes["measures"])
+        }
+        row_of = {name: row for row, name in enumerate(notes["runs"])}
+        # It falls into several, once some of its runs are to go further than others.
+        for stack in make_stacks(config, [waiting.pop(name) for name in notes["runs"]]):
+            rows = np.array([row_of[run.name] for run in stack.runs])
+            stack.step, stack.snapshot_steps = notes["step"], [*notes.get("snapshot_steps", [])]
+            stack.set_curves(take(curves, rows), notes["measured_steps"])
+            stack.state = _state_of(stack, take(leaves, rows))
+            stacks.append(stack)
+    return stacks + make_stacks(config, waiting.values())
+
+
+def _state_of(stack: Stack, leaves: list[np.ndarray]) -> State:
+    """A state's start is made anew, since a part of a stack numbers its variants otherwise."""
+    expected, structure = jax.tree.flatten(stack.shapes._replace(start=None))
+    leaves = leaves[len(leaves) - len(expected) :]
+    if [(x.shape[1:], x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in expected]:
+        raise InputError(
+            "The checkpoint's arrays do not fit this task and optimiser. Use the ones that wrote "
+            "it, or choose another out."
+        )
+    return jax.tree.unflatten(structure, leaves)._replace(start=stack.seeds_and_rates)
+
+
+def _take_finished_curves(folder: Folder, stacks: Sequence[Stack]) -> bool:
+    """Without a checkpoint, runs are trained if their curves and last weights are all there."""
+    with contextlib.suppress(InputError, KeyError):
+        metrics = read_dataset(folder.metrics)
+        curves = [_finished_curves(folder, metrics, stack) for stack in stacks]
+        for stack, own in zip(stacks, curves, strict=True):
+            stack.step = stack.steps
+            stack.set_curves(own, stack.schedule.measurements)
+        return True
+    return False
+
+
+def _finished_curves(folder: Folder, metrics: xr.Dataset, stack: Stack) -> Measures:
+    names = [run.name for run in stack.runs]
+    for name in names:
+        read_tree(folder.weights_file(name, stack.steps))
+    labels = {axis: x for axis, x in axes_of(stack.learner.task).items() if axis in metrics.dims}
+    own = metrics.sel(run=names, step=stack.schedule.measurements).sel(labels)
+    return {f"{name}[{','.join(map(str, x.dims[2:]))}]": x.values for name, x in own.items()}
+
+
+def _set_aside_damaged(folder: Folder) -> list[str]:
+    """Rename the results that are not as they were written. Returns a notice, if there are any."""
+    recorded, present = folder.summary_if_whole().get("checksums", {}), folder.checksums()
+    damaged = {folder.path / x for x in present if recorded.get(x, present[x]) != present[x]}
+    checks: dict[Path, Callable[[Path], bool]] = {
+        folder.metrics: lambda path: _opens(read_dataset, path),
+        folder.analysis: lambda path: _opens(read_dataset, path),
+        folder.runs: lambda path: path.read_bytes().endswith(b"\n"),
+        folder.report: lambda path: path.read_bytes().rstrip().endswith(b"</html>"),
+    }
+    damaged |= {x for x, is_whole in checks.items() if x.is_file() and not is_whole(x)}
+    for path in damaged:
+        _set_aside(path)
+    notice = f"Changed or damaged, so renamed to end in {_SET_ASIDE} and written anew"
+    return _notice(notice, sorted(damaged), folder)
+
+
+def _drop_unplanned_snapshots(folder: Folder, stacks: Sequence[Stack]) -> None:
+    """Remove what was saved past the checkpoint, on the way to another number of steps."""
+    for stack in stacks:
+        for run in stack.runs:
+            for step in folder.snapshot_steps(run.name):
+                if step > stack.step and step not in stack.schedule.snapshots:
+                    folder.weights_file(run.name, step).unlink()
+
+
+def _mend_networks(folder: Folder, stacks: Sequence[Stack]) -> list[str]:
+    """Make the networks' files agree with the stacks. Returns notices."""
+    rebuilt, lost = list[Path](), list[Path]()
+    for stack in stacks:
+        for row in range(len(stack.runs)):
+            files = _files_of(folder, stack, row)
+            for path in [path for path in files if not _opens(read_tree, path)]:
+                if path.exists():
+                    _set_aside(path)
+                if contents := files[path]:
+                    write_tree(path, contents())
+                (rebuilt if contents else lost).append(path)
+    return [
+        *_notice("Missing or damaged, and rebuilt", rebuilt, folder),
+        *_notice("Missing or damaged, so a new analysis goes without these steps", lost, folder),
+    ]
+
+
+def _files_of(folder: Folder, stack: Stack, row: int) -> dict[Path, Callable[[], Tree] | None]:
+    """The files that one run should have, each with a way to its contents if there is one."""
+    name = stack.runs[row].name
+
+    def initial() -> Any:
+        return compute(_initial, stack.learner, take(stack.starts, row))
+
+    def latest() -> Any:
+        return take(stack.state, row) if stack.state else initial()
+
+    steps = {*stack.snapshot_steps, stack.steps, *folder.snapshot_steps(name)}
+    files: dict[Path, Callable[[], Tree] | None] = {
+        folder.weights_file(name, step): None for step in sorted(steps) if step <= stack.step
+    }
+    if stack.state and (last := folder.weights_file(name, stack.step)) in files:
+        files[last] = lambda: latest().params
+    files[folder.weights_file(name, 0)] = lambda: initial().params
+    files[folder.data_file(name)] = lambda: latest().data
+    return files
+
+
+def _initial(learner: Learner, start: Start) -> State:
+    return learner.unpacked(learner.init(start))
+
+
+def _opens(read: Callable[[Path], object], path: Path) -> bool:
+    try:
+        read(path)
+    except InputError:
+        return False
+    return True
+
+
+def _set_aside(path: Path) -> None:
+    path.replace(path.with_name(path.name + _SET_ASIDE))
+
+
+def _notice(what: str, paths: Sequence[Path], folder: Folder) -> list[str]:
+    names = ", ".join(str(path.relative_to(folder.path)) for path in paths[:_MOST_FILES_NAMED])
+    more = len(paths) - _MOST_FILES_NAMED
+    return [f"{what}: {names}{f' and {more} more' if more > 0 else ''}."] if paths else []
+
+
+def _where_it_stands(config: SweepConfig, folder: Folder, stacks: Sequence[Stack]) -> list[str]:
+    notices, is_replacing = [], folder.path != config.folder
+    if any(stack.state for stack in stacks):
+        notices.append(f"Resuming from step {max(stack.step for stack in stacks)}.")
+    elif all(stack.is_finished for stack in stacks):
+        notices.append(
+            "No checkpoint is whole, but the runs are trained. Only extending needs one."
+        )
+    elif any(folder.checkpoints.glob("*")) or folder.runs.exists() or is_replacing:
+        notices.append("No checkpoint is whole, so training starts again from step 0.")
+    if is_replacing:
+        notices.append(f"The finished result stays until the new one in {folder.path} is whole.")
+    elif folder.in_progress.is_ours:
+        notices.append(f"An unfinished extension waits in {folder.in_progress.path}.")
+    return notices

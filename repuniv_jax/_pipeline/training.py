@@ -1,0 +1,210 @@
+"""The host's side of training: advance, record, save, and stop when asked."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+
+from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._core.errors import InputError, Stopped
+from repuniv_jax._core.numerics import unstack
+from repuniv_jax._core.task import Data, Params
+from repuniv_jax._core.weight_files import write_tree
+from repuniv_jax._device.compiling import caching_compilations
+from repuniv_jax._engine import hosts
+from repuniv_jax._engine.kernels import kernel_names
+from repuniv_jax._engine.program import step_range
+from repuniv_jax._engine.stacks import Stack, make_stacks
+from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._pipeline.analysis import histories_of, holds_analysis, write_tables
+from repuniv_jax._pipeline.display import (
+    Display,
+    describe_stacks,
+    describe_trainer,
+    duration,
+    introduce,
+)
+from repuniv_jax._pipeline.fingerprints import forget_traces
+from repuniv_jax._pipeline.restore import checkpoint_of, describe_folder
+from repuniv_jax._store import checkpoints
+from repuniv_jax._store.folder import Folder
+
+_SECONDS_PER_CALL = 2.0  # short enough for Ctrl-C to feel prompt
+_SECONDS_TO_TIME = 0.5
+
+
+def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display: Display) -> bool:
+    """Train the stacks to their ends, and return whether there was anything to train.
+
+    Where the calls of the compiled program end depends on the clock, and changes no result.
+
+    Raises:
+        Stopped: On a signal, once all is saved.
+    """
+    active = [stack for stack in stacks if not stack.is_finished]
+    if not active:
+        return False
+    display.say("Compiling.")
+    trainer = Trainer(active, config.invocation)
+    display.say(describe_trainer(trainer))
+    seconds_before = _begin(trainer, stacks, config, folder)
+    trainer.start()
+
+    began = saved_at = time.monotonic()
+    steps_per_call, is_finished = trainer.burst, False
+    with display.progress(active) as show, _deferred_signals() as received:
+        while not is_finished:
+            called_at = time.monotonic()
+            taken = _advance(trainer, active, steps_per_call, folder)
+            show()
+            # Every process must take the same decisions.
+            own = [time.monotonic() - called_at, time.monotonic() - saved_at, max(received)]
+            seconds, unsaved, stop = hosts.from_every_process(np.array(own, "f4")).max(axis=0)
+            is_finished = all(stack.is_finished for stack in active)
+            if is_finished or stop or unsaved >= config.invocation.checkpoint_every:
+                _save(trainer, stacks, config, folder, seconds_before + time.monotonic() - began)
+                saved_at = time.monotonic()
+            if stop:
+                hosts.leave(config.invocation)
+                raise Stopped(int(stop), f"Saved in {folder.path}. Run the same command to resume.")
+            if taken == steps_per_call or seconds > _SECONDS_PER_CALL:
+                affordable = min(taken * _SECONDS_PER_CALL / seconds, 4 * steps_per_call)
+                steps_per_call = trainer.burst * max(1, int(affordable / trainer.burst))
+    return True
+
+
+def _begin(trainer: Trainer, stacks: Sequence[Stack], config: SweepConfig, folder: Folder) -> float:
+    """Write the folder's first files, now that nothing is refused. Returns its training time."""
+    if hosts.is_leader():
+        describe_folder(config, folder)
+        device, learners = hosts.describe_devices(trainer.program.mesh), trainer.program.learners
+        folder.write_summary({"device": device, "kernel": kernel_names(learners)})
+    measurements = sum(len(stack.measured_steps) for stack in stacks)
+    on_each_host = hosts.from_every_process(np.int32(measurements))
+    with hosts.refusing_together():
+        if len(set(on_each_host)) > 1 or not folder.index.exists():
+            raise InputError(
+                f"Not every host sees {config.folder}. Put out on a shared file system."
+            )
+    return folder.summary_if_whole().get("training_seconds", 0) if measurements else 0
+
+
+def _advance(trainer: Trainer, stacks: Sequence[Stack], most: int, folder: Folder) -> int:
+    """Take up to `most` steps, stopping at each stack's next measurement. Returns how many."""
+    ranges = []
+    for stack in stacks:
+        target = stack.next_measurement
+        stop = stack.step if target is None else min(target, stack.step + most)
+        ranges.append(step_range(stack.step, stop, measure=stop == target))
+    measures = trainer.advance(ranges)
+    for index, (stack, steps) in enumerate(zip(stacks, ranges, strict=True)):
+        stack.step = int(steps.stop)
+        if steps.measure:
+            stack.measured_steps.append(stack.step)
+            stack.measured.append(measures[index])
+            if stack.step in stack.schedule.snapshots:
+                _snapshot(trainer, index, stack, folder)
+    return max(int(steps.stop - steps.first) for steps in ranges)
+
+
+def _snapshot(trainer: Trainer, index: int, stack: Stack, folder: Folder) -> None:
+    is_first = stack.step == 0
+    stack.snapshot_steps.append(stack.step)
+    params, data = trainer.fetch(index, lambda x: (x.params, x.data if is_first else {}))
+    if hosts.is_leader():
+        for run, (weights, own_data) in zip(stack.runs, unstack((params, data)), strict=True):
+            if is_first:
+                write_tree(folder.data_file(run.name), own_data)
+            write_tree(folder.weights_file(run.name, stack.step), weights)
+
+
+def _save(
+    trainer: Trainer, stacks: Sequence[Stack], config: SweepConfig, folder: Folder, seconds: float
+) -> None:
+    on_devices = map(trainer.fetch, range(len(trainer.program.learners)))
+    states = [stack.state or next(on_devices) for stack in stacks]
+    if hosts.is_leader():
+        checkpoints.save(folder.checkpoints, checkpoint_of(stacks, states))
+        folder.write_summary({"training_seconds": round(seconds, 1)})
+        # A whole analysis stays, while what its folder has lost is trained again.
+        if not holds_analysis(folder, config.records):
+            write_tables(folder, histories_of(stacks))
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM instead of acting on them. A second Ctrl-C acts at once."""
+    received = [0]
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    caught = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    previous = {number: signal.signal(number, note) for number in caught}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
+    """Train without a folder, in a single jitted call."""
+    hosts.join(config.invocation)
+    if config.has_python_parts:
+        forget_traces()
+    stacks = make_stacks(config)
+    if any(stack.shapes.params != stacks[0].shapes.params for stack in stacks):
+        raise InputError(
+            "These runs' weights differ in shape, so they do not stack. Call train for one arm at "
+            "a time, or use run_sweep."
+        )
+    with caching_compilations(config.invocation.compilation_cache):
+        trainer = Trainer(stacks, config.invocation, in_one_call=True)
+    if reason := trainer.why_no_kernel:
+        warnings.warn(f"The faster native kernel is not used: {reason}.", stacklevel=5)
+    trained = trainer.train()
+    # A grid over train_frac has weights that stack, and data that does not.
+    if any(stack.shapes.data != stacks[0].shapes.data for stack in stacks):
+        trained = [(params, {}) for params, _ in trained]
+    row = {run.name: index for index, run in enumerate(config.runs)}
+    order = np.argsort([row[run.name] for stack in stacks for run in stack.runs])
+    return jax.device_put(jax.tree.map(lambda *parts: np.concatenate(parts)[order], *trained))
+
+
+def describe_dry_run(config: SweepConfig) -> str:
+    """Memory comes from the compiler. Time comes from running one wave of each stack."""
+    stacks = make_stacks(config)
+    trainer = whole = Trainer(stacks, config.invocation)
+    at_once = [layout.devices * layout.width for layout in whole.program.layouts]
+    if any(layout.waves > 1 for layout in whole.program.layouts):
+        pairs = zip(stacks, at_once, strict=True)
+        samples = [dataclasses.replace(x, runs=x.runs[:n], tasks=x.tasks[:n]) for x, n in pairs]
+        trainer = Trainer(samples, config.invocation)
+    trainer.start()
+
+    def seconds_for(index: int, steps: int) -> float:
+        started = time.perf_counter()
+        trainer.advance([step_range(0, steps * (i == index)) for i in range(len(stacks))])
+        return time.perf_counter() - started
+
+    seconds_for(0, 0)  # the first call is slow
+    total = 0.0
+    for index, stack in enumerate(stacks):
+        steps = trainer.burst
+        while (seconds := seconds_for(index, steps)) < _SECONDS_TO_TIME:
+            steps *= 4
+        turns = len(stack.runs) / min(at_once[index], len(config.runs))
+        total += seconds / steps * stack.steps * turns
+    lines = [introduce(config, stacks), describe_stacks(stacks), describe_trainer(whole)]
+    lines += [f"Time: about {duration(total)} of training."]
+    return "\n".join([*lines, "This was a dry run: nothing was written."])
