@@ -49,7 +49,9 @@ class PublicNames(SphinxDirective):
 def _entry(name: str, value: object) -> str:
     is_ours = getattr(value, "__module__", "").startswith("repuniv_jax")
     if is_ours and inspect.isclass(value):
-        return f".. autoclass:: {name}\n   :members:" + "\n   :inherited-members:" * (name == "Results")
+        return f".. autoclass:: {name}\n   :members:" + "\n   :inherited-members:" * (
+            name == "Results"
+        )
     if is_ours and callable(value):
         return f".. autofunction:: {name}"
     return "\n   ".join([f".. data:: {name}\n", *_text_below_assignment(name, value)])

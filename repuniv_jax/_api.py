@@ -10,7 +10,7 @@ from repuniv_jax._config.declared import Invocation
 from repuniv_jax._config.registry import reading_options
 from repuniv_jax._config.sweep_config import SweepConfig, configure
 from repuniv_jax._core.errors import InputError, explaining_memory_errors
-from repuniv_jax._core.settings import check_names
+from repuniv_jax._core.settings import check_names, fields_of, parse_value
 from repuniv_jax._core.task import Data, Measure, Params
 from repuniv_jax._pipeline.reconcile import work_for
 
@@ -74,6 +74,9 @@ def train(recipe: str | Path | None = None, /, **settings: Any) -> Params:
 def initialize(recipe: str | Path | None = None, /, **settings: Any) -> tuple[Params, Data]:
     """The untrained weights and the data from which `train` starts, with a leading axis of runs.
 
+    Where an entry of the data has another shape in each arm of a grid, it is a NumPy array of
+    objects: one array for each run.
+
     Example:
         >>> params, data = initialize(group="S3", seeds=2)
         >>> data["train_mask"].shape
@@ -104,6 +107,7 @@ def run_analysis(
     network's file does not, such as `group="C113"`. The command's `--help` lists them.
     """
     check_names(options, reading_options())
+    parse_value(fields_of(Invocation)["out"], out)
     if not paths:
         raise InputError("Give at least one sweep folder, or a network's file or folder.")
     from repuniv_jax._pipeline.imported import analyse_paths

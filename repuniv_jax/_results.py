@@ -40,7 +40,7 @@ class Results(SavedSweep):
         records: networks/index.json, with each run's seeds and settings by its name.
     """
 
-    def select(self, runs: Runs | np.ndarray | pd.Series = None, /, **columns: Any) -> "Results":
+    def select(self, runs: Runs = None, /, **columns: Any) -> "Results":
         """Narrow these results to some runs, for any figure or statistic. Nothing is written.
 
         Args:
@@ -56,11 +56,13 @@ class Results(SavedSweep):
             >>> results.select(seed=1).runs.run.tolist()
             ['seed1']
         """
-        is_kept = self._mask(runs)
+        is_kept = self.runs.run.isin(self._names(runs)).to_numpy()
         for name, wanted in columns.items():
             if name not in self.runs:
                 raise InputError(f"There is no column '{name}'. {suggest(name, self.runs)}")
-            is_kept = is_kept & self.runs[name].isin(np.atleast_1d(wanted)).to_numpy()
+            column, values = self.runs[name], pd.Series(np.atleast_1d(wanted).tolist())
+            is_unset = column.isna() & (values.isna() | (values == "none")).any()
+            is_kept = is_kept & (column.isin(values) | is_unset).to_numpy()
         if not is_kept.any():
             present = [f"{name} is one of {self.runs[name].unique().tolist()}" for name in columns]
             raise InputError(f"No run is selected. {shorten('; '.join(present), 200)}".strip())
@@ -106,10 +108,3 @@ class Results(SavedSweep):
             write_state_dict(path, *imported(study.export_state_dict)(*network))
         else:
             raise InputError("This run's study writes no state dict. End the path in .npz.")
-
-    def _mask(self, runs: Any) -> np.ndarray:
-        if np.ndim(runs) != 1 or not pd.api.types.is_bool_dtype(pd.Series(runs)):
-            return self.runs.run.isin(self._names(runs)).to_numpy()
-        if len(runs) != len(self.runs):
-            raise InputError(f"Give a boolean for each of the {len(self.runs)} runs.")
-        return pd.Series(runs).to_numpy(bool, na_value=False)

@@ -10,13 +10,15 @@ from pathlib import Path
 
 from repuniv_jax._core.command import run_command
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.settings import Settings, optional, setting, text
+from repuniv_jax._core.settings import Settings, local_path, optional, setting
 
 
 @dataclass(frozen=True)
 class _Options(Settings):
     out: str | None = setting(
-        None, optional(text), "the file to write; DIR/report.html, or comparison.html for several"
+        None,
+        optional(local_path),
+        "the file to write; DIR/report.html, or comparison.html for several",
     )
 
 

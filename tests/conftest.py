@@ -68,9 +68,20 @@ def few_states(monkeypatch):
     monkeypatch.setattr("repuniv_jax.subleq._analysis.patching._MOST_PAIRS", 8)
     monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._QUICK_CHUNKS", 1)
     monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._TEST_CHUNKS", 8)
+    monkeypatch.setattr("repuniv_jax.subleq._analysis.linear_probes._STATES_IN_A_FOLD", 256)
+    monkeypatch.setattr("repuniv_jax.subleq._analysis.heads._CHUNKS", 2)
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _compile_quickly(request):
     """Tiny models spend their time in the compiler, so only `optimised` modules get its best."""
     _configure(disable_most_optimizations=request.node.get_closest_marker("optimised") is None)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _draw_without_pixels(request):
+    """Every report makes its figures, but only a module that `renders` turns them into pixels."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.node.get_closest_marker("renders") is None:
+            patch.setattr("repuniv_jax._report.page._as_png", lambda _: "")
+        yield

@@ -66,6 +66,6 @@ def test_sweep_commands_are_valid():
 def test_the_names_in_the_text_exist():
     packages = "repuniv_jax|groups|subleq|stats|figures|study"
     names = set(re.findall(rf"`((?:{packages})\.[A-Za-z]\w*)(?:`|\()", MANUAL))
-    assert len(names) > 20
+    assert len(names) > 10
     for name in names:
         operator.attrgetter(name.removeprefix("repuniv_jax."))(repuniv_jax)

@@ -8,7 +8,7 @@ from support import released_manual
 
 import repuniv_jax
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.renders]
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
 

@@ -16,6 +16,7 @@ from repuniv_jax._core.settings import (
     fields_of,
     flag,
     integer,
+    local_path,
     number,
     optional,
     setting,
@@ -30,10 +31,61 @@ MAX_STEPS = 10**9
 PRECISIONS = ("float32", "mixed", "bfloat16x6", "tf32", "bfloat16")
 _MAX_MEASUREMENTS = 100_000
 _OPTIMIZERS = ("adamw", "adam", "sgd", "muon", "soap")
+_WITH_ADAM = ("adamw", "adam", "muon", "soap")
 
 FRESH = "fresh"
 
 MAX_RUNS = 10_000
+REVISION = 3
+OF_THE_CLUSTER = ("coordinator", "num_processes", "process_id", "detect_cluster")
+
+
+def changes_since(revision: int, settings: Mapping[str, Any]) -> list[str]:
+    """What we have changed, since a folder's `revision`, in how a run with these settings trains.
+
+    A change to an update or a model raises `REVISION`, and gets a line here.
+    """
+    changes = {
+        "Muon's update": revision < 2 and settings["optimizer"] == "muon",
+        "how products are rounded": revision < 3 and settings["precision"] != "float32",
+    }
+    return [change for change, applies in changes.items() if applies]
+
+
+def _part_of_the_rate(name: str) -> Callable[[Mapping[str, Any]], str | None]:
+    def why_unused(settings: Mapping[str, Any]) -> str | None:
+        if isinstance(settings["optimizer"], str) or callable(settings["optimizer"]):
+            return None
+        return (
+            f"An optimiser that is already made has its own rate and decay. For {name} to apply, "
+            "give the function that makes it, as in optimizer=optax.adamw."
+        )
+
+    return why_unused
+
+
+def _only_for(*optimizers: str, in_optax: str = "") -> Callable[[Mapping[str, Any]], str | None]:
+    def why_unused(settings: Mapping[str, Any]) -> str | None:
+        if isinstance(optimizer := settings["optimizer"], str):
+            users = " or ".join(optimizers)
+            return None if optimizer in optimizers else f"Only optimizer={users} has it."
+        example = f", as in functools.partial(optax.adamw, {in_optax}=...)" if in_optax else ""
+        return f"An optimiser from Python is not told it. Set it in the optimiser{example}."
+
+    return why_unused
+
+
+def _unless_crossed(settings: Mapping[str, Any]) -> str | None:
+    is_crossed = settings.get("init_seeds") or settings.get("split_seeds")
+    return "Give either seeds, or init_seeds and split_seeds." if is_crossed else None
+
+
+def _unless_weights_are_fixed(settings: Mapping[str, Any]) -> str | None:
+    init = settings["init"]
+    is_fixed = not (init == FRESH or callable(init) or getattr(init, "has_several_runs", False))
+    if is_fixed and not settings["init_noise"] and len(settings["init_seeds"] or ()) > 1:
+        return "init gives every run the same weights. Add init_noise, or vary split_seeds."
+    return None
 
 
 def _seeds(value: Any) -> tuple[int, ...]:
@@ -57,9 +109,14 @@ def _seeds(value: Any) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Seeds(Settings):
-    seeds: tuple[int, ...] = setting(1, _seeds, "50 means 0..49; [3,7] means those")
+    seeds: tuple[int, ...] = setting(
+        1, _seeds, "50 means 0..49; [3,7] means those", why_unused=_unless_crossed
+    )
     init_seeds: tuple[int, ...] | None = setting(
-        None, optional(_seeds), "crossed design: seeds of the initial weights"
+        None,
+        optional(_seeds),
+        "crossed design: seeds of the initial weights",
+        why_unused=_unless_weights_are_fixed,
     )
     split_seeds: tuple[int, ...] | None = setting(
         None, optional(_seeds), "crossed design: seeds of the data"
@@ -95,8 +152,15 @@ def check_optimizer_function(optimizer: Any, weight_decay: float) -> None:
 class Rates(Settings):
     """Traced, so runs that differ only here share one stack."""
 
-    lr: float = setting(1e-3, number(0, 1e6, above=True), "learning rate")
-    weight_decay: float = setting(1.0, number(0, 1e6), "weight decay, on every weight")
+    lr: float = setting(
+        1e-3, number(0, 1e6, above=True), "learning rate", why_unused=_part_of_the_rate("lr")
+    )
+    weight_decay: float = setting(
+        1.0,
+        number(0, 1e6),
+        "weight decay, on every weight",
+        why_unused=_part_of_the_rate("weight_decay"),
+    )
 
 
 @dataclass(frozen=True)
@@ -105,18 +169,39 @@ class Training(Settings):
 
     steps: int = setting(250_000, integer(0, MAX_STEPS), "optimiser steps")
     optimizer: Any = setting("adamw", _optimizer, "adamw, adam (with L2), sgd, muon or soap")
-    beta1: float = setting(0.9, number(0, 1, below=True), "momentum")
-    beta2: float = setting(0.98, number(0, 1, below=True), "decay of the second moment")
-    eps: float = setting(1e-8, number(0, 1, above=True), "Adam's epsilon")
+    beta1: float = setting(
+        0.9, number(0, 1, below=True), "momentum", why_unused=_only_for(*_OPTIMIZERS, in_optax="b1")
+    )
+    beta2: float = setting(
+        0.98,
+        number(0, 1, below=True),
+        "decay of the second moment",
+        why_unused=_only_for(*_WITH_ADAM, in_optax="b2"),
+    )
+    eps: float = setting(
+        1e-8,
+        number(0, 1, above=True),
+        "Adam's epsilon",
+        why_unused=_only_for(*_WITH_ADAM, in_optax="eps"),
+    )
     adam_lr_scale: float = setting(
-        1.0, number(0, 1e6, above=True), "muon, soap: multiple of lr for weights left to Adam"
+        1.0,
+        number(0, 1e6, above=True),
+        "muon, soap: multiple of lr for weights left to Adam",
+        why_unused=_only_for("muon", "soap"),
     )
     schedule: str = setting(
         "constant",
         choice("constant", "linear", "cosine"),
         "constant, linear (to zero over the second half) or cosine",
+        why_unused=_part_of_the_rate("schedule"),
     )
-    warmup_steps: int = setting(0, integer(0, MAX_STEPS), "steps of linear warm-up")
+    warmup_steps: int = setting(
+        0,
+        integer(0, MAX_STEPS),
+        "steps of linear warm-up",
+        why_unused=_part_of_the_rate("warmup_steps"),
+    )
     clip: float | None = setting(
         None, optional(number(0, 1e9, above=True)), "largest gradient norm, or none"
     )
@@ -176,6 +261,12 @@ class Beginning(Settings):
     )
 
 
+def unless_drawn(settings: Mapping[str, Any]) -> str | None:
+    """The `why_unused` of a setting that only shapes the task's own initial weights."""
+    is_drawn = settings["init"] == FRESH or callable(settings["init"])
+    return None if is_drawn else "init replaces the weights that it would shape."
+
+
 def is_fresh(settings: Mapping[str, Any]) -> bool:
     return settings["init"] == FRESH and not settings["init_noise"]
 
@@ -215,7 +306,9 @@ def _address(value: Any) -> str:
 class Invocation(Placement):
     """How to go about a sweep, rather than what to train. Not part of config.yaml."""
 
-    out: str | None = setting(None, optional(text), "the sweep folder; by default under runs/")
+    out: str | None = setting(
+        None, optional(local_path), "the sweep folder; by default under runs/"
+    )
     dry_run: bool = setting(False, flag, "only print the runs, and estimate memory, disk and time")
     analysis: bool = setting(True, flag, "false stops after training; run again to finish")
     checkpoint_every: float = setting(60.0, number(0, 1e9), "seconds between checkpoints")

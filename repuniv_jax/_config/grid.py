@@ -8,6 +8,8 @@ from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from repuniv_jax._config.declared import MAX_RUNS, Invocation, Seeds
 from repuniv_jax._config.values import FROM_PYTHON, Named, bare, is_copy, label, to_plain
 from repuniv_jax._core.errors import InputError, shorten, suggest
@@ -123,6 +125,8 @@ def _grid(field: Field, value: Any, folder: Path | None) -> list[Any]:
 
 def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
     """The values of a grid, unparsed."""
+    if isinstance(value, range) or getattr(value, "ndim", 0) == 1:  # such as np.logspace gives
+        value = np.asarray(value).tolist()
     if field.metadata["takes_files"] and isinstance(value, str | Path):
         for path in ([folder / value] if folder else []) + [Path(value)]:
             if "." in path.name and is_file(path):
@@ -206,7 +210,7 @@ def make_runs(shared: Layer, arms: Mapping[str, Layer], names: Sequence[str]) ->
     count = sum(math.prod(map(len, x.values())) * _seed_count(x) for x in layers.values())
     if count > MAX_RUNS:
         raise InputError(f"This makes {count:,} runs; the limit is {MAX_RUNS:,}. Split it up.")
-    points = [point for arm, layer in layers.items() for point in _points(arm, layer)]
+    points = [point for arm, layer in layers.items() for point in points_of(arm, layer)]
     varying = [x for x in names if len({str(label(values[x])) for _, values in points}) > 1]
     runs = []
     for arm, values in points:
@@ -220,7 +224,7 @@ def make_runs(shared: Layer, arms: Mapping[str, Layer], names: Sequence[str]) ->
     return runs
 
 
-def _points(arm: str, layer: Layer) -> Iterator[tuple[str, dict[str, Any]]]:
+def points_of(arm: str, layer: Layer) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each combination of values, named by its arm and its place in the grid."""
     for combination in itertools.product(*layer.values()):
         values = dict(zip(layer, combination, strict=True))

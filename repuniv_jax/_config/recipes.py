@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from repuniv_jax._config.declared import Invocation, Rates, Seeds, Training
+from repuniv_jax._config.declared import OF_THE_CLUSTER, Invocation, Rates, Seeds, Training
 from repuniv_jax._config.registry import (
     CUSTOM,
     DEFAULT_STUDY,
@@ -73,7 +73,13 @@ def _read(path: Path, typed_task: str | None, builders: tuple[Path, ...] = ()) -
     settings = read_yaml(path)
     if settings.keys() & {"from_python", "fingerprints"}:
         raise InputError(f"{path} records parts given from Python. Call run_sweep with them again.")
+    if of_the_cluster := [name for name in OF_THE_CLUSTER if name in settings]:
+        raise InputError(
+            f"{path} sets {of_the_cluster[0]}, and a file may not open a connection. Take it out, "
+            "and give it with the command."
+        )
     settings.pop("description", None)
+    settings.pop("revision", None)  # of the folder that a config.yaml comes from
     task = study_name(settings.pop("task")) if "task" in settings else None
     arms, base_name = settings.pop("arms", None), settings.pop("recipe", None)
     is_named = _named_path(path.stem) == path

@@ -65,6 +65,8 @@ class Study:
         named_weights: Pairs of a word that `init=` takes, and a function from a task to those
             weights.
         source: Whose settings `source_recipes` are.
+        describe: A function from one arm's settings to a sentence on its problem, which is printed
+            before any work, so that a mistaken name shows.
 
     Example:
         >>> Study(task="my_package.parity:Parity").naming
@@ -87,6 +89,7 @@ class Study:
     export_state_dict: Callable | str | None = None
     named_weights: tuple[tuple[str, Callable | str], ...] = ()
     source: str = "paper"
+    describe: Callable | str | None = None
 
 
 def imported(part: object) -> Any:
@@ -173,7 +176,7 @@ def study_fields(name: str) -> dict[str, Field]:
     }
 
 
-def own_fields(task: Task) -> dict[str, Field]:
+def own_fields(task: Task | None) -> dict[str, Field]:
     """Every field of a task from Python, with its present value as the default."""
     if not dataclasses.is_dataclass(task):
         return {}

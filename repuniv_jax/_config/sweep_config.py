@@ -33,6 +33,7 @@ from repuniv_jax._config.grid import (
 )
 from repuniv_jax._config.recipes import Recipe, load_recipe
 from repuniv_jax._config.registry import (
+    BUILT_IN,
     CUSTOM,
     find_study,
     make_task,
@@ -42,8 +43,8 @@ from repuniv_jax._config.registry import (
     study_of,
     study_or_none,
 )
+from repuniv_jax._config.unused import check_all_apply, unused_in
 from repuniv_jax._config.values import (
-    bare,
     describe_object,
     is_copy,
     plain_defaults_of_additions,
@@ -53,10 +54,9 @@ from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.settings import fields_of, parse_value
 from repuniv_jax._core.task import Measure, Task, check_task
 from repuniv_jax._store.folder import Record
-from repuniv_jax._store.saved_weights import SavedWeights
 
 STEPS_BY_RUN = "steps_by_run"
-NOT_SETTINGS = ("recipe", "task", "arms", STEPS_BY_RUN, "from_python", "fingerprints")
+NOT_SETTINGS = ("recipe", "task", "arms", STEPS_BY_RUN, "from_python", "fingerprints", "revision")
 """The rest of what config.yaml may hold."""
 
 _BOOKKEEPING = ("measure_every", "snapshots")
@@ -74,6 +74,7 @@ class SweepConfig:
     fingerprints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # of own code
     notices: tuple[str, ...] = ()  # about settings that can be read in two ways
     steps_by_run: Mapping[str, int] = dataclasses.field(default_factory=dict)  # beyond its arm
+    outdated: str = ""  # if we have changed how the runs in its folder train, what has changed
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -103,20 +104,21 @@ class SweepConfig:
         return study_of(self.custom_task) if self.custom_task else self.task
 
     @property
-    def has_python_parts(self) -> bool:
+    def has_own_code(self) -> bool:
+        """Whether training runs code that is not ours, and so may change under the same name."""
         optimizers = [run.settings["optimizer"] for run in self.runs]
         is_named = all(isinstance(optimizer, str) for optimizer in optimizers)
         has_function = any(callable(run.settings["init"]) for run in self.runs)
-        return bool(self.custom_task or self.measures) or has_function or not is_named
+        return self.task not in BUILT_IN or bool(self.measures) or has_function or not is_named
 
     @cached_property
     def unrecorded_defaults(self) -> dict[str, Any]:
         """The values of the settings that a folder from an earlier release does not record."""
         return plain_defaults_of_additions(self.fields)
 
-    @property
+    @cached_property
     def fields(self) -> dict[str, Field]:
-        return (own_fields(self.custom_task) if self.custom_task else {}) | run_fields(self.task)
+        return own_fields(self.custom_task) | run_fields(self.task)
 
     def make_task(self, run: Run) -> Task:
         if self.custom_task is None:
@@ -131,6 +133,9 @@ class SweepConfig:
             return dict(run.settings)
         task = self.make_task(run)
         return {name: getattr(task, name) for name in study_fields(self.study)} | dict(run.settings)
+
+    def unused_settings(self, run: Run) -> dict[str, str]:
+        return unused_in(self.recorded_settings(run), self.fields)
 
     def to_plain(self) -> dict[str, Any]:
         """The contents of config.yaml."""
@@ -167,7 +172,7 @@ def configure(
     recipe = load_recipe(source, task)
     steps_by_run = recipe.settings.pop(STEPS_BY_RUN, {})
     # Where a task's field has the name of one of our settings, the name means ours.
-    fields = (own_fields(custom_task) if custom_task else {}) | run_fields(recipe.task)
+    fields = own_fields(custom_task) | run_fields(recipe.task)
     arms = _arms(recipe, typed.pop("arms", None), fields)
     naming = () if custom_task else find_study(recipe.task).naming
     arms, typed_layer = apply_typed(arms, _typed_layer(typed, fields), naming)
@@ -176,9 +181,6 @@ def configure(
     settings = _defaults(recipe.task, custom_task, given) | recipe_layer | typed_layer
     invocation = Invocation(**pick(Invocation, recipe.settings | typed))
     notices = _comma_notices(recipe, arms, typed, fields)
-    starts = [x for layer in (settings, *arms.values()) for x in layer.get("init", [])]
-    if any(isinstance(bare(x), SavedWeights) for x in starts):
-        notices += ("init gives only weights. A run's data still follow from its own seed.",)
     config = SweepConfig(
         recipe.name,
         recipe.task,
@@ -196,7 +198,24 @@ def configure(
         )
         config = dataclasses.replace(config, steps_by_run=longer)
     _check_combinations(config)
-    return config
+    of_task = {name: getattr(custom_task, name) for name in own_fields(custom_task)}
+    by_user = _set_by_the_user(config, typed_layer)
+    repeats = check_all_apply(settings, arms, by_user, fields | fields_of(Seeds), of_task)
+    return dataclasses.replace(config, notices=(*notices, *repeats))
+
+
+def _set_by_the_user(config: SweepConfig, typed: Layer) -> dict[str | None, list[str]]:
+    """What is typed, and what a file changes. A sweep's config.yaml repeats all the rest."""
+    base = load_recipe(config.recipe, config.task)
+    written = parse_layer(config.fields, _without_invocation(base.settings), base.folder)
+    usual = _defaults(config.task, None, set()) | written
+    usual_arms = parse_arms(config.fields, base.arms, base.folder)
+    changed: dict[str | None, list[str]] = {
+        None: [name for name, x in config.settings.items() if name in typed or x != usual.get(name)]
+    }
+    for arm, own in config.arms.items():
+        changed[arm] = [name for name in own if own[name] != usual_arms.get(arm, {}).get(name)]
+    return changed
 
 
 def _steps_by_run(raw: Any, config: SweepConfig, *, is_as_written: bool) -> dict[str, int]:
@@ -256,7 +275,7 @@ def _defaults(task: str, custom_task: Task | None, given: set[str]) -> Layer:
     """A task from Python keeps its fields to itself, but for those that are given."""
     fields = run_fields(task)
     layer = parse_layer(fields, {k: x.default for k, x in (fields_of(Seeds) | fields).items()})
-    own = [x for x in own_fields(custom_task) if x in given - layer.keys()] if custom_task else []
+    own = [x for x in own_fields(custom_task) if x in given - layer.keys()]
     return layer | {name: [getattr(custom_task, name)] for name in own}
 
 
@@ -273,8 +292,12 @@ def _check_combinations(config: SweepConfig) -> None:
 
 
 def from_source(config: SweepConfig) -> list[str]:
-    by_arm = {(run.arm, run.settings["steps"]): run.settings for run in config.runs}
-    return differences_from_source(config.task, by_arm.values())
+    by_arm = {(run.arm, run.settings["steps"]): run for run in config.runs}
+    in_force = [
+        {name: x for name, x in run.settings.items() if name not in config.unused_settings(run)}
+        for run in by_arm.values()
+    ]
+    return differences_from_source(config.task, in_force)
 
 
 def has_source(study_name: str) -> bool:

@@ -1,6 +1,7 @@
 """What every command shares: its arguments, its help, and how it fails."""
 
 import atexit
+import contextlib
 import gc
 import os
 import re
@@ -19,6 +20,8 @@ Options = TypeVar("Options", bound=Settings)
 _ASSIGNMENT = re.compile(r"(?:--)?([+-]*[A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 _HOW_TO_RESUME = "Run the same command to resume."
 _SECONDS_TO_HEAR = 2
+
+_has_heard = threading.Event()
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -96,8 +99,19 @@ def run(
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
     except Stopped as stopped:
-        print(f"Stopped. {stopped}", file=sys.stderr)
+        _say_stopped(stopped)
         sys.exit(128 + stopped.signal_number)
+
+
+def stop_signals() -> list[int]:
+    """Those on which to save and stop. Clusters warn a job with the rarer ones.
+
+    One that is ignored, as SIGHUP is under nohup, or that a script handles itself, is left alone.
+    """
+    rarer = [getattr(signal, x) for x in ("SIGHUP", "SIGUSR1", "SIGUSR2") if hasattr(signal, x)]
+    handlers = {number: signal.getsignal(number) for number in rarer}
+    free = [n for n, x in handlers.items() if x in (signal.SIG_DFL, _stop)]
+    return [signal.SIGINT, signal.SIGTERM, *free]
 
 
 def _collect_garbage_seldom() -> None:
@@ -106,25 +120,31 @@ def _collect_garbage_seldom() -> None:
     atexit.register(gc.freeze)
 
 
+def _say_stopped(advice: object) -> None:
+    with contextlib.suppress(OSError):  # after a hang-up there is no terminal
+        print(f"Stopped. {advice}", file=sys.stderr, flush=True)
+
+
+def _stop(signal_number: int, _: object) -> NoReturn:
+    _has_heard.set()
+    raise Stopped(signal_number, _HOW_TO_RESUME)
+
+
 def _stop_on_signals() -> None:
     """Python runs no handler until a compilation returns, which can take minutes. So a thread
     watches too, and ends the process. Every write is atomic, so that loses nothing."""
-    has_heard, (reader, writer) = threading.Event(), socket.socketpair()
-
-    def stop(signal_number: int, _: object) -> NoReturn:
-        has_heard.set()
-        raise Stopped(signal_number, _HOW_TO_RESUME)
+    reader, writer = socket.socketpair()
 
     def watch() -> None:
         # While a sweep trains it has a handler of its own, which saves first.
-        while signal.getsignal(signal_number := reader.recv(1)[0]) is not stop:
+        while signal.getsignal(signal_number := reader.recv(1)[0]) is not _stop:
             pass
-        if not has_heard.wait(_SECONDS_TO_HEAR):
-            print(f"Stopped. {_HOW_TO_RESUME}", file=sys.stderr, flush=True)
+        if not _has_heard.wait(_SECONDS_TO_HEAR):
+            _say_stopped(_HOW_TO_RESUME)
             os._exit(128 + signal_number)
 
-    for signal_number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(signal_number, stop)
+    for signal_number in stop_signals():
+        signal.signal(signal_number, _stop)
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.detach())
     threading.Thread(target=watch, daemon=True).start()

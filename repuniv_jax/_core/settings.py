@@ -31,7 +31,13 @@ _FILLERS = {"n", "num", "max", "total", "dir", "fn"}
 
 
 def setting(
-    default: Any, parse: Parser, help: str, *, takes_files: bool = False, is_addition: bool = False
+    default: Any,
+    parse: Parser,
+    help: str,
+    *,
+    takes_files: bool = False,
+    is_addition: bool = False,
+    why_unused: Callable[[Mapping[str, Any]], str | None] = lambda _: None,
 ) -> Any:
     """Declare a field of a `Settings` class.
 
@@ -46,6 +52,8 @@ def setting(
             later gives `parse` its path.
         is_addition: Whether folders were written before it existed. At its default it then leaves
             the name of a sweep's folder as it was, so that those are still found.
+        why_unused: A function from one run's settings to None, or to a sentence on why this one
+            does nothing there. A sweep refuses a setting that is given and reaches no run.
 
     Example:
         >>> @dataclasses.dataclass(frozen=True)
@@ -59,6 +67,7 @@ def setting(
         "help": help,
         "takes_files": takes_files,
         "is_addition": is_addition,
+        "why_unused": why_unused,
     }
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -213,13 +222,20 @@ def text(value: Any) -> str:
     return str(value)
 
 
+def local_path(value: Any) -> str:
+    """The parser of a place to write to."""
+    if re.match(r"[A-Za-z][\w+.-]+:/", str(value)):
+        raise InputError("only local paths can be written to. Mount it, or copy the result there.")
+    return text(value)
+
+
 def split_list(typed: str) -> list[str]:
     """The items of `a,b` or `[a, b]`. Commas in inner brackets, as in `PSL(2,7)`, do not split."""
     inner = typed.strip()
+    if re.match(r"[\[\s'\"]*\(", inner):  # the generators of one permutation group
+        return [inner]
     if re.fullmatch(r"\[([^][]|\[[^][]*\])*\]", inner):
         inner = inner[1:-1].strip()
-    if inner.startswith("("):  # the generators of one permutation group
-        return [inner]
     items, depth = [""], 0
     for character in inner:
         depth += (character in "(<[") - (character in ")>]")

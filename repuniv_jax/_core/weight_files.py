@@ -1,28 +1,40 @@
 """Weights as arrays by name, in files from NumPy, PyTorch and safetensors."""
 
 import collections
+import contextlib
 import io
 import json
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.files import check_is_fetched, read_arrays, write_atomically
+from repuniv_jax._core.errors import InputError, shorten
+from repuniv_jax._core.files import (
+    check_is_fetched,
+    is_file,
+    read_arrays,
+    read_text,
+    write_atomically,
+)
+from repuniv_jax._core.torch_files import import_torch, read_torch
 
 Arrays = dict[str, np.ndarray]
 
 STATE_DICT_SUFFIXES = (".pt", ".pth", ".safetensors")
+CONFIG = "config."
 _WRAPPERS = ("model", "state_dict", "model_state_dict")
-_CONFIGS = ("config", "cfg")
-_TRAINING_STATE = re.compile(r"optimi[sz]er|scheduler|epoch|step|loss|acc")
+_CONFIG_FILES = ("config.json", "cfg.json")
+_TRAINING_STATE = re.compile(
+    r"(optimi[sz]er|scheduler|scaler|callback|metric|histor|checkpoint|loop|rng|seed|epoch|step"
+    r"|loss|acc|labels|_data\b|^data$|^opt(im)?$)",
+    re.IGNORECASE,
+)
 _OUR_METADATA = "repuniv_jax"
 
 Tree = dict[str, Any]
@@ -33,13 +45,24 @@ _SEPARATOR = "/"
 def read_weights(path: Path) -> Arrays:
     """Read an `.npz`, a PyTorch file or a `.safetensors` file. No code in it is run.
 
-    A checkpoint gives the state dict under its `model` key, and whatever lies beside that but for
-    the state of training. The plain values of its config get names such as `config.act_fn`.
+    A checkpoint gives its state dict, and the arrays beside that but for the state of training.
+    Its plain values, and those of a config.json beside the file, get names such as `config.act_fn`
+    or `config.model.act_fn`. A file that cannot be read raises an `InputError`.
     """
     check_is_fetched(path)
     if path.suffix == ".safetensors":
-        return _read_safetensors(path)
-    return _read_torch(path) if _is_from_torch(path) else read_arrays(path)
+        arrays = _read_safetensors(path)
+    elif _is_from_torch(path):
+        arrays = _unwrapped(path, read_torch(path))
+    else:
+        return read_arrays(path)
+    for file in filter(is_file, map(path.with_name, _CONFIG_FILES)):
+        try:
+            config = json.loads(read_text(file, max_megabytes=1))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(f"{file} is no JSON ({shorten(error)}). Mend or move it.") from None
+        arrays |= _plain_values(config, f"{CONFIG}{file.stem}_json")
+    return arrays
 
 
 def write_state_dict(path: Path, weights: Arrays, about: Mapping[str, Any]) -> None:
@@ -48,7 +71,7 @@ def write_state_dict(path: Path, weights: Arrays, about: Mapping[str, Any]) -> N
     if path.suffix == ".safetensors":
         write_atomically(path, safetensors.numpy.save(weights, {_OUR_METADATA: json.dumps(about)}))
         return
-    torch = _torch(f"Writing {path.name}")
+    torch = import_torch(f"Writing {path.name}")
     state: Any = collections.OrderedDict({k: torch.from_numpy(x) for k, x in weights.items()})
     if "config" in about:
         state = {"model": state, **about}
@@ -70,56 +93,76 @@ def _is_from_torch(path: Path) -> bool:
 def _read_safetensors(path: Path) -> Arrays:
     try:
         with safetensors.safe_open(path, framework="flax") as file:  # NumPy has no bfloat16
-            about = json.loads((file.metadata() or {}).get(_OUR_METADATA, "{}"))
-            return _as_arrays(about | {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+            arrays = {name: np.asarray(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+            metadata: dict[str, Any] = file.metadata() or {}
     except (safetensors.SafetensorError, ValueError, TypeError):
         raise InputError(f"{path} is damaged, or is no safetensors file. Save it again.") from None
+    for name, text in metadata.items():
+        with contextlib.suppress(ValueError, RecursionError):  # it can hold only text
+            metadata[name] = json.loads(text)
+    floats = {k: x.astype(np.float32) for k, x in arrays.items() if x.dtype.kind == "V"}
+    return arrays | floats | _beside_weights(metadata | _our_notes(metadata))
 
 
-def _read_torch(path: Path) -> Arrays:
-    torch = _torch(f"Reading {path.name}")
-    try:
-        saved = _unwrapped(torch.load(path, map_location="cpu", weights_only=True))
-        return _as_arrays(
-            {str(k): x.detach().float() if torch.is_tensor(x) else x for k, x in saved.items()}
-        )
-    except Exception as error:  # torch raises many kinds for a bad file
+def _unwrapped(path: Path, saved: dict[str, Any]) -> Arrays:
+    states = {k: x for k, x in saved.items() if _is_state_dict(x) and not _is_training_state(k)}
+    wrapper = next((name for name in _WRAPPERS if name in states), None)
+    if wrapper is None and len(states) > 1:
         raise InputError(
-            f"{path} cannot be read as weights alone ({type(error).__name__}): it is damaged, or "
-            "holds Python objects. Save it with torch.save(model.state_dict(), ...)."
-        ) from None
+            f"{path} has weights under both {' and '.join(list(states)[:2])}. Save the ones to "
+            "analyse alone, or under the key model."
+        )
+    if wrapper is None and not states:
+        bare = {name: x for name, x in saved.items() if isinstance(x, np.ndarray)}
+        return bare | _beside_weights(saved | _our_notes(saved.get("_metadata", {})))
+    state = states.pop(wrapper or next(iter(states)))
+    weights = {name: x for name, x in state.items() if isinstance(x, np.ndarray)}
+    # A second copy is one from earlier, or an average. Other weights may be part of the network.
+    for name, other in states.items():
+        if other.keys() != state.keys():
+            weights |= {f"{name} {k}": x for k, x in other.items() if isinstance(x, np.ndarray)}
+    for name, array in saved.items():
+        if isinstance(array, np.ndarray) and not _is_training_state(name):
+            weights[f"another {name}" if name in weights else name] = array
+    return weights | _beside_weights(saved)
 
 
-def _unwrapped(saved: Mapping[str, Any]) -> dict[str, Any]:
-    for wrapper in _WRAPPERS:
-        if isinstance(state := saved.get(wrapper), Mapping):
-            beside = [key for key in saved if key != wrapper and not _TRAINING_STATE.search(key)]
-            return {**state, **{f"another {k}" if k in state else k: saved[k] for k in beside}}
-    return {**saved, **getattr(saved, "_metadata", {}).get(_OUR_METADATA, {})}
+def _is_state_dict(value: Any) -> bool:
+    arrays = value.values() if isinstance(value, dict) else []
+    return any(isinstance(x, np.ndarray) and x.ndim > 1 and x.dtype.kind == "f" for x in arrays)
 
 
-def _as_arrays(contents: Mapping[str, Any]) -> Arrays:
+def _is_training_state(name: str) -> bool:
+    """`model_at_best_loss` is not, though it has such a word."""
+    return bool(_TRAINING_STATE.search(name)) and not re.search("model|weights|indices", name)
+
+
+def _our_notes(metadata: Any) -> dict[str, Any]:
+    notes = metadata.get(_OUR_METADATA) if isinstance(metadata, dict) else None
+    return notes if isinstance(notes, dict) else {}
+
+
+def _beside_weights(saved: Mapping[str, Any]) -> Arrays:
+    """The lists that describe a problem keep their names, and plain values become the config."""
     arrays: Arrays = {}
-    for name, value in contents.items():
-        if name in _CONFIGS and isinstance(value, Mapping):
-            plain = {k: x for k, x in value.items() if isinstance(x, str | int | float)}
-            arrays |= {f"config.{k}": np.asarray(x) for k, x in plain.items()}
-            continue
-        array = np.asarray(value)
-        if array.dtype.kind == "O":  # kept only so that a reader can name it
-            array = np.asarray(type(value).__name__)
-        arrays[name] = array.astype(np.float32) if array.dtype.kind == "V" else array
+    for name, value in saved.items():
+        if name in ("table", "train_mask", "train_indices") and isinstance(value, list):
+            with contextlib.suppress(ValueError):  # its rows may be of unequal length
+                arrays[name] = np.asarray(value)
+        elif name in ("config", "cfg"):
+            arrays |= _plain_values(value, CONFIG[:-1])
+        elif name not in ("_metadata", _OUR_METADATA) and not _is_training_state(name):
+            arrays |= _plain_values(value, f"{CONFIG}saved.{name}")
     return arrays
 
 
-def _torch(purpose: str) -> ModuleType:
-    try:
-        import torch
-    except ImportError:
-        raise InputError(
-            f"{purpose} needs PyTorch. Install the torch extra: pip install '.[torch]'."
-        ) from None
-    return torch
+def _plain_values(value: Any, name: str) -> Arrays:
+    if isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 2**63):
+        return {name: np.asarray(value)}
+    inner = value.items() if isinstance(value, dict) else ()
+    # An optimiser has an eps of its own.
+    wanted = [(k, x) for k, x in inner if not re.search("optim|schedul", k, re.IGNORECASE)]
+    return {k: x for key, item in wanted for k, x in _plain_values(item, f"{name}.{key}").items()}
 
 
 def write_tree(path: Path, tree: Tree) -> None:

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Int
 from repuniv_jax._core.task import Data, Measures, Params
 from repuniv_jax._device.mapping import Layout, over_wave
 from repuniv_jax._engine.hosts import RUN_AXIS
-from repuniv_jax._engine.step import Learner, Start, State, choose_loop
+from repuniv_jax._engine.step import Learner, Start, State, choose_loop, data_of
 
 
 class StepRange(NamedTuple):
@@ -89,7 +89,7 @@ def train(program: Program, starts: list[Start]) -> list[tuple[Params, Data]]:
         ranges = [StepRange(jnp.int32(0), jnp.int32(stop), None) for stop in steps]
         states, _ = advance(program, states, ranges)
     pairs = zip(program.learners, states, strict=True)
-    return [(learner.unpacked(state.params, axis=1), state.data) for learner, state in pairs]
+    return [(learner.unpacked(state.params, axis=1), data_of(state)) for learner, state in pairs]
 
 
 def _advance_wave(

@@ -10,22 +10,17 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import PyTree
 
 from repuniv_jax._config.declared import FRESH, Training, is_fresh, pick
 from repuniv_jax._config.grid import Run
-from repuniv_jax._config.registry import imported, study_of, study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig
-from repuniv_jax._config.values import label
-from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.numerics import take
-from repuniv_jax._core.task import Measures, Params, Task
+from repuniv_jax._core.task import Measures, Task
 from repuniv_jax._core.variants import family_of
-from repuniv_jax._core.weight_files import flatten, stack_trees, unflatten
-from repuniv_jax._device.mapping import compute
-from repuniv_jax._engine.step import Learner, Seed, Start, State, fresh_start, noise_key
-from repuniv_jax._store.saved_weights import SavedWeights
+from repuniv_jax._core.weight_files import stack_trees
+from repuniv_jax._engine.starting_weights import starting_weights
+from repuniv_jax._engine.step import Learner, Start, State
 
 _EARLY_PER_DECADE = 5
 _FIRST_SNAPSHOT = 10
@@ -38,6 +33,7 @@ class Stack:
     learner: Learner
     runs: list[Run]
     tasks: list[Task]  # each run's own
+    starts: Start  # with an entry for each run
     step: int = 0
     measured_steps: list[int] = field(default_factory=list)
     snapshot_steps: list[int] = field(default_factory=list)
@@ -45,20 +41,8 @@ class Stack:
     state: State | None = None  # on the host, while it is not on the devices
 
     @property
-    def seeds_and_rates(self) -> Start:
-        """`starts` without their weights, as a state holds them."""
-        seeds = np.array([(run.init_seed, run.split_seed) for run in self.runs], np.uint32)
-        rates = np.array([(x.settings["lr"], x.settings["weight_decay"]) for x in self.runs], "f4")
-        variants = self.learner.variants
-        indices = np.array([variants.index(x) for x in self.tasks], np.int32) if variants else None
-        return Start._make([*seeds.T, *rates.T, indices, None])
-
-    @functools.cached_property
-    def starts(self) -> Start:
-        if all(is_fresh(run.settings) for run in self.runs):
-            return self.seeds_and_rates
-        weights = stack_trees(list(map(_starting_weights, self.runs, self.tasks)))
-        return self.seeds_and_rates._replace(weights=weights)
+    def seen(self) -> Any:
+        return self.starts.seen
 
     @property
     def first_start(self) -> Start:
@@ -112,8 +96,24 @@ def make_stacks(config: SweepConfig, runs: Iterable[Run] | None = None) -> list[
         tasks = [learner.task for _, learner in members]
         distinct = tuple(dict.fromkeys(tasks))
         learner = dataclasses.replace(members[0][1], variants=distinct if distinct[1:] else ())
-        stacks.append(Stack(learner, [run for run, _ in members], tasks))
+        starts = _starts(runs := [run for run, _ in members], tasks, learner.variants)
+        if starts.seen is not None:
+            learner = dataclasses.replace(learner, seen_shape=starts.seen.shape[1:])
+        stacks.append(Stack(learner, runs, tasks, starts))
     return stacks
+
+
+def _starts(runs: Sequence[Run], tasks: Sequence[Task], variants: Sequence[Task]) -> Start:
+    seeds = np.array([(run.init_seed, run.split_seed) for run in runs], np.uint32)
+    rates = np.array([(run.settings["lr"], run.settings["weight_decay"]) for run in runs], "f4")
+    indices = np.array([variants.index(task) for task in tasks], np.int32) if variants else None
+    weights = seen = None
+    if not all(is_fresh(run.settings) for run in runs):
+        given = list(map(starting_weights, runs, tasks))
+        weights = stack_trees([x.weights for x in given])
+        if given[0].seen is not None and any(run.settings["init"] != FRESH for run in runs):
+            seen = stack_trees([x.seen for x in given])
+    return Start._make([*seeds.T, *rates.T, indices, weights, seen])
 
 
 class Schedule(NamedTuple):
@@ -140,58 +140,11 @@ def _schedule(training: Training) -> Schedule:
 def packed_shapes(learner: Learner) -> State:
     """Those of one run's state on the devices."""
     seed, rate, variant = np.uint32(0), np.float32(0), np.int32(0) if learner.variants else None
-    return jax.eval_shape(learner.init, Start._make([seed, seed, rate, rate, variant, None]))
+    seen = None if learner.seen_shape is None else np.zeros(learner.seen_shape, bool)
+    return jax.eval_shape(learner.init, Start._make([seed, seed, rate, rate, variant, None, seen]))
 
 
 def stacked_shapes(one_run: PyTree, runs: int, sharding: Any = None) -> PyTree:
     return jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((runs, *x.shape), x.dtype, sharding=sharding), one_run
     )
-
-
-def _starting_weights(run: Run, task: Task) -> Params:
-    init, noise = run.settings["init"], run.settings["init_noise"]
-    seeds = np.uint32(run.init_seed), np.uint32(run.split_seed)
-    weights = compute(_fresh, task, *seeds)
-    if init != FRESH:
-        try:
-            weights = _shaped_like(weights, _chosen(init, run, task, weights))
-        except InputError as error:
-            raise InputError(f"init={label(init)}: {error}") from None
-    return compute(_perturbed, None, weights, seeds[0], np.float32(noise)) if noise else weights
-
-
-def _chosen(init: Any, run: Run, task: Task, fresh: Params) -> Params:
-    if callable(init):
-        return init(jax.device_put(fresh))
-    study = study_or_none(study_of(task))
-    if not isinstance(init, SavedWeights):
-        if not (build := dict(study.named_weights if study else ()).get(init)):
-            raise InputError(f"this task has no such weights. For a folder, give ./{init}.")
-        return imported(build)(task)
-    arrays = init.for_run(run.name, (run.init_seed, run.split_seed))
-    # A subclass with its own init may have other weights than its study knows.
-    if study and study.starting_weights and type(task).init is imported(study.task).init:
-        return imported(study.starting_weights)(task, arrays)
-    return unflatten(arrays)
-
-
-def _shaped_like(fresh: Params, weights: Any) -> Params:
-    if not isinstance(weights, dict):
-        raise InputError("it must return the weights, as a dict like the one that it is given.")
-    given, needed = ({k: x.shape for k, x in flatten(tree).items()} for tree in (weights, fresh))
-    if wrong := [name for name in needed | given if given.get(name) != needed.get(name)]:
-        listed = [f"{x} is {given.get(x, 'missing')}, not {needed.get(x, 'absent')}" for x in wrong]
-        raise InputError(
-            f"{shorten('; '.join(listed), 200)}. Give the settings that go with these weights."
-        )
-    return jax.tree.map(lambda like, x: np.asarray(x, like.dtype), fresh, weights)
-
-
-def _fresh(task: Task, init_seed: Seed, split_seed: Seed) -> Params:
-    return fresh_start(task, init_seed, split_seed)[0]
-
-
-def _perturbed(_: None, weights: Params, seed: Seed, std: Float[Array, ""]) -> Params:
-    flat, restore = ravel_pytree(weights)
-    return restore(flat + std * jax.random.normal(noise_key(seed), flat.shape, flat.dtype))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from repuniv_jax._config.declared import Training
 from repuniv_jax._core.numerics import full_precision, take
@@ -136,6 +136,7 @@ class Start(NamedTuple):
     weight_decay: Float[Array, ""]
     variant: Int[Array, ""] | None = None  # an index into the learner's variants, if it has any
     weights: Params | None = None  # in place of the task's own. A state does not keep them
+    seen: Bool[Array, "..."] | None = None  # the examples that those weights were trained on
 
 
 class State(NamedTuple):
@@ -156,6 +157,7 @@ class Learner:
     extra_measures: tuple[Measure, ...] = ()
     variants: tuple[Task, ...] = ()  # the runs' tasks, if they differ in traced settings
     native: bool = False  # whether the gradient comes from the task's kernel
+    seen_shape: tuple[int, ...] | None = None  # that of its starts' `seen`, if they have any
 
     @full_precision
     def init(self, start: Start) -> State:
@@ -169,9 +171,9 @@ class Learner:
 
     @full_precision
     def measure(self, state: State) -> Measures:
-        params = self.unpacked(state.params)
+        params, data = self.unpacked(state.params), data_of(state)
         measures = self.task_of(state.start).measure, *self.extra_measures
-        return join_measures(self.task, [measure(params, state.data) for measure in measures])
+        return join_measures(self.task, [measure(params, data) for measure in measures])
 
     def task_of(self, start: Start) -> Any:
         return self.task if start.variant is None else pick_variant(self.variants, start.variant)
@@ -206,6 +208,11 @@ class Learner:
         seed = jax.ShapeDtypeStruct((), "uint32")
         params, _ = jax.eval_shape(functools.partial(fresh_start, self.task), seed, seed)
         return Packing.of(params, getattr(self.task, "embeddings", ()))
+
+
+def data_of(state: State) -> Data:
+    """A run's data as it is measured and saved."""
+    return state.data if state.start.seen is None else state.data | {"seen_mask": state.start.seen}
 
 
 @functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and for the program

@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from repuniv_jax._config.declared import Placement
-from repuniv_jax._config.registry import imported, study_or_none
+from repuniv_jax._config.registry import BUILT_IN, find_study, imported
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.task import GOAL_STEP, Task, axes_of, goal_of
@@ -79,17 +79,21 @@ def write_report(folder: Folder, home: Folder, display: Display) -> Results:
         return Results(folder.path)
     results, checksums = Results(folder.path), folder.checksums()
     results.folder, summary = home.path, results.summary
-    is_whole = summary["finished"] and summary.get("checksums", checksums) == checksums
+    is_whole = (
+        summary["finished"] and checksums.items() <= summary.get("checksums", checksums).items()
+    )
     with display.activity() as show:
         show("statistics and the report")
         findings = Findings.of(results)
-        for path, table in _own_tables(folder, findings).items():
+        own_tables = _own_tables(folder, findings)
+        for path, table in own_tables.items():
             if not (is_whole and path.exists()):
                 write_csv(path, table)
         if not (is_whole and folder.report.exists()):
             summary |= {"finished": True, "statistics": findings.as_json()}
             write_page([results], findings, folder.report)
-            folder.write_summary({"versions": _versions(), **summary, "checksums": checksums})
+            summary["checksums"] = folder.checksums(own_tables)
+            folder.write_summary({"versions": _versions(), **summary})
     complete_replacement(home)
     display.say(f"\n{closing_text(findings)}\n\nReport: {home.report}")
     return Results(home.path)
@@ -112,7 +116,7 @@ def write_tables(
 ) -> None:
     """Without a `placement` no weights are analysed, so they hold only what the measures say."""
     records = folder.records()
-    batches = _batches(histories, records)
+    batches = _batches(folder, histories, records)
     sizes = [(task, history.sizes["run"]) for task, history in batches]
     mappers = make_mappers(sizes, placement, show) if placement else [None] * len(batches)
     analyses = [_analyse(folder, *batch, x) for batch, x in zip(batches, mappers, strict=True)]
@@ -127,10 +131,12 @@ def write_tables(
     analysis.attrs["columns"] = " ".join(map(str, dict.fromkeys([*identity, *first, *scalars])))
     if placement:
         analysis.attrs["analysed"] = _digest(records)
-    folder.write_summary({"finished": False, "versions": _versions()})
+    folder.keep_edits([folder.runs])
+    folder.write_summary({"finished": False, "versions": _versions(), "checksums": {}})
     write_dataset(folder.metrics, _metrics(batches, records))
     write_dataset(folder.analysis, analysis)
     write_csv(folder.runs, runs_table(analysis))
+    folder.write_summary({"checksums": folder.checksums()})
 
 
 def holds_analysis(folder: Folder, records: Sequence[Record]) -> bool:
@@ -160,13 +166,16 @@ def make_mappers(
     ]
 
 
-def _batches(histories: Sequence[History], records: Sequence[Record]) -> list[History]:
-    """The runs of an arm are analysed together, as far as they were measured at the same steps."""
+def _batches(
+    folder: Folder, histories: Sequence[History], records: Sequence[Record]
+) -> list[History]:
+    """The runs of an arm are analysed together, as far as they were saved at the same steps."""
     by_run = {history.run.item(): (task, history) for task, history in histories}
     alike = defaultdict(list)
     for record in records:
         task, history = by_run[record.run]
-        alike[task, record.arm, history.step.values.tobytes()].append(history)
+        snapshots = tuple(folder.snapshot_steps(record.run))
+        alike[task, record.arm, history.step.values.tobytes(), snapshots].append(history)
     return [(task, xr.concat(batch, "run")) for (task, *_), batch in alike.items()]
 
 
@@ -175,10 +184,10 @@ def _metrics(histories: Sequence[History], records: Sequence[Record]) -> xr.Data
 
 
 def _has_own_analysis(config: SweepConfig) -> bool:
-    """Whether the analysis runs code from Python, of which no fingerprint can be taken."""
-    task, study = config.custom_task, study_or_none(config.study)
-    is_a_studys_own = study is not None and type(task) is imported(study.task)
-    return not is_a_studys_own and any(hasattr(task, x) for x in ("goal", "summarise", "analyse"))
+    """Whether the analysis runs code that is not ours, of which no fingerprint can be taken."""
+    task = config.make_task(config.runs[0])
+    is_ours = config.study in BUILT_IN and type(task) is imported(find_study(config.study).task)
+    return not is_ours and any(hasattr(task, x) for x in ("goal", "summarise", "analyse"))
 
 
 def _own_tables(folder: Folder, findings: Findings) -> dict[Path, pd.DataFrame]:
@@ -233,8 +242,7 @@ def _by_run(found: object, method: str) -> xr.Dataset:
 
 def _trained(folder: Folder, history: xr.Dataset, each_run: RunMapper) -> Trained:
     names = history.run.values.tolist()
-    shared = set(history.step.values.tolist())
-    steps = sorted(shared.intersection(*(folder.snapshot_steps(name) for name in names)))
+    steps = [step for step in folder.snapshot_steps(names[0]) if step in history.step]
 
     def snapshot(step: int) -> Any:
         return stack_trees([read_tree(folder.weights_file(name, step)) for name in names])
@@ -251,8 +259,15 @@ def _identity(records: Sequence[Record]) -> xr.Dataset:
         **{name: [record.swept.get(name, "") for record in records] for name in swept},
         "arm": [record.arm for record in records],
     }
-    variables = {name: ("run", np.array(values)) for name, values in columns.items()}
+    variables = {name: ("run", _column(values)) for name, values in columns.items()}
     return xr.Dataset(variables, coords={"run": [record.run for record in records]})
+
+
+def _column(values: list[Any]) -> np.ndarray:
+    """Among numbers, a setting that is unset is a gap, so that the column stays numeric."""
+    others = [x for x in values if x not in ("none", "")]
+    is_numeric = others and not any(isinstance(x, str | bool) for x in others)
+    return np.array([np.nan if is_numeric and isinstance(x, str) else x for x in values])
 
 
 def _digest(records: Sequence[Record]) -> str:

@@ -5,7 +5,8 @@ import datetime
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -93,11 +94,32 @@ def introduce(config: SweepConfig, stacks: Sequence[Stack]) -> str:
         runs, shapes, copies = len(stack.runs), stack.shapes, len(stack.schedule.snapshots)
         snapshots += runs * (size_of(shapes.params) * copies + size_of(shapes.data))
         checkpoints += runs * 2 * size_of(shapes)
+    arms = {run.arm: run for run in config.runs}.values()
+    problems = describe_problems(config.study, map(config.recorded_settings, arms))
+    notices = [*config.notices, *_about_starts(stacks), *_cautions(config)]
     return (
-        f"Recipe {config.recipe}: {comparison}.\n"
+        f"Recipe {config.recipe}: {comparison}.{problems}\n"
         f"{_count(len(config.runs), 'run')} in {config.folder}. Disk: {_size(snapshots)} of "
         f"snapshots and {_size(checkpoints)} of checkpoints."
-    ) + "".join(f"\nNote: {notice}" for notice in [*config.notices, *_cautions(config)])
+    ) + "".join(f"\nNote: {notice}" for notice in notices)
+
+
+def describe_problems(study_name: str, settings: Iterable[Mapping[str, Any]]) -> str:
+    """The study's sentence on each, with a space before it."""
+    study = study_or_none(study_name)
+    sentences = map(imported(study.describe), settings) if study and study.describe else []
+    return "".join(f" {sentence}" for sentence in dict.fromkeys(sentences))
+
+
+def _about_starts(stacks: Sequence[Stack]) -> list[str]:
+    shares = [x.mean() for stack in stacks if stack.seen is not None for x in stack.seen]
+    if not any(shares):
+        return []
+    advice = " If that is only because their split is not known, save a train_mask beside them."
+    return [
+        f"The starting weights count as trained on up to {max(shares):.0%} of all examples, none "
+        f"of which is used as a test example.{advice * int(max(shares) == 1)}"
+    ]
 
 
 def _cautions(config: SweepConfig) -> list[str]:

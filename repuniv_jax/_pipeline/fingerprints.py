@@ -27,7 +27,7 @@ from repuniv_jax._pipeline.reconcile import FINGERPRINTED
 
 def with_fingerprints(config: SweepConfig) -> SweepConfig:
     """Without `out`, they also become part of the folder's name."""
-    if not config.has_python_parts:
+    if not config.has_own_code:
         return config
     forget_traces()
     with tracing_for("cpu"):  # so that a sweep can move to another kind of device

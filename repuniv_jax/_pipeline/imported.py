@@ -16,11 +16,11 @@ from repuniv_jax._config.values import copies_of, label, to_plain
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.settings import fields_of
 from repuniv_jax._core.task import Data, Params, Task, axes_of
-from repuniv_jax._core.weight_files import write_tree
+from repuniv_jax._core.weight_files import flatten, read_tree, write_tree
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._device.mapping import compute
 from repuniv_jax._pipeline.analysis import write_report, write_tables
-from repuniv_jax._pipeline.display import Display
+from repuniv_jax._pipeline.display import Display, describe_problems
 from repuniv_jax._results import Results
 from repuniv_jax._store.datasets import labelled
 from repuniv_jax._store.folder import Folder, Record
@@ -44,7 +44,8 @@ def analyse_paths(
     home, display = Folder(out), Display(verbose)
     config: dict[str, Any] = {"analysed": [str(path) for path in paths]}
     config |= {name: label(value) for name, value in options.items()}
-    _check_out(home, config)
+    if "arms" in (home.saved_config() or {}):
+        raise InputError(f"{out} holds other results, which stay. Choose another out.")
     sources = [x for path in paths for x in _read(path, display, len(paths) == 1, options)]
     if options and all(Folder(path).is_ours for path in paths):
         raise InputError(f"A sweep folder knows its own {min(options)}. Leave that out.")
@@ -56,9 +57,11 @@ def analyse_paths(
             f"These paths mix {' and '.join(studies)} networks. Analyse each kind apart."
         )
 
-    display.say(f"Analysing {len(sources)} network{'s' * (len(sources) > 1)} into {out}.")
+    problems = describe_problems(studies[0], (_settings_of(x.task, studies[0]) for x in sources))
     with sole_writer(out):
-        _check_out(home, config)  # again, now that nobody else can change it
+        _check_nothing_is_lost(home, sources)
+        count = len(sources)
+        display.say(f"Analysing {count} network{'s' * (count > 1)} into {out}.{problems}")
         folder = begin_replacement(home, with_its_training=False) if home.saved_config() else home
         _copy_into(folder, config | {"task": studies[0]}, sources)
         with display.activity() as show:
@@ -78,10 +81,24 @@ def _copy_into(folder: Folder, config: dict[str, Any], sources: Sequence[_Source
             write_tree(folder.weights_file(source.record.run, step), weights())
 
 
-def _check_out(folder: Folder, config: dict[str, Any]) -> None:
-    saved = folder.saved_config()
-    if saved is not None and saved.get("analysed") != config["analysed"]:
-        raise InputError(f"{folder.path} holds other results, which stay. Choose another out.")
+def _check_nothing_is_lost(folder: Folder, sources: Sequence[_Source]) -> None:
+    """An analysis may be replaced only by one that has all of its networks, weight for weight."""
+    saved, offered = folder.saved_config(), {x.record.run: x.snapshots for x in sources}
+    for record in folder.records() if saved and folder.index.exists() else []:
+        for step in folder.snapshot_steps(record.run)[-1:]:
+            try:
+                held = flatten(read_tree(folder.weights_file(record.run, step)))
+            except InputError:  # they are lost already
+                continue
+            new = (
+                flatten(offered[record.run][step]()) if step in offered.get(record.run, {}) else {}
+            )
+            is_same = all(k in new and new[k].tobytes() == x.tobytes() for k, x in held.items())
+            if not is_same or "arms" in (saved or {}):
+                raise InputError(
+                    f"{folder.path} holds other results, such as those of another {record.run}, "
+                    "which stay. Choose another out."
+                )
 
 
 def _read(

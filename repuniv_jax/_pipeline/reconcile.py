@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from repuniv_jax._config.declared import changes_since
 from repuniv_jax._config.grid import Layer, parse_layer, plain_layer, plain_seeds
 from repuniv_jax._config.sweep_config import NOT_SETTINGS, STEPS_BY_RUN, SweepConfig
 from repuniv_jax._core.errors import InputError, shorten
@@ -176,6 +177,14 @@ def _joined_with(
     if conflict := next((x.conflict for x in decisions.values() if x.conflict), None):
         raise InputError(_refusal(conflict, config, saved, folder.path if is_extension else None))
 
+    extends = any(x.status in (Status.LONGER, Status.NEW) for x in decisions.values())
+    # Releases before the third did not record a revision. The first had no init_noise.
+    revision = int(saved.get("revision", 2 if "init_noise" in saved else 1))
+    if changes := [x for run in held.records for x in changes_since(revision, run.settings)]:
+        config = dataclasses.replace(config, outdated=changes[0])
+        if any(x.status is not Status.FINISHED for x in decisions.values()):
+            refuse_outdated(config)
+
     whole, is_a_part = config, len(decisions) > len(asked)
     if is_a_part:
         further = list(decisions)[: len(asked)]
@@ -186,7 +195,15 @@ def _joined_with(
     apart = {name: x.steps for name, x in decisions.items() if x.steps != usual[name]}
     if is_a_part or apart != config.steps_by_run:
         config = dataclasses.replace(whole, steps_by_run=apart).with_folder(config.folder)
-    return config, any(x.status in (Status.LONGER, Status.NEW) for x in decisions.values())
+    return config, extends
+
+
+def refuse_outdated(config: SweepConfig) -> None:
+    if config.outdated:
+        raise InputError(
+            f"{config.folder} was trained by an earlier release, and {config.outdated} has changed "
+            "since. To train on would mix the two. Choose another out."
+        )
 
 
 def _compared(
@@ -201,19 +218,30 @@ def _compared(
         config.invocation.same_code and _is_from_other_versions(saved, config)
     )
 
-    def completed(records: Sequence[Record], plain: Mapping[str, Any]) -> list[Record]:
+    def completed(
+        records: Sequence[Record], plain: Mapping[str, Any], unsaid: dict
+    ) -> list[Record]:
         known = plain.get("fingerprints", {})
         of_all = {"task": plain.get("task"), "from_python": plain.get("from_python")}
         of_all |= {does: known.get(name) for name, does in FINGERPRINTED.items() if is_checked}
-        of_all |= config.unrecorded_defaults
-        return [dataclasses.replace(x, settings=of_all | x.settings) for x in records]
+        return [dataclasses.replace(x, settings=of_all | unsaid | x.settings) for x in records]
 
     if folder.is_finished:
         reached = {record.run: record.settings["steps"] for record in records}
     else:
         reached = checkpoints.steps_reached(folder.checkpoints)
-    held = Held(completed(records, saved), reached, saved.get(STEPS_BY_RUN, {}))
-    return completed(config.records, config.to_plain()), held
+    records = completed(records, saved, config.unrecorded_defaults)
+    held = Held(records, reached, saved.get(STEPS_BY_RUN, {}))
+    # A setting that does nothing cannot make a run another one.
+    asked = [
+        dataclasses.replace(record, settings=_without(record.settings, config.unused_settings(run)))
+        for record, run in zip(config.records, config.runs, strict=True)
+    ]
+    return completed(asked, config.to_plain(), {}), held
+
+
+def _without(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in names}
 
 
 def _as_saved(config: SweepConfig, saved: Mapping[str, Any], folder: Folder) -> SweepConfig:
@@ -225,7 +253,7 @@ def _as_saved(config: SweepConfig, saved: Mapping[str, Any], folder: Folder) -> 
         parsed = given | parse_layer(config.fields, differing, folder.path)
         return {name: parsed[name] for name in plain}
 
-    shared = {name: value for name, value in saved.items() if name not in NOT_SETTINGS}
+    shared = _without(saved, NOT_SETTINGS)
     return dataclasses.replace(
         config,
         recipe=saved["recipe"],

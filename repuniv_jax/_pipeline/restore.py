@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from repuniv_jax._config.declared import REVISION
 from repuniv_jax._config.sweep_config import SweepConfig, from_source
 from repuniv_jax._config.values import copies_of
 from repuniv_jax._core.errors import InputError
@@ -18,16 +19,15 @@ from repuniv_jax._core.weight_files import Tree, read_tree, write_tree
 from repuniv_jax._device.mapping import compute
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.stacks import Stack, make_stacks
-from repuniv_jax._engine.step import Learner, Start, State
+from repuniv_jax._engine.step import Learner, Start, State, data_of
 from repuniv_jax._pipeline.analysis import holds_analysis
 from repuniv_jax._pipeline.display import Display, introduce
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.checkpoints import Checkpoint
 from repuniv_jax._store.datasets import read_dataset
-from repuniv_jax._store.folder import Folder
+from repuniv_jax._store.folder import KEPT, Folder, keep_copy
 
 _MOST_FILES_NAMED = 3
-_SET_ASIDE = ".damaged"
 
 
 def restore(config: SweepConfig, folder: Folder, display: Display) -> list[Stack]:
@@ -35,8 +35,9 @@ def restore(config: SweepConfig, folder: Folder, display: Display) -> list[Stack
     notices: list[str] = []
     checkpoint = checkpoints.restore(folder.checkpoints, notices.append)
     stacks, is_trained = stacks_from(checkpoint, config), False
+    _refuse_leaks(folder, stacks)
     if hosts.is_leader() and folder.is_ours:
-        notices += _set_aside_damaged(folder)
+        notices += _set_aside_damaged(folder, Folder(config.folder))
         is_trained = not checkpoint.notes and _take_finished_curves(folder, stacks)
         if not holds_analysis(folder, config.records):
             _drop_unplanned_snapshots(folder, stacks)
@@ -52,9 +53,11 @@ def restore(config: SweepConfig, folder: Folder, display: Display) -> list[Stack
 
 
 def describe_folder(config: SweepConfig, folder: Folder) -> None:
-    plain = config.to_plain()
-    # An earlier release's config.yaml stays as it is, while it says the same.
-    unsaid = config.unrecorded_defaults.keys() - (folder.saved_config() or plain)
+    # A folder keeps the revision that began it, and an earlier release's config.yaml stays as it
+    # is while it says the same.
+    plain, saved = config.to_plain() | {"revision": REVISION}, folder.saved_config()
+    unsaid = {*config.unrecorded_defaults, "revision"} - (saved or plain).keys()
+    plain["revision"] = (saved or plain).get("revision")
     about = {
         "recipe": config.recipe,
         "differences_from_paper": from_source(config),
@@ -117,7 +120,21 @@ def _state_of(stack: Stack, leaves: list[np.ndarray]) -> State:
             "The checkpoint's arrays do not fit this task and optimiser. Use the ones that wrote "
             "it, or choose another out."
         )
-    return jax.tree.unflatten(structure, leaves)._replace(start=stack.seeds_and_rates)
+    return jax.tree.unflatten(structure, leaves)._replace(start=stack.starts._replace(weights=None))
+
+
+def _refuse_leaks(folder: Folder, stacks: Sequence[Stack]) -> None:
+    """Earlier releases measured a run on examples that its starting weights had been trained on."""
+    for stack in [stack for stack in stacks if stack.seen is not None]:
+        for run, seen in zip(stack.runs, stack.seen, strict=True):
+            if _opens(read_tree, folder.data_file(run.name)):
+                data = read_tree(folder.data_file(run.name))
+                if (seen & ~data["train_mask"] & ~data.get("seen_mask", np.False_)).any():
+                    raise InputError(
+                        f"{folder.path} has test figures for {run.name} on examples that its "
+                        "starting weights may have been trained on. Choose another out, or give "
+                        "init the sweep that they came from, so that its split is known."
+                    )
 
 
 def _take_finished_curves(folder: Folder, stacks: Sequence[Stack]) -> bool:
@@ -141,10 +158,9 @@ def _finished_curves(folder: Folder, metrics: xr.Dataset, stack: Stack) -> Measu
     return {f"{name}[{','.join(map(str, x.dims[2:]))}]": x.values for name, x in own.items()}
 
 
-def _set_aside_damaged(folder: Folder) -> list[str]:
-    """Rename the results that are not as they were written. Returns a notice, if there are any."""
-    recorded, present = folder.summary_if_whole().get("checksums", {}), folder.checksums()
-    damaged = {folder.path / x for x in present if recorded.get(x, present[x]) != present[x]}
+def _set_aside_damaged(folder: Folder, home: Folder) -> list[str]:
+    """Put away the results that are not as they were written, and return a notice."""
+    damaged = set(folder.edited_files())
     checks: dict[Path, Callable[[Path], bool]] = {
         folder.metrics: lambda path: _opens(read_dataset, path),
         folder.analysis: lambda path: _opens(read_dataset, path),
@@ -153,9 +169,11 @@ def _set_aside_damaged(folder: Folder) -> list[str]:
     }
     damaged |= {x for x, is_whole in checks.items() if x.is_file() and not is_whole(x)}
     for path in damaged:
-        _set_aside(path)
-    notice = f"Changed or damaged, so renamed to end in {_SET_ASIDE} and written anew"
-    return _notice(notice, sorted(damaged), folder)
+        keep_copy(path)
+        if path != folder.config:  # which is written anew once nothing is refused
+            path.unlink()
+    notice = f"Changed or damaged, so kept under a name that ends in {KEPT}, and written anew"
+    return _notice(notice, sorted({*damaged, *home.edited_files()}), home)
 
 
 def _drop_unplanned_snapshots(folder: Folder, stacks: Sequence[Stack]) -> None:
@@ -175,7 +193,8 @@ def _mend_networks(folder: Folder, stacks: Sequence[Stack]) -> list[str]:
             files = _files_of(folder, stack, row)
             for path in [path for path in files if not _opens(read_tree, path)]:
                 if path.exists():
-                    _set_aside(path)
+                    keep_copy(path)
+                    path.unlink()
                 if contents := files[path]:
                     write_tree(path, contents())
                 (rebuilt if contents else lost).append(path)
@@ -202,7 +221,7 @@ def _files_of(folder: Folder, stack: Stack, row: int) -> dict[Path, Callable[[],
     if stack.state and (last := folder.weights_file(name, stack.step)) in files:
         files[last] = lambda: latest().params
     files[folder.weights_file(name, 0)] = lambda: initial().params
-    files[folder.data_file(name)] = lambda: latest().data
+    files[folder.data_file(name)] = lambda: data_of(latest())
     return files
 
 
@@ -216,10 +235,6 @@ def _opens(read: Callable[[Path], object], path: Path) -> bool:
     except InputError:
         return False
     return True
-
-
-def _set_aside(path: Path) -> None:
-    path.replace(path.with_name(path.name + _SET_ASIDE))
 
 
 def _notice(what: str, paths: Sequence[Path], folder: Folder) -> list[str]:
@@ -238,6 +253,8 @@ def _where_it_stands(config: SweepConfig, folder: Folder, stacks: Sequence[Stack
         )
     elif any(folder.checkpoints.glob("*")) or folder.runs.exists() or is_replacing:
         notices.append("No checkpoint is whole, so training starts again from step 0.")
+    if config.outdated:
+        notices.append(f"An earlier release trained these runs, and {config.outdated} has changed.")
     if is_replacing:
         notices.append(f"The finished result stays until the new one in {folder.path} is whole.")
     elif folder.in_progress.is_ours:

@@ -1,26 +1,28 @@
 """The host's side of training: advance, record, save, and stop when asked."""
 
 import contextlib
-import dataclasses
 import signal
 import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._core.command import stop_signals
 from repuniv_jax._core.errors import InputError, Stopped
-from repuniv_jax._core.numerics import unstack
+from repuniv_jax._core.numerics import take, unstack
 from repuniv_jax._core.task import Data, Params
-from repuniv_jax._core.weight_files import write_tree
+from repuniv_jax._core.weight_files import stack_trees, write_tree
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.kernels import kernel_names
 from repuniv_jax._engine.program import step_range
 from repuniv_jax._engine.stacks import Stack, make_stacks
+from repuniv_jax._engine.step import data_of
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.analysis import histories_of, holds_analysis, write_tables
 from repuniv_jax._pipeline.display import (
@@ -31,6 +33,7 @@ from repuniv_jax._pipeline.display import (
     introduce,
 )
 from repuniv_jax._pipeline.fingerprints import forget_traces
+from repuniv_jax._pipeline.reconcile import refuse_outdated
 from repuniv_jax._pipeline.restore import checkpoint_of, describe_folder
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import Folder
@@ -50,11 +53,14 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
     active = [stack for stack in stacks if not stack.is_finished]
     if not active:
         return False
+    refuse_outdated(config)
     display.say("Compiling.")
     trainer = Trainer(active, config.invocation)
     display.say(describe_trainer(trainer))
     seconds_before = _begin(trainer, stacks, config, folder)
     trainer.start()
+    # A whole analysis stays, while what its folder has lost is trained again.
+    keeps_tables = holds_analysis(folder, config.records)
 
     began = saved_at = time.monotonic()
     steps_per_call, is_finished = trainer.burst, False
@@ -62,13 +68,15 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
         while not is_finished:
             called_at = time.monotonic()
             taken = _advance(trainer, active, steps_per_call, folder)
-            show()
+            with contextlib.suppress(OSError):  # a terminal that has hung up must not cost the work
+                show()
             # Every process must take the same decisions.
             own = [time.monotonic() - called_at, time.monotonic() - saved_at, max(received)]
             seconds, unsaved, stop = hosts.from_every_process(np.array(own, "f4")).max(axis=0)
             is_finished = all(stack.is_finished for stack in active)
             if is_finished or stop or unsaved >= config.invocation.checkpoint_every:
-                _save(trainer, stacks, config, folder, seconds_before + time.monotonic() - began)
+                trained_for = seconds_before + time.monotonic() - began
+                _save(trainer, stacks, folder, trained_for, keeps_tables)
                 saved_at = time.monotonic()
             if stop:
                 hosts.leave(config.invocation)
@@ -116,7 +124,7 @@ def _advance(trainer: Trainer, stacks: Sequence[Stack], most: int, folder: Folde
 def _snapshot(trainer: Trainer, index: int, stack: Stack, folder: Folder) -> None:
     is_first = stack.step == 0
     stack.snapshot_steps.append(stack.step)
-    params, data = trainer.fetch(index, lambda x: (x.params, x.data if is_first else {}))
+    params, data = trainer.fetch(index, lambda x: (x.params, data_of(x) if is_first else {}))
     if hosts.is_leader():
         for run, (weights, own_data) in zip(stack.runs, unstack((params, data)), strict=True):
             if is_first:
@@ -125,21 +133,20 @@ def _snapshot(trainer: Trainer, index: int, stack: Stack, folder: Folder) -> Non
 
 
 def _save(
-    trainer: Trainer, stacks: Sequence[Stack], config: SweepConfig, folder: Folder, seconds: float
+    trainer: Trainer, stacks: Sequence[Stack], folder: Folder, seconds: float, keeps_tables: bool
 ) -> None:
     on_devices = map(trainer.fetch, range(len(trainer.program.learners)))
     states = [stack.state or next(on_devices) for stack in stacks]
     if hosts.is_leader():
         checkpoints.save(folder.checkpoints, checkpoint_of(stacks, states))
         folder.write_summary({"training_seconds": round(seconds, 1)})
-        # A whole analysis stays, while what its folder has lost is trained again.
-        if not holds_analysis(folder, config.records):
+        if not keeps_tables:
             write_tables(folder, histories_of(stacks))
 
 
 @contextlib.contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM instead of acting on them. A second Ctrl-C acts at once."""
+    """Note the signals to stop instead of acting on them. A second Ctrl-C acts at once."""
     received = [0]
 
     def note(number: int, _: object) -> None:
@@ -148,7 +155,7 @@ def _deferred_signals() -> Iterator[list[int]]:
         received.append(number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    caught = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    caught = stop_signals() if is_main else []
     previous = {number: signal.signal(number, note) for number in caught}
     try:
         yield received
@@ -160,7 +167,7 @@ def _deferred_signals() -> Iterator[list[int]]:
 def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
     """Train without a folder, in a single jitted call."""
     hosts.join(config.invocation)
-    if config.has_python_parts:
+    if config.has_own_code:
         forget_traces()
     stacks = make_stacks(config)
     if any(stack.shapes.params != stacks[0].shapes.params for stack in stacks):
@@ -172,13 +179,23 @@ def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
         trainer = Trainer(stacks, config.invocation, in_one_call=True)
     if reason := trainer.why_no_kernel:
         warnings.warn(f"The faster native kernel is not used: {reason}.", stacklevel=5)
-    trained = trainer.train()
-    # A grid over train_frac has weights that stack, and data that does not.
-    if any(stack.shapes.data != stacks[0].shapes.data for stack in stacks):
-        trained = [(params, {}) for params, _ in trained]
-    row = {run.name: index for index, run in enumerate(config.runs)}
-    order = np.argsort([row[run.name] for stack in stacks for run in stack.runs])
-    return jax.device_put(jax.tree.map(lambda *parts: np.concatenate(parts)[order], *trained))
+    by_name = {
+        run.name: trained
+        for stack, whole in zip(stacks, trainer.train(), strict=True)
+        for run, trained in zip(stack.runs, unstack(whole), strict=True)
+    }
+    params, data = zip(*(by_name[run.name] for run in config.runs), strict=True)
+    return jax.device_put(stack_trees(params)), _stack_data(data)
+
+
+def _stack_data(by_run: Sequence[Any]) -> Any:
+    """In a grid the shapes may differ. Such an entry is an object array with one for each run."""
+    if isinstance(by_run[0], dict):
+        shared = [name for name in by_run[0] if all(name in own for own in by_run)]
+        return {name: _stack_data([own[name] for own in by_run]) for name in shared}
+    if len({x.shape for x in by_run}) == 1:
+        return jax.device_put(np.stack(by_run))
+    return np.fromiter(by_run, object)
 
 
 def describe_dry_run(config: SweepConfig) -> str:
@@ -187,8 +204,10 @@ def describe_dry_run(config: SweepConfig) -> str:
     trainer = whole = Trainer(stacks, config.invocation)
     at_once = [layout.devices * layout.width for layout in whole.program.layouts]
     if any(layout.waves > 1 for layout in whole.program.layouts):
-        pairs = zip(stacks, at_once, strict=True)
-        samples = [dataclasses.replace(x, runs=x.runs[:n], tasks=x.tasks[:n]) for x, n in pairs]
+        samples = [
+            Stack(x.learner, x.runs[:n], x.tasks[:n], take(x.starts, slice(n)))
+            for x, n in zip(stacks, at_once, strict=True)
+        ]
         trainer = Trainer(samples, config.invocation)
     trainer.start()
 

@@ -22,6 +22,8 @@ def interval(estimate: Sequence[Any], style: str = ".3g") -> str:
         return "unknown"
     if not math.isfinite(low) or (low == 0 and high == math.inf):
         return f"{value:{style}}"
+    if style.endswith("%") and value <= 1 < high < math.inf:  # a share ends at the whole
+        high = 1
     upper = f"{high:{style}}" if math.isfinite(high) else "unbounded"
     return f"{value:{style}} ({low:{style}} to {upper})"
 

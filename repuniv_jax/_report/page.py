@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
 from repuniv_jax._core.files import write_atomically
 from repuniv_jax._report import sentences
@@ -111,13 +112,13 @@ def _shown(tables: Iterable[Table]) -> list[Table]:
 
 
 def _picture(drawing: Drawing, source: object) -> dict[str, str]:
-    drawing.draw(source).savefig(png := io.BytesIO(), format="png", dpi=_DOTS_PER_INCH)
     caption = drawing.caption(source) if callable(drawing.caption) else drawing.caption
-    return {
-        "title": drawing.title,
-        "caption": caption,
-        "png": base64.b64encode(png.getvalue()).decode(),
-    }
+    return {"title": drawing.title, "caption": caption, "png": _as_png(drawing.draw(source))}
+
+
+def _as_png(figure: Figure) -> str:
+    figure.savefig(png := io.BytesIO(), format="png", dpi=_DOTS_PER_INCH)
+    return base64.b64encode(png.getvalue()).decode()
 
 
 def _provenance(results: SavedSweep) -> dict[str, Any]:

@@ -131,10 +131,10 @@ class Reporter(Generic[Found]):
     def limits(self, name: str) -> tuple[float, float]:
         """Say the least and the most that a column can be, so that no interval goes beyond them.
 
-        By default these are known for accuracies and losses.
+        By default these are known for accuracies, shares and losses.
         """
         words = name.lower().split("_")
-        if {"acc", "accuracy"}.intersection(words):
+        if {"acc", "accuracy", "share", "fraction", "frac"}.intersection(words):
             return 0, 1
         return (0 if "loss" in words else -np.inf), np.inf
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,8 @@ from repuniv_jax._core.weight_files import read_tree, stack_trees
 from repuniv_jax._store.datasets import read_dataset, runs_table
 from repuniv_jax._store.folder import Folder, Record
 
-Runs = str | int | Sequence[str | int] | None
-"""One run by name or row, a list of them, or None for all."""
+Runs: TypeAlias = str | int | Sequence[str | int] | np.ndarray | pd.Series | None
+"""One run by name or row, a list of them, a boolean for each run, or None for all."""
 
 
 class SavedSweep:
@@ -87,10 +87,17 @@ class SavedSweep:
         if run is None:
             return list(self.runs.run)
         chosen: Any = [run] if np.isscalar(run) else run
+        if len(chosen) and pd.api.types.infer_dtype(list(chosen)) == "boolean":
+            if len(chosen) != len(self.runs):
+                raise InputError(f"Give a boolean for each of the {len(self.runs)} runs.")
+            return list(
+                self.runs.run[pd.array(list(chosen), "boolean").to_numpy(bool, na_value=False)]
+            )
         return [self._record(one).run for one in chosen]
 
     def _read(self, run: Runs, read: Any) -> Any:
-        trees = [read(name) for name in self._names(run)]
+        if not (trees := [read(name) for name in self._names(run)]):
+            raise InputError("No run is selected. Give at least one.")
         try:
             return trees[0] if np.isscalar(run) else stack_trees(trees)
         except (ValueError, KeyError, IndexError):

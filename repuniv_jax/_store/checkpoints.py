@@ -14,7 +14,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,8 +40,14 @@ def save(directory: Path, checkpoint: Checkpoint) -> None:
     manifest = {"notes": checkpoint.notes, "names": list(checkpoint.arrays)}
     write_atomically(target / _MANIFEST, json.dumps([manifest, _digest(target, manifest)]))
     for old in set(older) - {kept}:
-        (old / _MANIFEST).unlink(missing_ok=True)
-        shutil.rmtree(old)
+        discard(old)
+
+
+def discard(checkpoint: Path) -> None:
+    """On NFS a folder cannot go while a file in it is open. A later save tries again."""
+    with contextlib.suppress(OSError):
+        (checkpoint / _MANIFEST).unlink()
+    shutil.rmtree(checkpoint, ignore_errors=True)
 
 
 def restore(directory: Path, warn: Callable[[str], None]) -> Checkpoint:
@@ -54,7 +60,8 @@ def restore(directory: Path, warn: Callable[[str], None]) -> Checkpoint:
     if source is None:
         return Checkpoint([], {})
     as_numpy = {name: ocp.RestoreArgs(np.ndarray) for name in manifest["names"]}
-    arrays = _checkpointer().restore(source.absolute() / "arrays", restore_args=as_numpy)
+    with _checkpointer() as checkpointer:
+        arrays = checkpointer.restore(source.absolute() / "arrays", restore_args=as_numpy)
     return Checkpoint(manifest["notes"], arrays)
 
 
@@ -69,7 +76,8 @@ def _write_arrays(target: Path, arrays: dict[str, np.ndarray]) -> None:
     with contextlib.redirect_stderr(io.StringIO()):
         try:
             target.mkdir(parents=True)
-            _checkpointer().save(target.absolute() / "arrays", arrays)
+            with _checkpointer() as checkpointer:
+                checkpointer.save(target.absolute() / "arrays", arrays)
         except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
             time.sleep(_SECONDS_FOR_WRITES_TO_END)
             shutil.rmtree(target, ignore_errors=True)
@@ -103,13 +111,18 @@ def _numbered(directory: Path) -> list[Path]:
     return sorted(found, key=lambda path: -int(path.name))
 
 
-def _checkpointer() -> Any:
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[Any]:
     """A synchronous checkpointer for this process alone: the arrays are already on the host."""
     import jax
     import orbax.checkpoint as ocp
 
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
-    me = jax.process_index()
+    logger, me = logging.getLogger("absl"), jax.process_index()
+    level = logger.level
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    logger.setLevel(logging.CRITICAL)  # orbax logs every save
+    try:
+        handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+        yield ocp.Checkpointer(handler, multiprocessing_options=alone)
+    finally:
+        logger.setLevel(level)

@@ -1,5 +1,6 @@
 """Labelled arrays: made from measures, saved as netCDF, and tabulated as CSV."""
 
+import functools
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -75,7 +76,7 @@ def write_dataset(path: Path, dataset: xr.Dataset) -> None:
 
 def read_dataset(path: Path) -> xr.Dataset:
     try:
-        return xr.load_dataset(io.BytesIO(path.read_bytes()), engine="h5netcdf")
+        return _parsed(path.read_bytes()).copy(deep=True)
     except FileNotFoundError:
         raise InputError(
             f"{path.parent} has no {path.name} yet. Wait for the sweep's first checkpoint, or run "
@@ -85,6 +86,11 @@ def read_dataset(path: Path) -> xr.Dataset:
         raise InputError(
             f"{path} is damaged. Run the sweep's command again to rewrite it."
         ) from None
+
+
+@functools.lru_cache(maxsize=2)  # each stage of a sweep reads the same two, and parsing is slow
+def _parsed(content: bytes) -> xr.Dataset:
+    return xr.load_dataset(io.BytesIO(content), engine="h5netcdf")
 
 
 def runs_table(analysis: xr.Dataset) -> pd.DataFrame:

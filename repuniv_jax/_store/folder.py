@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import io
+import itertools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.files import PARTIAL, write_atomically
 
 FORMAT_VERSION = 1
+KEPT = ".damaged"
 LOCK_FILES = (".lock", ".writer")
 _SNAPSHOT = re.compile(r"step(0|[1-9][0-9]*)\.npz")
 _LONGEST_FILE_NAME = 255
@@ -105,10 +107,10 @@ class Folder:
         )
 
     def write_summary(self, changes: Mapping[str, Any]) -> None:
-        """Add to summary.json. A folder that is not finished has no statistics or checksums."""
+        """Add to summary.json. A folder that is not finished has no statistics."""
         summary = {"format_version": FORMAT_VERSION, **self.summary_if_whole(), **changes}
         if not summary["finished"]:
-            summary = {k: x for k, x in summary.items() if k not in ("statistics", "checksums")}
+            summary.pop("statistics", None)
         write_atomically(self.summary, json.dumps(summary, indent=1, allow_nan=False) + "\n")
 
     def saved_config(self) -> dict[str, Any] | None:
@@ -163,10 +165,27 @@ class Folder:
             if not path.is_file() or path.read_bytes() != content:
                 write_atomically(path, content)
 
-    def checksums(self) -> dict[str, str]:
+    def checksums(self, further: Iterable[Path] = ()) -> dict[str, str]:
         """Those of the tables that are here, by file name."""
-        tables = [path for path in (self.runs, self.metrics, self.analysis) if path.is_file()]
-        return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in tables}
+        tables = self.runs, self.metrics, self.analysis, *further
+        return {path.name: _checksum(path.read_bytes()) for path in tables if path.is_file()}
+
+    def edited_files(self) -> list[Path]:
+        """The tables and settings that are known not to be as we wrote them."""
+        summary = self.summary_if_whole()
+        recorded = {
+            self.path / Path(name).name: x for name, x in summary.get("checksums", {}).items()
+        }
+        if "config_yaml" in summary:
+            recorded[self.config] = _checksum(summary["config_yaml"].encode())
+        return [x for x in recorded if x.is_file() and _checksum(x.read_bytes()) != recorded[x]]
+
+    def keep_edits(self, about_to_write: Iterable[Path]) -> None:
+        """Keep a copy of each edited file, and of a CSV file of which there is no telling."""
+        recorded = self.summary_if_whole().get("checksums", {})
+        unknown = [x for x in about_to_write if x.suffix == ".csv" and x.name not in recorded]
+        for path in [*self.edited_files(), *filter(Path.is_file, unknown)]:
+            keep_copy(path)
 
     def data_file(self, run: str) -> Path:
         name = quote(run, safe="=,+")
@@ -184,3 +203,18 @@ class Folder:
 
     def snapshot_files(self) -> list[Path]:
         return [file for file in self.networks.glob("*/*") if _SNAPSHOT.fullmatch(file.name)]
+
+
+def keep_copy(path: Path) -> None:
+    """As `runs.csv.damaged`, then `runs.csv.2.damaged`, and so on. No copy replaces another."""
+    content = path.read_bytes()
+    for number in itertools.count(1):
+        copy = path.with_name(path.name + f".{number}" * (number > 1) + KEPT)
+        if not copy.exists():
+            write_atomically(copy, content)
+        if copy.read_bytes() == content:
+            return
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from repuniv_jax._core.errors import InputError, shorten
-from repuniv_jax._core.files import is_file
+from repuniv_jax._core.files import is_file, read_arrays
 from repuniv_jax._core.weight_files import Arrays, read_weights
-from repuniv_jax._store.folder import Folder
+from repuniv_jax._store.folder import Folder, Record
 
+TRAINED_ON = "trained_on"
+"""Among a snapshot's arrays: the mask of the examples that it has been trained on, if known."""
 _RUN_NAMES, _RUN_SEEDS = "sweep/runs", "sweep/seeds"
 
 
@@ -21,7 +23,8 @@ class SavedWeights:
         self._name, self._arrays = re.sub(r"[^\w.+@ -]", "_", name)[:60], arrays
         digest = hashlib.sha256()
         for key, array in sorted(arrays.items()):
-            digest.update(f"{key} {array.dtype} {array.shape}".encode() + array.tobytes())
+            if not key.endswith(TRAINED_ON):  # which follows from the weights
+                digest.update(f"{key} {array.dtype} {array.shape}".encode() + array.tobytes())
         self._digest = digest.hexdigest()
 
     def __str__(self) -> str:
@@ -33,6 +36,10 @@ class SavedWeights:
     def __hash__(self) -> int:
         return hash(self._digest)
 
+    @property
+    def has_several_runs(self) -> bool:
+        return len(self._arrays.get(_RUN_NAMES, ())) > 1
+
     def copy_to_keep(self) -> tuple[str, Arrays]:
         return f"{self._digest[:12]}/{self._name}.npz", self._arrays
 
@@ -43,10 +50,16 @@ class SavedWeights:
         names = self._arrays[_RUN_NAMES].tolist()
         twins = np.flatnonzero((self._arrays[_RUN_SEEDS] == seeds).all(axis=1))
         if len(names) > 1 and name not in names and len(twins) != 1:
+            alike = shorten(", ".join(names[row] for row in twins), 100)
+            problem = (
+                f"several of its runs have the seeds of {name} ({alike}). Repeat its grid, so that "
+                "the runs have the same names"
+                if alike
+                else f"none of its runs ({shorten(', '.join(names), 100)}) has the seeds of "
+                f"{name}. Choose among them with seeds="
+            )
             raise InputError(
-                f"{len(twins) or 'none'} of its runs have the seeds of {name}. Choose among its "
-                f"runs ({shorten(', '.join(names), 100)}) with seeds=, or give one snapshot, as in "
-                "FOLDER/networks/RUN/step0.npz."
+                f"{problem}, or give one snapshot, as in FOLDER/networks/RUN/step0.npz."
             )
         row = 0 if len(names) == 1 else names.index(name) if name in names else twins[0]
         prefix = f"sweep/{row}/"
@@ -56,9 +69,15 @@ class SavedWeights:
 def read_saved_weights(path: Path) -> SavedWeights | None:
     """Those of a file, of a sweep's `FOLDER` or of `FOLDER@STEP`. None if it is none of these."""
     if is_file(path):
-        is_a_snapshot = re.fullmatch(r"step\d+", path.stem) and is_file(path.with_name("data.npz"))
-        name = f"{path.resolve().parent.name}.{path.stem}" if is_a_snapshot else path.stem
-        return SavedWeights(name, read_weights(path))
+        step = re.fullmatch(r"step(\d+)", path.stem)
+        if not (step and is_file(path.with_name("data.npz"))):
+            return SavedWeights(path.stem, read_weights(path))
+        place = path.resolve().parent
+        folder = Folder(place.parent.parent)
+        records = folder.records() if folder.is_ours else []
+        own = [x for x in records if folder.data_file(x.run).parent == place]
+        arrays = _snapshot(folder, own[0], int(step[1])) if own else read_weights(path)
+        return SavedWeights(f"{place.name}.{path.stem}", arrays)
     at_step = re.fullmatch(r"(.+)@([0-9]{1,10})", str(path))
     if at_step and not Folder(path).is_ours:
         return _of_sweep(Path(at_step[1]), int(at_step[2]))
@@ -86,6 +105,21 @@ def _of_sweep(path: Path, step: int | None) -> SavedWeights | None:
                 f"its run {record.run} has no snapshot at step {chosen}. Add @STEP, with one "
                 f"of {shorten(saved, 200)}."
             )
-        weights = read_weights(folder.weights_file(record.run, chosen))
+        weights = _snapshot(folder, record, chosen)
         arrays |= {f"sweep/{row}/{name}": array for name, array in weights.items()}
     return SavedWeights(path.resolve().name + (f"@{step}" if step is not None else ""), arrays)
+
+
+def _snapshot(folder: Folder, record: Record, step: int) -> Arrays:
+    weights, data_file = (
+        read_weights(folder.weights_file(record.run, step)),
+        folder.data_file(record.run),
+    )
+    data = read_arrays(data_file) if data_file.is_file() else {}
+    if "train_mask" not in data:
+        return weights
+    if record.init_seed is None:  # an imported network, whose mask is empty if it is not known
+        return weights | ({TRAINED_ON: data["train_mask"]} if data["train_mask"].any() else {})
+    if record.settings.get("init", "fresh") != "fresh" and "seen_mask" not in data:
+        return weights  # an earlier release did not note what its own start had seen
+    return weights | {TRAINED_ON: (data["train_mask"] & (step > 0)) | data.get("seen_mask", False)}

@@ -7,6 +7,7 @@ finished, its files take the old ones' places. Wherever this is cut short, one o
 import contextlib
 import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import yaml
 
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.files import PARTIAL, save_failed
+from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import LOCK_FILES, Folder
 
 _LOCK, _MARKER = LOCK_FILES
@@ -34,11 +36,10 @@ def sole_writer(folder: Path) -> Iterator[None]:
         yield
     finally:
         is_unused = is_new and all(path.name in LOCK_FILES for path in folder.iterdir())
-        if is_unused:
-            (folder / _LOCK).unlink(missing_ok=True)
         lock.release()
         if is_unused:
             with contextlib.suppress(OSError):
+                (folder / _LOCK).unlink(missing_ok=True)
                 folder.rmdir()
 
 
@@ -65,12 +66,14 @@ def begin_replacement(folder: Folder, *, with_its_training: bool) -> Folder:
     """A new in-progress folder: an empty one, or one with the checkpoints and networks."""
     new = folder.in_progress
     _discard(new)
-    draft = _draft_of(new)
+    draft = Folder(_scratch_in(folder))
     if with_its_training:
         for file in [*_files_in(folder.checkpoints), *_files_in(folder.networks)]:
             _share(file, draft.path / file.relative_to(folder.path))
         settings = {"config_yaml": yaml.safe_dump(folder.read_config(), sort_keys=False)}
-        draft.write_summary(folder.summary_if_whole() | settings | {"finished": False})
+        draft.write_summary(
+            folder.summary_if_whole() | settings | {"finished": False, "checksums": {}}
+        )
     else:
         draft.write_summary({"finished": False})
     draft.path.rename(new.path)
@@ -83,27 +86,29 @@ def complete_replacement(folder: Folder) -> None:
         return
     new = folder.in_progress
     replaced = {folder.path / x.relative_to(new.path): x for x in _files_in(new.path)}
+    folder.keep_edits(replaced)
     for place, file in replaced.items():
         _share(file, place)
     for stale in set(folder.snapshot_files()) - replaced.keys():
         stale.unlink()
     for checkpoint in folder.checkpoints.glob("[0-9]*"):
         if not (new.checkpoints / checkpoint.name).exists():
-            shutil.rmtree(checkpoint)
+            checkpoints.discard(checkpoint)
     _discard(new)
 
 
 def _discard(new: Folder) -> None:
     """Renaming comes first, so that half of a folder is never taken for a whole one."""
-    draft = _draft_of(new).path
-    shutil.rmtree(draft, ignore_errors=True)
+    home = Folder(new.path.parent)
     if new.path.exists():
         new.saved_config()  # refuses to go on if the folder is someone else's
-        shutil.rmtree(new.path.rename(draft))
+        new.path.rename(_scratch_in(home))
+    for scratch in home.path.glob(f"{new.path.name}*{PARTIAL}"):
+        shutil.rmtree(scratch, ignore_errors=True)  # NFS cannot while a file in it is open
 
 
-def _draft_of(new: Folder) -> Folder:
-    return Folder(new.path.with_suffix(PARTIAL))
+def _scratch_in(folder: Folder) -> Path:
+    return folder.in_progress.path.with_suffix(f".{uuid.uuid4().hex[:8]}{PARTIAL}")
 
 
 def _files_in(directory: Path) -> list[Path]:

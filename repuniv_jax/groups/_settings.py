@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from repuniv_jax.study import (
     setting,
     shorten,
     text,
+    unless_drawn,
     word_or,
 )
 
@@ -45,6 +47,26 @@ def _irrep_name(value: Any) -> str:
     if name.isdecimal():
         raise InputError("give an irrep's name, such as sign, freq_3 or [3,2].")
     return name
+
+
+def _of(model: str, instead: str = "") -> Callable[[Mapping[str, Any]], str | None]:
+    def why_unused(settings: Mapping[str, Any]) -> str | None:
+        if settings["model"] == model:
+            return None
+        advice = f" For the {settings['model']}, give {instead}." if instead else ""
+        return f"Only model={model} has it.{advice}"
+
+    return why_unused
+
+
+def _unless_embedded(settings: Mapping[str, Any]) -> str | None:
+    is_one_hot = settings["model"] == "mlp" and settings["embedding"] == "one_hot"
+    return "A one-hot embedding has no width." if is_one_hot else _of("mlp", "d_model")(settings)
+
+
+def _unless_boosted(settings: Mapping[str, Any]) -> str | None:
+    is_idle = settings["boost_irrep"] and settings["boost"] == 1
+    return "It is scaled by boost, which is 1. Give another, as in boost=2." if is_idle else None
 
 
 @dataclass(frozen=True)
@@ -84,12 +106,18 @@ class GroupSettings(Settings):
     model: str = setting("mlp", _model, "mlp or transformer")
     train_frac: float = setting(0.4, number(0, 1, above=True), "share of the pairs to train on")
     activation: str = setting("relu", ACTIVATION, "relu, gelu or square")
-    d_embed: int = setting(256, _width, "mlp: width of each embedding")
-    d_hidden: int = setting(128, _width, "mlp: neurons")
-    d_model: int = setting(128, _width, "transformer: residual width")
-    n_heads: int = setting(4, integer(1, 256), "transformer: attention heads")
-    d_head: int = setting(32, _width, "transformer: width of a head")
-    d_mlp: int = setting(512, _width, "transformer: neurons")
+    d_embed: int = setting(256, _width, "mlp: width of each embedding", why_unused=_unless_embedded)
+    d_hidden: int = setting(128, _width, "mlp: neurons", why_unused=_of("mlp", instead="d_mlp"))
+    d_model: int = setting(
+        128, _width, "transformer: residual width", why_unused=_of("transformer", instead="d_embed")
+    )
+    n_heads: int = setting(
+        4, integer(1, 256), "transformer: attention heads", why_unused=_of("transformer")
+    )
+    d_head: int = setting(32, _width, "transformer: width of a head", why_unused=_of("transformer"))
+    d_mlp: int = setting(
+        512, _width, "transformer: neurons", why_unused=_of("transformer", instead="d_hidden")
+    )
     block_rows: int | str = setting(
         "auto", word_or(("auto",), integer(1, 2**30)), "training pairs held in memory at once"
     )
@@ -104,13 +132,18 @@ class GroupSettings(Settings):
         EMBEDDING,
         "learned, one_hot, or tied (mlp: a and b share it; transformer: W_U does)",
     )
-    init_scale: float = _added(1.0, number(0, 1e6, above=True), "multiplies every initial matrix")
+    init_scale: float = _added(
+        1.0, number(0, 1e6, above=True), "multiplies every initial matrix", why_unused=unless_drawn
+    )
     batch_size: int | str = _added(
         "full", word_or(("full",), integer(1, 2**30)), "pairs drawn for each step, or full"
     )
     operation: str = _added("product", OPERATION, "product (ab) or quotient (a b^-1)")
     boost_irrep: str | None = _added(
-        None, optional(_irrep_name), "an irrep to scale in the initial embeddings"
+        None,
+        optional(_irrep_name),
+        "an irrep to scale in the initial embeddings",
+        why_unused=_unless_boosted,
     )
     boost: float = _added(1.0, number(0, 1e6), "what to scale it by")
 

@@ -13,6 +13,7 @@ STUDY = Study(
     naming=("group", "model"),
     bookkeeping=("block_rows", "embedding_grad"),
     cautions="repuniv_jax.groups._advice:cautions",
+    describe=lambda settings: f"{settings['group']} has order {settings['group'].order:,}.",
     read_network="repuniv_jax.groups._exchange.reading:read_if_network",
     reading_options=ReadingOptions,
     starting_weights="repuniv_jax.groups._exchange.reading:starting_weights",

@@ -93,7 +93,7 @@ class GroupTask(GroupSettings):
         squared_norm = jnp.stack([jnp.sum(x**2) for x in jax.tree.leaves(params)]).sum()
         if self.is_recorded:
             squared_norm = jnp.float32(jnp.nan)
-        return evaluate(self, params, data["train_mask"]) | {"weight_norm_sq": squared_norm}
+        return evaluate(self, params, data) | {"weight_norm_sq": squared_norm}
 
     @full_precision
     def logits(

@@ -11,6 +11,7 @@ from repuniv_jax.stats._intervals import Estimate, finite, proportion, student, 
 
 _FEWEST_FOR_WELCHS_FREEDOM = 4
 _FEWEST_FOR_PLAIN_SCORES = 10
+_ROUNDING = 1e-14  # a spread below this share of the values is that of constant ones
 
 
 class Comparison(NamedTuple):
@@ -77,6 +78,14 @@ def difference_of_means(
     first: ArrayLike, second: ArrayLike, paired: bool
 ) -> tuple[float, float, float, str]:
     """With its standard error, that error's degrees of freedom, and the name of the test."""
+    difference, error, freedom, test = _with_raw_error(first, second, paired)
+    size = max(np.abs(finite(values)).max(initial=0) for values in (first, second))
+    return difference, 0.0 if error <= _ROUNDING * size else error, freedom, test
+
+
+def _with_raw_error(
+    first: ArrayLike, second: ArrayLike, paired: bool
+) -> tuple[float, float, float, str]:
     if paired:
         changes = finite(np.asarray(second, dtype=float) - np.asarray(first, dtype=float))
         if len(changes) < 2:

@@ -16,7 +16,7 @@ def pairwise_cka(activations: Sequence[Activations]) -> Float[np.ndarray, "runs 
     network whose activations are constant. For centred activations X and Y on the same inputs, it
     is `|X^T Y|^2 / (|X^T X| |Y^T Y|)`.
     """
-    centred = [_unit(x - x.mean(axis=0), axis=None) for x in activations]
+    centred = [_unit(_centred(x), axis=None) for x in activations]
     overlap = np.zeros((len(centred), len(centred)))
     for i, j in zip(*np.triu_indices(len(centred)), strict=True):
         overlap[i, j] = overlap[j, i] = np.square(centred[i].T @ centred[j], dtype=float).sum()
@@ -29,13 +29,18 @@ def match_neurons(first: Activations, second: Activations) -> Int[np.ndarray, "n
 
     Both are activations on the same inputs.
     """
-    left, right = (_unit(x - x.mean(axis=0), axis=0) for x in (first, second))
+    left, right = (_unit(_centred(x), axis=0) for x in (first, second))
     return linear_sum_assignment(left.T @ right, maximize=True)[1]
 
 
 def barrier(losses: Float[np.ndarray, "points"]) -> float:
     """How far losses at even points of a path rise above the line between its two ends."""
     return float(np.max(losses - np.linspace(losses[0], losses[-1], len(losses))))
+
+
+def _centred(x: Activations) -> Activations:
+    """Exactly 0 for a constant neuron. Its mean alone would leave rounding noise."""
+    return x - x[0] - (x - x[0]).mean(axis=0)
 
 
 def _unit(x: Activations, axis: int | None) -> Activations:

@@ -54,6 +54,7 @@ from ._declaring import shorten as shorten
 from ._declaring import split_list as split_list
 from ._declaring import suggest as suggest
 from ._declaring import text as text
+from ._declaring import unless_drawn as unless_drawn
 from ._declaring import word_or as word_or
 from ._reporting import FAILED as FAILED
 from ._reporting import GREY as GREY

@@ -1,5 +1,6 @@
 """What a study's record and settings need. None of it imports jax."""
 
+from repuniv_jax._config.declared import unless_drawn
 from repuniv_jax._config.registry import Study
 from repuniv_jax._core.command import run_command
 from repuniv_jax._core.errors import InputError, shorten, suggest
@@ -45,5 +46,6 @@ __all__ = [
     "split_list",
     "suggest",
     "text",
+    "unless_drawn",
     "word_or",
 ]

@@ -31,7 +31,7 @@ from repuniv_jax.study import (
     text,
 )
 from repuniv_jax.subleq._computer.assembler import Program, assemble, data_labels
-from repuniv_jax.subleq._computer.machine import Machine, make_machine
+from repuniv_jax.subleq._computer.machine import MAX_BITS, Machine, make_machine
 from repuniv_jax.subleq._computer.programs import PROGRAMS, built_in_program
 
 if TYPE_CHECKING:
@@ -90,12 +90,24 @@ def _main(programs: list[str], options: _Options) -> None:
     print(execution.as_text(program.labels))
     if "result" in outcome:
         print(f"result: {outcome['result']}")
+    if saturated := outcome["saturated_steps"]:
+        print(_about_saturation(saturated, machine))
     if options.network != "interpreter":
         wrong = execution.first_wrong_step
         verdict = (
             f"first leaves the interpreter at step {wrong}" if wrong else "is exact at every step"
         )
         print(f"The network {verdict}.")
+
+
+def _about_saturation(steps: list[int], machine: Machine) -> str:
+    kept = "wrapped around" if machine.instruction == "subleq-wrap" else "saturated"
+    wider = f" machine={machine.cells}x{MAX_BITS}bit holds more." * (machine.bits < MAX_BITS)
+    return (
+        f"Warning: at step {steps[0]}{' and later' * (len(steps) > 1)} a value did not fit between "
+        f"{machine.lowest} and {machine.highest}, and {kept}, so the result may not be the true "
+        f"one.{wider}"
+    )
 
 
 def _read_program(name: str, machine: Machine, inputs: Any) -> Program:

@@ -1,9 +1,21 @@
 """The settings of the SUBLEQ task."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from repuniv_jax.study import InputError, Settings, choice, flag, integer, number, setting, word_or
+from repuniv_jax.study import (
+    InputError,
+    Settings,
+    choice,
+    flag,
+    integer,
+    number,
+    setting,
+    unless_drawn,
+    word_or,
+)
 from repuniv_jax.subleq._computer.machine import INSTRUCTIONS, Machine, make_machine
 
 _width = integer(1, 16_384)
@@ -12,6 +24,11 @@ GOOD_ACCURACY = 0.99
 """A network has learned the step if it gets this share of next states exactly right."""
 RESCALING = 4
 """The factor between a network and the copy that is the control for interpolation."""
+
+
+def _unless_computing(settings: Mapping[str, Any]) -> str | None:
+    is_control = settings["instruction"] == "reverse"
+    return "instruction=reverse scores every cell alike, of plain states." if is_control else None
 
 
 @dataclass(frozen=True)
@@ -51,11 +68,20 @@ class SubleqSettings(Settings):
         "auto",
         word_or(("auto",), number(0, 100, above=True)),
         "of every matrix; auto is 1 for embeddings, and scaled by width elsewhere",
+        why_unused=unless_drawn,
     )
     batch_size: int = setting(64, integer(1, 2**16), "states per step")
-    changed_weight: float = setting(8.0, number(0, 1e6, above=True), "loss weight of pc and cell b")
+    changed_weight: float = setting(
+        8.0,
+        number(0, 1e6, above=True),
+        "loss weight of pc and cell b",
+        why_unused=_unless_computing,
+    )
     scored_cells: int | str = setting(
-        6, word_or(("all",), integer(1, 2048)), "other cells scored per state, or all"
+        6,
+        word_or(("all",), integer(1, 2048)),
+        "other cells scored per state, or all",
+        why_unused=_unless_computing,
     )
     curriculum: bool = setting(False, flag, "lengthen the programs at steps 8k, 20k and 36k")
     embedding_grad: str = setting(
@@ -66,12 +92,14 @@ class SubleqSettings(Settings):
         number(0, 1),
         "share of training states moved to the edge of branching or saturating",
         is_addition=True,
+        why_unused=_unless_computing,
     )
     blank_memory: float = setting(
         0.0,
         number(0, 1),
         "share of training states whose unread cells are mostly zeroed",
         is_addition=True,
+        why_unused=_unless_computing,
     )
 
     def __post_init__(self) -> None:

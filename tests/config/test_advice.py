@@ -27,7 +27,7 @@ def configured(typed):
         ("learning_rate=1e-3", "lr=1e-3"),
         ("--learning-rate=1e-3", "lr=1e-3"),
         ("hidden_dim=64", "d_hidden=64"),
-        ("num_heads=2", "n_heads=2"),
+        ("num_layers=2", "n_layers=2"),
         ("output_dir=here", "out=here"),
         ("n_seeds=4", "seeds=4"),
         ("seed=42", "seeds=[42]"),

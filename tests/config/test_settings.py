@@ -1,7 +1,9 @@
 import contextlib
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -12,6 +14,8 @@ from repuniv_jax import InputError
 from repuniv_jax._config.declared import run_fields
 from repuniv_jax._config.recipes import shipped_recipes
 from repuniv_jax._config.sweep_config import configure, from_source
+from repuniv_jax._engine.stacks import make_stacks
+from repuniv_jax._pipeline.display import introduce
 
 
 @pytest.mark.parametrize("recipe", shipped_recipes())
@@ -95,6 +99,8 @@ def test_a_file_saved_on_windows(encoding, tmp_path):
         ({"weight_decy": "1"}, "Did you mean weight_decay"),
         ({"model": "transfomer"}, "Did you mean transformer"),
         ({"arms": "x"}, "has none"),
+        ({"out": "gs://bucket/x"}, "only local paths"),
+        ({"out": Path("s3://bucket/x")}, "only local paths"),
         ({"coordinator": "127.0.0.1:1"}, "Give all of"),
         ({"task": "subleq", "n_heads": "5"}, "does not divide"),
     ],
@@ -114,8 +120,10 @@ def test_bad_settings_name_their_cause(typed, message):
         ("lr: 1\nlr: 2", "line 2: lr is set twice"),
         ("lr=1", "key: value"),
         ("recipe: papr", "Did you mean paper"),
+        ("coordinator: 127.0.0.1:1\nnum_processes: 2\nprocess_id: 1", "may not open a connection"),
+        ("detect_cluster: true", "may not open a connection"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_files_name_their_cause(text, message, tmp_path):
     (path := tmp_path / "mine.yaml").write_text(text)
@@ -181,3 +189,13 @@ def test_help_does_not_import_jax(command):
 def test_a_partition_is_a_name_and_not_a_list(typed, names):
     runs = configure(None, {"seeds": 1, "boost_irrep": typed, "boost": "[3]"}).runs
     assert [run.settings["boost_irrep"] for run in runs] == names
+
+
+def test_an_array_or_a_range_makes_a_grid():
+    runs = configure(None, {"seeds": 1, "lr": np.logspace(-3, -2, 2), "d_hidden": range(4, 6)}).runs
+    assert [run.arm for run in runs[::3]] == ["d_hidden=4_lr=0.001", "d_hidden=5_lr=0.01"]
+
+
+def test_a_sweep_says_the_order_of_its_group():
+    config = configure(None, {"group": "D8", "seeds": 1})
+    assert "D8 has order 16." in introduce(config, make_stacks(config))

@@ -13,6 +13,7 @@ from support import TINY_GROUP, TINY_SUBLEQ, assert_trees_close, started, words
 from repuniv_jax import load, run_sweep
 from repuniv_jax._core.networks import draw_weights
 from repuniv_jax._device import compiling
+from repuniv_jax._pipeline.fingerprints import forget_traces
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._model.weights import RandomMatrices
 from repuniv_jax.subleq import SubleqTask
@@ -32,7 +33,7 @@ def compilations(caplog, monkeypatch):
     monkeypatch.setattr("repuniv_jax._pipeline.analysis.write_page", lambda *_: None)
 
     def sweep(*recipe, **settings):
-        built.clear(), caplog.clear()
+        built.clear(), caplog.clear(), forget_traces()
         with jax.log_compiles(), caplog.at_level(logging.WARNING):
             run_sweep(*recipe, steps=2, **settings)
         assert re.findall(r"Finished XLA compilation of jit\((.*?)\)", caplog.text) == built
@@ -42,10 +43,10 @@ def compilations(caplog, monkeypatch):
 
 
 def test_a_grid_compiles_what_one_arm_does_and_shows_progress(compilations, tmp_path, capsys):
-    one = compilations(out=tmp_path / "one", seeds=2, **TINY_GROUP | {"d_hidden": 13})
+    one = compilations(out=tmp_path / "one", seeds=2, **TINY_GROUP)
     arms = {"two": {"lr": [0.1, 0.2], "weight_decay": [0, 1]}, "three": {"seeds": 3}}
     (recipe := tmp_path / "arms.yaml").write_text(f"seeds: 2\narms: {arms}")
-    assert compilations(recipe, out=tmp_path / "many", **TINY_GROUP | {"d_hidden": 14}) == one
+    assert compilations(recipe, out=tmp_path / "many", **TINY_GROUP) == one
     assert len(one) == len(set(one)) > 2
     assert "arm 1 of 5: irreps and cosets, run 1 of 2" in capsys.readouterr().out
 

@@ -112,8 +112,10 @@ def test_optimisers_match_float64(optimizer, schedule):
     ids=["muon", "soap", "factory", "made"],
 )
 def test_other_optimisers_descend(optimizer):
-    settings = {"task": Regression(), "seeds": 2, "weight_decay": 0, "schedule": "linear"}
+    settings = {"task": Regression(), "seeds": 2}
     before, data = initialize(**settings)
+    if isinstance(optimizer, str) or callable(optimizer):
+        settings |= {"weight_decay": 0, "schedule": "linear"}
     after = train(optimizer=optimizer, steps=400, **settings)
     error = jax.vmap(Regression().error)
     assert (error(after, data) < 0.1 * error(before, data)).all()
@@ -173,3 +175,9 @@ def test_parts_from_python_that_a_folder_cannot_hold_are_refused(tmp_path):
         run_sweep(task=Quadratic(), measures=[lambda params, data: {"a/b": 1.0}], out=out)
     assert not out.exists()
     assert run_sweep(task=Quadratic(), steps=2, out=out).runs.final_step[0] == 2
+
+
+def test_a_grid_starts_with_all_its_data():
+    _, data = initialize(**TINY_GROUP | {"train_frac": [0.5, 0.75]}, seeds=1, devices=1)
+    assert data["train_mask"].sum((1, 2)).tolist() == [18, 27]
+    assert [x.shape for x in data["train_examples"]] == [(3, 18), (3, 27)]

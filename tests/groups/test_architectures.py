@@ -9,6 +9,8 @@ from support import assert_trees_close
 
 import repuniv_jax
 from repuniv_jax import InputError, groups
+from repuniv_jax._config.registry import study_fields
+from repuniv_jax._config.unused import unused_in
 from repuniv_jax._core.errors import NoKernel
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._model.view import as_seen, view_of
@@ -161,6 +163,10 @@ def test_the_readout_is_what_the_last_neurons_add_behind_a_norm(name):
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     arms = {name: SMALL | own for name, own in ARCHITECTURES.items()}
+    for settings in arms.values():
+        whole = vars(GroupTask(**settings)) | {"init": "fresh"}
+        for name in unused_in(whole, study_fields("group")):
+            settings.pop(name, None)
     out = tmp_path_factory.mktemp("sweep") / "out"
     schedule = {"steps": 40, "measure_every": 20, "snapshots": 2, "lr": 0.01}
     return repuniv_jax.run_sweep(arms=arms, seeds=1, out=out, **schedule)

@@ -125,8 +125,6 @@ def test_what_only_repeats_our_transformer_is_accepted(run_folder):
 def test_a_checkpoint_gives_its_weights(key, run_folder):
     folder = run_folder(TRANSFORMER, lambda state: {key: state, "epoch": 3, "optimizer": {}})
     assert_trees_close(read_network(folder).params, WEIGHTS)
-    with pytest.raises(InputError, match="train_indices"):
-        read_network(run_folder(TRANSFORMER, lambda state: {key: state, "train_indices": [0, 4]}))
 
 
 def test_the_config_is_heeded(run_folder):
@@ -141,8 +139,9 @@ def test_the_config_is_heeded(run_folder):
 
     task, params, _ = configured(act_fn="gelu", normalization_type="LNPre", lr=0.1)
     assert (task.activation, task.norm) == ("gelu", "layer") and (params["ln2_w"] == 1).all()
+    second = {k.replace(".0.", ".1."): x for k, x in TRANSFORMER.items() if ".0." in k}
     with pytest.raises(InputError, match="attention_dir=bidirectional"):
-        configured(attention_dir="bidirectional")
+        read_network(run_folder(TRANSFORMER | second, attention_dir="bidirectional"))
 
 
 def test_weights_alone_are_told_what_they_lack(run_folder):

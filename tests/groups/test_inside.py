@@ -9,7 +9,14 @@ import repuniv_jax
 from repuniv_jax import InputError, groups
 from repuniv_jax.groups import GroupTask
 
-TRANSFORMER = TINY_GROUP | {"model": "transformer", "d_model": 8, "d_head": 2, "d_mlp": 6}
+TRANSFORMER = {
+    "group": "S3",
+    "train_frac": 0.7,
+    "model": "transformer",
+    "d_model": 8,
+    "d_head": 2,
+    "d_mlp": 6,
+}
 
 
 def start(**settings):

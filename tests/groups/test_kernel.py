@@ -26,7 +26,13 @@ pytestmark = [
 ]
 SIZES = [(order, width) for order in (2, 17, 129) for width in (1, 7, 100)]
 QUICK = TINY_GROUP | {"seeds": 2, "analysis": False}
-LOAD = "from repuniv_jax.groups import GroupTask; GroupTask().load_kernel()"
+LOAD = """
+import pathlib, sys
+from repuniv_jax._device import native
+source, cached = map(pathlib.Path, sys.argv[1:])
+library = native._load(source, native._compiler_command(), cached)
+assert library.answer() == 42
+"""
 
 
 def native_gradient(activation, network, examples):
@@ -222,12 +228,13 @@ def test_without_it_auto_says_so_and_native_refuses(change, reason, tmp_path):
 
 
 def test_two_builds_at_once_leave_one_library_and_a_damaged_one_is_rebuilt(tmp_path):
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
-    with python("-c", LOAD, env=environment) as one, python("-c", LOAD, env=environment) as two:
+    (source := tmp_path / "answer.cc").write_text('extern "C" int answer() { return 42; }')
+    loading = "-c", LOAD, source, tmp_path / "kernels/answer.so"
+    with python(*loading) as one, python(*loading) as two:
         finish(one), finish(two)
-    (library,) = (tmp_path / "repuniv_jax/kernels").iterdir()
+    (library,) = (tmp_path / "kernels").iterdir()
     size = library.stat().st_size
     library.write_bytes(library.read_bytes()[: size // 2])
-    with python("-c", LOAD, env=environment) as process:
+    with python(*loading) as process:
         finish(process)
     assert library.stat().st_size == size

@@ -18,7 +18,7 @@ from repuniv_jax._engine.program import step_range
 from repuniv_jax._engine.stacks import make_stacks
 from repuniv_jax._engine.trainer import Trainer
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.renders]
 
 RENAMED = {"s5_5d_a": "[2,2,1]", "s5_5d_b": "[3,2]"}
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import run
 
 from repuniv_jax import InputError
+from repuniv_jax._config.sweep_config import configure
 from repuniv_jax.groups import make_group, subgroups
 from repuniv_jax.groups._algebra.table_files import parse_table
 
@@ -330,3 +331,44 @@ def test_the_groups_command():
     assert kinds(described["real_irreps"]) == [(1, 1)] * 4 + [(2, -1)]
     assert "1.618" in run("groups", "group=A5")
     assert "limit" in run("groups", "group=S12", status=2)
+
+
+MAGMA = "Permutation group G acting on a set of cardinality 6\nOrder = 8 = 2^3\n"
+
+
+@pytest.mark.parametrize(
+    ("printed", "order"),
+    [
+        ("(1, 2, 3, 4)\n(5, 6)", 8),
+        (f"{MAGMA}    (1, 2, 3, 4)\n    (5, 6)\n", 8),
+        ("PermutationGroup<6 | (1,2,3,4), (5,6)>;", 8),
+        ("G := sub<Sym(6) | (1,2,3,4)(5,6)>", 4),
+        ("Group([ (1,2,3,4)\n  (5,6), (7,8) ])", 8),
+        ("[[(1,2,3,4),(5,6)]]", 4),
+        ("[[(1,2,3,4),(5,6)],[(7,8)]]", 8),
+        ("[(1,2,3,4),(5,6)]", 8),
+        ("PermutationGroup(['(1,2,3,4)(5,6)', '(7,8)'])", 8),
+        ("Permutation Group with generators [(5,6), (1,2,3,4)]", 8),
+        ("PermutationGroup([\n    (0 1 2 3 4),\n    (0 4)(1 3)])", 10),
+        ("PermutationGroup([Permutation(10)(0, 1, 2), Permutation(0, 1)(9, 10)])", 6),
+        ("PermutationGroup[{Cycles[{{1, 2, 3, 4}, {5, 6}}], Cycles[{{7, 8}}], Cycles[{}]}]", 8),
+    ],
+)
+def test_generators_as_other_programs_print_them(printed, order):
+    (run,) = configure(None, {"group": printed, "seeds": 1}).runs
+    assert make_group(printed).order == run.settings["group"].order == order
+
+
+@pytest.mark.parametrize(
+    ("printed", "message"),
+    [("(1,2),(3,4)\n(5,6)", "end without a comma"), (f"{MAGMA}(1,2)\n(3,4)", "the order is 8")],
+)
+def test_lines_that_may_not_be_generators_are_refused(printed, message):
+    with pytest.raises(InputError, match=message):
+        make_group(printed)
+
+
+@pytest.mark.parametrize("rule", ["|-|-|-|", "| :-: | :- | -: |", "-|-|-"])
+def test_a_short_alignment_row_is_no_row_though_a_dash_may_be_an_element(rule):
+    table = parse_table(f"| x | + | - |\n{rule}\n| + | + | - |\n| - | - | + |")
+    assert table.tolist() == [[0, 1], [1, 0]]

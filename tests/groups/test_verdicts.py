@@ -11,6 +11,8 @@ from repuniv_jax import InputError, figures, groups
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._analysis.runs import summarise
 
+pytestmark = pytest.mark.optimised
+
 EXPECTED = {
     groups.rho_set_network: {"rebuilt"},
     groups.matrix_product_network: {"irreps", "rebuilt"},  # a random basis may lie near an orbit

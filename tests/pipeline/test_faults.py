@@ -1,6 +1,7 @@
 """Real processes and files: whatever happens, a rerun ends on the same numbers."""
 
 import json
+import logging
 import resource
 import shutil
 import signal
@@ -23,6 +24,7 @@ from support import (
 )
 
 from repuniv_jax import InputError, load, run_sweep
+from repuniv_jax._pipeline.training import _deferred_signals
 
 DEVICES = min(2, jax.local_device_count())
 TOY = {"seeds": 3, "steps": 600, "measure_every": 50, "checkpoint_every": 0, "devices": DEVICES}
@@ -75,7 +77,7 @@ def test_sigkill_at_any_moment(moment, undisturbed, tmp_path):
     assert_same(toy(tmp_path, checkpoint_every=60), undisturbed)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_saves_and_stops(sent, undisturbed, tmp_path, capsys):
     with started("toy", *words(**TOY, out=tmp_path)) as process:
         wait_for(has_saved(tmp_path), process)
@@ -87,6 +89,29 @@ def test_a_signal_saves_and_stops(sent, undisturbed, tmp_path, capsys):
     assert not stopped.summary["finished"] and stopped.runs.final_step[0] < 600
     assert_same(toy(tmp_path, checkpoint_every=60), undisturbed)
     assert "Resuming from step" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("sent", [signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2])
+def test_a_rarer_signal_stops_a_sweep_unless_it_is_ignored_or_handled(sent):
+    before = signal.getsignal(sent)
+    try:
+        for handler, stops in (
+            (signal.SIG_DFL, True),
+            (signal.SIG_IGN, False),
+            (lambda *_: None, False),
+        ):
+            signal.signal(sent, handler)
+            with _deferred_signals() as received:
+                signal.raise_signal(sent)
+            assert (sent in received) == stops and signal.getsignal(sent) is handler
+    finally:
+        signal.signal(sent, before)
+
+
+def test_a_sweep_leaves_absls_logger_as_it_was(undisturbed, caplog):
+    caplog.set_level(logging.INFO, logger="absl")
+    toy(undisturbed.folder)
+    assert logging.getLogger("absl").level == logging.INFO
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])

@@ -1,7 +1,9 @@
 """Parts from Python go by what they compute, not by their names."""
 
 import shutil
+import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import optax
@@ -9,6 +11,8 @@ import pytest
 from support import Regression, assert_trees_close
 
 from repuniv_jax import InputError, run_sweep, train
+from repuniv_jax._config import registry
+from repuniv_jax.study import Study
 
 QUICK = {"seeds": 1, "steps": 20, "devices": 1, "analysis": False, "verbose": False}
 PENALTY = {"size": 0.0}
@@ -71,3 +75,22 @@ def test_namesakes_make_a_grid(tmp_path):
     assert [name[-2:] for name in grid.runs.optimizer] == ["#1", "#2"]
     alone = train(task=Penalised(), optimizer=optimizers[1], seeds=1, steps=20, devices=1)
     assert_trees_close(grid.params([1]), alone, 1e-6)
+
+
+def test_an_installed_study_that_was_edited_does_not_resume(tmp_path, monkeypatch):
+    locations = registry._locations() | {"mine": "mine:STUDY"}
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(STUDY=Study(Penalised)))
+    monkeypatch.setattr(registry, "_locations", lambda: locations)
+    monkeypatch.chdir(tmp_path)
+    first = run_sweep(task="mine", **QUICK)
+    monkeypatch.setitem(PENALTY, "size", 10.0)
+    with pytest.raises(InputError, match="takes a step differently"):
+        run_sweep(task="mine", out=first.folder, **QUICK | {"seeds": 2})
+    assert run_sweep(task="mine", **QUICK).folder != first.folder
+
+
+def test_after_an_upgrade_another_optimiser_gets_another_folder(folder, monkeypatch):
+    monkeypatch.setattr("repuniv_jax._pipeline.fingerprints._tracing_code", lambda: "later")
+    with pytest.raises(InputError, match="same_code=true"):
+        sweep(optax.adam(1.01e-3), out=folder)
+    assert sweep(optax.adam(1.01e-3)).folder != folder == sweep().folder

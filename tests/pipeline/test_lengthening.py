@@ -78,3 +78,12 @@ def test_a_part_of_a_stack_keeps_its_own_variants():
     _, part = stacks_from(checkpoint_of([whole], [state]), further)
     instructions = [part.learner.variants[x].instruction for x in part.state.start.variant]
     assert instructions == ["addleq", "subneg"] and part.curves["loss"].tolist() == [[1], [2]]
+
+
+def test_runs_are_chosen_by_a_mask_and_an_unset_number_is_a_gap(first, tmp_path):
+    assert_trees_close(first.params(first.runs.seed == 1), first.params([1, 4]))
+    with pytest.raises(InputError, match="a boolean for each of the 6"):
+        first.params([True, False])
+    grid = sweep(tmp_path, lr=0.01, seeds=1, steps=0, clip=[None, 1.0], analysis=False)
+    np.testing.assert_equal(grid.runs["clip"].to_numpy(), [np.nan, 1])
+    assert grid.select(clip=None).runs.run.tolist() == ["clip=none_seed0"]

@@ -1,6 +1,8 @@
 """Whatever is lost or cut short, a finished result stays until a whole one replaces it."""
 
 import contextlib
+import errno
+import os
 import random
 import shutil
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from support import Regression, assert_trees_close
@@ -21,6 +24,7 @@ from repuniv_jax._store import writing
 from repuniv_jax._store.folder import Folder
 from repuniv_jax.study import Study, labelled
 
+COLUMNS = ["run", "train_loss", "moved", "data_sum", "final_step"]
 FIRST = {"seeds": 2, "steps": 20}
 SHARED = {"measure_every": 10, "snapshots": 4, "checkpoint_every": 0, "devices": 1}
 
@@ -30,6 +34,7 @@ class Analysed(Regression):
     def analyse(self, trained):
         moved = trained.params["layer"]["W"] - trained.snapshot(0)["layer"]["W"]
         found = {"moved": np.abs(moved).sum((1, 2)), "data_sum": trained.data["x"].sum((1, 2))}
+        found["snapshots_used"] = np.full(len(moved), len(trained.snapshot_steps))
         return labelled(found, ["run"], {"run": trained.history.run.values})
 
 
@@ -38,11 +43,12 @@ class Killed(BaseException):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _as_an_installed_study():
+def _as_one_of_our_studies():
     """So that it goes by its name, is traced once, and draws nothing."""
     locations = registry._locations() | {"analysed": "analysed_study:STUDY"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "analysed_study", SimpleNamespace(STUDY=Study(Analysed)))
+        patch.setitem(registry.BUILT_IN, "analysed", locations["analysed"])
         patch.setattr(registry, "_locations", lambda: locations)
         patch.setattr(page, "_fits", lambda *_: False)
         yield
@@ -91,7 +97,9 @@ def assert_same(results, expected):
     assert_trees_close(results.params(), expected.params())
     assert_trees_close(results.data(), expected.data())
     xr.testing.assert_equal(results.metrics, expected.metrics)
-    assert (results.folder / "runs.csv").read_bytes() == (expected.folder / "runs.csv").read_bytes()
+    # An extended run also has the snapshots of its first, shorter schedule.
+    ours, theirs = (pd.read_csv(x.folder / "runs.csv") for x in (results, expected))
+    assert ours.drop(columns="snapshots_used").equals(theirs.drop(columns="snapshots_used"))
 
 
 def contents(folder):
@@ -165,11 +173,40 @@ def test_earlier_weights_never_stand_in_for_the_last(finished):
     assert sweep(finished).snapshot_steps(0)[-1] == 20
 
 
-def test_edits_to_runs_csv_are_kept_beside_it(finished, uninterrupted):
-    edited = (finished / "runs.csv").read_text() + "my note\n"
-    (finished / "runs.csv").write_text(edited)
-    assert_same(sweep(finished), uninterrupted())
-    assert (finished / "runs.csv.damaged").read_text() == edited
+@pytest.mark.parametrize("name", ["runs.csv", "config.yaml"])
+def test_every_edit_is_kept_whatever_comes_next(name, tmp_path, capsys):
+    sweep(tmp_path, analysis=False)
+    edits = []
+    for following in (
+        {"analysis": False, "steps": 30},
+        {"steps": 30},
+        {"steps": 30},
+        {"steps": 40},
+    ):
+        edits.append((tmp_path / name).read_text() + f"# note {len(edits)}\n")
+        (tmp_path / name).write_text(edits[-1])
+        sweep(tmp_path, **following)
+        assert f"written anew: {name}" in capsys.readouterr().out
+        assert "# note" not in (tmp_path / name).read_text()
+    assert sorted(path.read_text() for path in tmp_path.glob("*.damaged")) == sorted(edits)
+
+
+def test_adding_a_seed_leaves_the_other_runs_results_alone(finished, uninterrupted):
+    longer = sweep(finished, steps=100).runs
+    more = sweep(finished, steps=100, seeds=3).runs
+    at_once = SHARED["snapshots"]
+    assert more[:2].equals(longer) and longer.snapshots_used[0] > at_once == more.snapshots_used[2]
+
+
+def test_a_checkpoint_that_cannot_be_deleted_stops_nothing(finished, uninterrupted, monkeypatch):
+    def busy(path, **_):
+        raise OSError(errno.EBUSY, os.strerror(errno.EBUSY), path)
+
+    with monkeypatch.context() as as_on_nfs:
+        as_on_nfs.setattr(os, "rmdir", busy)
+        sweep(finished, steps=40)
+        extended = sweep(finished, steps=60)
+    assert_same(extended, uninterrupted(steps=60))
 
 
 def test_an_edited_config_yaml_is_not_taken_for_what_was_trained(finished):
@@ -179,19 +216,23 @@ def test_an_edited_config_yaml_is_not_taken_for_what_was_trained(finished):
         run_sweep(config, out=finished)
 
 
-def test_analysing_again_keeps_no_stale_snapshot_and_loses_nothing(tmp_path, uninterrupted):
+def test_an_analysis_is_replaced_only_by_one_with_the_same_networks(tmp_path, uninterrupted):
     source, out = tmp_path / "source", tmp_path / "out"
-    shutil.copytree(uninterrupted(steps=60).folder, source)
-    run_analysis(source, out=out)
-    shutil.rmtree(source)
     shutil.copytree(uninterrupted().folder, source)
+    run_analysis(source, out=out)
+    sweep(source, steps=60)
     with killed_at(imported, "write_report"):
         run_analysis(source, out=out)
-    assert_trees_close(load(out).params(), uninterrupted(steps=60).params())
-    again = run_analysis(source, out=out)
-    assert_trees_close(again.params(), uninterrupted().params())
-    assert again.snapshot_steps() == uninterrupted().snapshot_steps()
-    assert not list(out.rglob("step60.npz"))
+    assert_trees_close(load(out).params(), uninterrupted().params())
+    (source / "networks/seed0/step10.npz").unlink()
+    again = run_analysis(source.rename(tmp_path / "moved"), out=out)
+    assert_trees_close(again.params(), uninterrupted(steps=60).params())
+    assert 10 not in again.snapshot_steps(0) and 10 in again.snapshot_steps(1)
+
+    sweep(source, steps=60, lr=0.01)  # other networks, under the same path and names
+    with pytest.raises(InputError, match="those of another seed0"):
+        run_analysis(source, out=out)
+    assert load(out).runs.equals(again.runs)
 
 
 MOMENTS = [
@@ -229,7 +270,8 @@ def test_any_sequence_of_mishaps_ends_in_the_uninterrupted_result(seed, finished
                 sweep(finished, **wanted)
             results = load(finished)
             assert results.summary["finished"]
-            assert any(results.runs.equals(x) for x in (standing, uninterrupted(**wanted).runs))
+            either = standing, uninterrupted(**wanted).runs
+            assert any(results.runs[COLUMNS].equals(x[COLUMNS]) for x in either)
         harm(finished, chance)
         assert_same(sweep(finished, **wanted), uninterrupted(**wanted))
         asked = wanted

@@ -6,6 +6,7 @@ from support import TINY_GROUP, TINY_SUBLEQ, Regression, assert_trees_close, tak
 
 from repuniv_jax import InputError, initialize, run_sweep, train
 from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._store.saved_weights import SavedWeights
 from repuniv_jax.groups import make_group
 
 TOY = {"task": Regression(), "steps": 6, "measure_every": 3, "verbose": False}
@@ -75,7 +76,7 @@ def test_functions_of_one_name_are_told_apart(tmp_path):
     ("settings", "advice"),
     [
         ({"init": "{}@5"}, r"no snapshot at step 5. Add @STEP, with one of \[0,"),
-        ({"init": "{}", "seeds": 4}, "none of its runs have the seeds of seed3"),
+        ({"init": "{}", "seeds": 4}, r"none of its runs \(seed0, .* has the seeds of seed3"),
         ({"init": "{}", "task": Regression(5)}, r"layer/W is \(8, 4\), not \(5, 4\)"),
         ({"init": "{}x"}, "no such file or sweep folder"),
     ],
@@ -111,3 +112,9 @@ def test_settings_added_since_a_release_leave_its_folder_names_alone():
     assert configure(None, {"seeds": 50}).folder.name == "fast-cd2d657d"
     assert configure("subleq", {}).folder.name == "subleq-432b6f75"
     assert configure(None, {"seeds": 50, "bias": True}).folder.name != "fast-cd2d657d"
+
+
+def test_a_grid_as_the_source_is_not_told_to_give_seeds():
+    arrays = {"sweep/runs": np.array(["lr=1_seed0", "lr=2_seed0"]), "sweep/seeds": np.zeros((2, 2))}
+    with pytest.raises(InputError, match=r"\(lr=1_seed0, lr=2_seed0\). Repeat its grid"):
+        SavedWeights("grid", arrays).for_run("seed0", (0, 0))

@@ -10,11 +10,13 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from jax.flatten_util import ravel_pytree
 from support import Regression, assert_trees_close, released
 
 import repuniv_jax
 from repuniv_jax import InputError, load, run_sweep
 from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._pipeline.reconcile import work_for
 from repuniv_jax._pipeline.restore import stacks_from
 from repuniv_jax._store import checkpoints
 
@@ -83,11 +85,12 @@ def test_a_folder_had_the_defaults_of_later_settings(change, tmp_path):
     [
         ("ac281fd", "group", {"seeds": 3, "steps": 14, "analysis": True}),
         ("bbae046", "lengthened", {"steps": 24}),
-        ("bbae046", "started", {"steps": 14}),
+        ("bbae046", "started", {"steps": 14, "init": "group"}),
     ],
 )
-def test_a_folder_extends_to_what_one_sweep_would_give(release, name, more, tmp_path):
+def test_a_folder_extends_to_what_one_sweep_would_give(release, name, more, tmp_path, monkeypatch):
     config = released(release, tmp_path) / name / "config.yaml"
+    monkeypatch.chdir(tmp_path)
     expected = repuniv_jax.train(config, devices=1, **more)
     extended = run_sweep(config, out=config.parent, **QUIETLY | more)
     assert_trees_close(extended.params(), expected, 1e-3)
@@ -105,3 +108,28 @@ def test_a_task_from_python_resumes(tmp_path):
     same_code = (versions["jax"], versions["optax"]) != (jax.__version__, optax.__version__)
     extended = run_sweep(**settings, **QUIETLY, out=folder, same_code=same_code)
     assert_trees_close(extended.params(), repuniv_jax.train(**settings, devices=1), 1e-4)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_todays_code_takes_the_steps_that_a_release_took(release, tmp_path):
+    """If this or an extension above fails, an update or a model has changed: see `REVISION`."""
+    folder = released(release, tmp_path) / "subleq"
+    results, today = load(folder), repuniv_jax.train(folder / "config.yaml", devices=1)
+    start, moved = results.params(step=0), results.params()
+    ours, theirs, first = (ravel_pytree(x)[0] for x in (today, moved, start))
+    assert np.linalg.norm(ours - theirs) < 0.05 * np.linalg.norm(theirs - first)
+
+
+@pytest.mark.parametrize(
+    ("release", "name", "change"),
+    [("ac281fd", "group", "Muon's update"), ("bbae046", "bfloat16", "how products are rounded")],
+)
+def test_runs_that_we_now_train_otherwise_stay_and_go_no_further(release, name, change, tmp_path):
+    folder = released(release, tmp_path) / name
+    if "Muon" in change:
+        for path in (folder / "config.yaml", folder / "networks/index.json"):
+            path.write_text(path.read_text().replace("adamw", "muon"))
+    assert work_for(configure(folder / "config.yaml", {"out": folder})).config.outdated == change
+    for more in ({"seeds": 3}, {"steps": 20}):
+        with pytest.raises(InputError, match=f"{change} has changed since"):
+            run_sweep(folder / "config.yaml", out=folder, **more)

@@ -140,3 +140,8 @@ def test_networks_from_one_seed_count_as_one():
 def test_a_change_is_rounded_by_its_interval_and_says_if_it_is_a_bound(numbers, bound, text):
     row = dict(zip(("difference", "low", "high"), numbers, strict=True))
     assert formats.bounded_change(row | {"bound": bound, "horizon": 500}) == text
+
+
+def test_a_shares_interval_ends_at_the_whole():
+    assert formats.interval((0.99, 0.97, 1.01), ".0%") == "99% (97% to 100%)"
+    assert formats.interval((0.99, 0.97, 1.01), ".2f") == "0.99 (0.97 to 1.01)"

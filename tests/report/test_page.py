@@ -9,6 +9,8 @@ from support import run, unfinished_copy
 
 from repuniv_jax import InputError, figures
 
+pytestmark = pytest.mark.renders
+
 
 def page_of(results, tmp_path):
     figures.write_report(results, tmp_path / "report.html")

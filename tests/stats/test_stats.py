@@ -163,3 +163,11 @@ def test_cka_and_matching():
     )
     np.testing.assert_array_equal(order[stats.match_neurons(x, x[:, order])], np.arange(8))
     assert stats.barrier(np.array([1.0, 5.0, 3.0])) == 3
+
+
+def test_constant_values_give_no_similarity_and_no_test():
+    assert np.isnan(stats.pairwise_cka([np.full((49, 4), 0.1), np.full((49, 4), 0.7)])).all()
+    assert np.isnan(stats.compare_means([0.1] * 20, [0.1] * 50).p)
+    steps = np.arange(9) / 10
+    assert np.isnan(stats.compare_means(steps, steps + 0.1, paired=True).p)
+    assert stats.compare_means(1e-9 * steps, 1e-9 * (steps + 1)).p < 1e-3

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+from pathlib import Path
 
 import pytest
 from support import python
@@ -37,3 +38,17 @@ def test_a_marker_keeps_a_second_writer_out_until_the_first_ends(tmp_path):
     with sole_writer(tmp_path):
         pass
     assert not (tmp_path / ".writer").exists()
+
+
+def test_an_unused_folder_goes_without_unlinking_a_held_lock(tmp_path, monkeypatch):
+    unlink, were_free = Path.unlink, []
+
+    def as_on_windows(path, **options):
+        with path.open() as file:
+            were_free.append(fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB) is None)
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", as_on_windows)
+    with sole_writer(tmp_path / "new"):
+        pass
+    assert were_free and not (tmp_path / "new").exists()

@@ -86,3 +86,30 @@ def test_the_reference_programs(reference):
         assemble(read("mnemonic.asq"), Machine())
     with pytest.raises(InputError, match="16 bits is the most"):
         assemble(read("wide.asq"), make_machine("16bit"))
+
+
+@pytest.mark.parametrize("jump", ["?+1", "?+4", "(?-2)"])
+def test_a_jump_from_the_dialect_where_a_question_mark_is_the_cell_itself(jump):
+    with pytest.raises(InputError, match=r"line 1: .* middle of an instruction"):
+        assemble(f"x x {jump}\nx x\nx x -1\n. x: 0", Machine())
+    assert (
+        assemble("x x ?+3\nx x ?\nx x ?-3\n. x: ?+1", Machine()).state[3:10:3].tolist() == [6] * 3
+    )
+
+
+@pytest.mark.parametrize("text", ["6,7,\n7,7,-1\n3,4,0", "6,7,\n7,7,\n3,4,", "1,2,3,4\n1,2,3,\n5"])
+def test_an_empty_last_column_is_not_skipped(text):
+    with pytest.raises(InputError, match="last column may be empty"):
+        assemble(text, Machine())
+
+
+@pytest.mark.parametrize("text", ["6,7,3,\n7,7,-1,\n3,4", "6,7,3\n7,7,-1\n3,4,"])
+def test_a_comma_that_only_continues_a_list_or_pads_its_end(text):
+    assert assemble(text, Machine()).state[1:10].tolist() == [6, 7, 3, 7, 7, -1, 3, 4, 0]
+
+
+@pytest.mark.parametrize(("inputs", "is_warned"), [("12,12", True), ("11,11", False)])
+def test_a_result_that_saturated_says_so(inputs, is_warned, capsys):
+    _main(["multiply"], _Options(inputs=inputs, network="interpreter"))
+    printed = capsys.readouterr().out
+    assert ("saturated" in printed) == is_warned == ("result: 127" in printed)

@@ -10,7 +10,7 @@ from support import released_columns, run
 import repuniv_jax
 from repuniv_jax.subleq._report.drawings import DRAWINGS
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.renders]
 
 
 def figures_in(page):
@@ -32,7 +32,7 @@ def test_a_sweep_gives_its_columns_its_report_and_a_computer(few_states, tmp_pat
     )
     assert (analysis.states_wrong > 0.9 * analysis.states_tried).all()
     page = results.folder.joinpath("report.html").read_text()
-    of_any_runs = {"Training curves", "k_off by network", "Programs"}
+    of_any_runs = {"Training curves", "Pointers through training", "Programs"}
     assert "No run learned the step" in page and figures_in(page) == of_any_runs
     results.runs["step_acc"] = [0.5, 1.0]  # as if one had
     repuniv_jax.figures.write_report(results, tmp_path / "learned.html")

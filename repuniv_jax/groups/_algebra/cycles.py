@@ -9,14 +9,25 @@ from repuniv_jax.study import InputError, shorten
 _CYCLE = r"\((?:[0-9]{1,10}|[0-9]{1,3}(?:[ ,]+[0-9]{1,3})+)?\)"
 _GENERATORS = re.compile(rf"{_CYCLE}(?:[,;]?{_CYCLE})*")
 _RUN_OF_DIGITS = re.compile(r"\(([0-9]{2,})\)")
+_MAGMAS_HEADING = re.compile(
+    r"(?m)^ *(Permutation group .* acting on a set .*|Order = [0-9 =^*]+)$"
+)
+_MATHEMATICAS = re.compile(r"Cycles\[\s*\{\s*(?:\{([^][]*)\}\s*)?\}\s*\]")
+_WRAPPER = re.compile(
+    r"\A(?:\w+\s*:?=\s*)?(?:(?:Permutation)?Group\s*[(\[](?P<call>.*)[)\]]"
+    r"|(?:PermutationGroup|sub)\s*<[^|]*\|(?P<angled>.*)>"
+    r"|Permutation Group with generators(?P<rest>.*))\Z",
+    re.DOTALL,
+)
+_LONGEST = 100_000
 
 
 def parse_generators(spec: str) -> list[list[int]]:
-    """Permutations from cycle notation, bare or wrapped as `<...>` or GAP's `Group(...)`.
+    """Permutations in cycle notation, bare or as GAP, Sage, SymPy, Magma or Mathematica print them.
 
     Each is the image of every point. Text that is anything else gives an empty list.
     """
-    spaced = " ".join(re.sub(r"^Group\((.*)\)$", r"\1", spec).strip("<>[] ").split())
+    spaced = " ".join(_as_plain_cycles(spec.strip()).split())
     inner = re.sub(r" ?([(),;]) ?", r"\1", spaced)
     if not _GENERATORS.fullmatch(inner):
         return []
@@ -30,6 +41,38 @@ def parse_generators(spec: str) -> list[list[int]]:
         )
     points = sorted(set(written_points) or {0})
     return [_images(generator, points) for generator in generators]
+
+
+def stated_order(spec: str) -> int | None:
+    """Magma prints a group's order above its generators."""
+    match = re.search(r"(?m)^\s*Order = ([0-9]{1,9})\b", spec)
+    return int(match[1]) if match else None
+
+
+def _as_plain_cycles(spec: str) -> str:
+    """Cycles alone, with commas between generators."""
+    if len(spec) > _LONGEST:
+        return ""
+    text = _MAGMAS_HEADING.sub("", spec).strip().rstrip(";")
+    text = _MATHEMATICAS.sub(lambda x: re.sub(r"\}\s*,\s*\{", ")(", f"({x[1] or ''})"), text)
+    if "Permutation" in text and re.search(r"[0-9][ ,]+[0-9]", text):
+        text = re.sub(r"\([0-9]+\)", "()", text)  # SymPy names the last point, though it is fixed
+    text, is_wrapped = _WRAPPER.subn(lambda x: x["call"] or x["angled"] or x["rest"] or "", text)
+    text = re.sub(r"Permutation(?=\()|['\"]", "", text).strip("<>{} \n")
+    if outermost := re.fullmatch(r"\[((?:[^][]|\[[^][]*\])*)\]", text):
+        text, is_wrapped = outermost[1].strip("{} \n"), True
+    # In Sage, an inner list holds the cycles of one generator.
+    text = re.sub(r"\[([^][]*)\]", lambda x: re.sub(r"\)\s*,\s*\(", ")(", x[1]), text)
+
+    line_break = r"\)[^\S\n]*\n\s*\("
+    if is_wrapped:  # where commas part the generators, a line break only continues one
+        return re.sub(line_break, ")(", text)
+    if re.search(line_break, text) and re.search(r"\)\s*[,;]\s*\(", text):
+        raise InputError(
+            "some of these lines end without a comma, so a line could be a generator or go on with "
+            "one. Put a comma after each generator, and keep each on one line."
+        )
+    return re.sub(line_break, "),(", text)
 
 
 def _with_commas(cycles: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from repuniv_jax.groups._algebra import families
 from repuniv_jax.groups._algebra.characters import Table, real_characters
-from repuniv_jax.groups._algebra.cycles import parse_generators
+from repuniv_jax.groups._algebra.cycles import parse_generators, stated_order
 from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._algebra.names import family_name
 from repuniv_jax.groups._algebra.table_files import read_table, table_from_array
@@ -58,8 +58,8 @@ def make_group(source: Any, name: str | None = None) -> Group:
 def _from_text(spec: str) -> Group:
     if group := _built_in(spec):
         return group
-    if generators := parse_generators(spec):
-        return _recognised(families.generated(generators))
+    if group := _generated(spec):
+        return group
     path = Path(spec)
     if is_file(path):
         return Group(re.sub(r"(\.gap(-show)?)?\.\w+$", "", path.name) or "G", read_table(path))
@@ -68,6 +68,18 @@ def _from_text(spec: str) -> Group:
         "Dicn, SL(2,p), PSL(2,p), a product such as C3xS4, generators such as (1,2),(1,2,3), or "
         "the path of a multiplication table."
     )
+
+
+def _generated(spec: str) -> Group | None:
+    if not (generators := parse_generators(spec)):
+        return None
+    group = _recognised(families.generated(generators))
+    if stated_order(spec) not in (None, group.order):
+        raise InputError(
+            f"it says that the order is {stated_order(spec)}, but its lines generate {group.order} "
+            "elements. Keep each generator on one line."
+        )
+    return group
 
 
 @functools.lru_cache(maxsize=32)

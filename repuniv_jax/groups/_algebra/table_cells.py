@@ -19,7 +19,7 @@ _BRACKETED = "|".join(
     for left, right in ((r"\(", r"\)"), (r"\[", r"\]"), (r"\{", r"\}"))
 )
 _LIST_START = re.compile(r"\[\s*\[|\{\s*\{")
-_RULE = re.compile(r"[-+=|: ]*--[-+=|: ]*")
+_ALIGNMENT_ROW = re.compile(r"(\| *)?:?-:?( *\| *:?-:?)+( *\|)?")
 _LATEX_LAYOUT = re.compile(
     r"\\(begin|end)\{\w+\*?\}(\[\w+\])?(\{[^&\n]*?\}(?=\s))?|\\(hline|toprule|midrule|bottomrule)"
 )
@@ -132,9 +132,9 @@ def _two_tables(*tables: Rows) -> InputError:
 
 def _rows_of_lines(text: str) -> Rows:
     """One row to a line, split at the first delimiter that makes the table about square."""
-    if re.search(r"&.*\\\\", text):
+    if any("\\\\" in line.partition("&")[2] for line in text.split("\n")):
         text = _LATEX_LAYOUT.sub("", text).replace("\\\\", "\n")
-    lines = [line for line in text.split("\n") if line.strip() and not _RULE.fullmatch(line)]
+    lines = [line for line in text.split("\n") if line.strip() and not _is_rule(line)]
     lines = [row[1] if (row := _BRACKETED_ROW.fullmatch(line)) else line for line in lines]
     misshapen: Rows = []
     for split in _splittings(lines):
@@ -143,6 +143,12 @@ def _rows_of_lines(text: str) -> Rows:
             return rows
         misshapen = misshapen or rows
     return misshapen
+
+
+def _is_rule(line: str) -> bool:
+    """A lone `-` or `+` may be an element, but no row of a group's table repeats one throughout."""
+    is_drawn = "--" in line and not line.strip("-+=|: ")
+    return is_drawn or bool(_ALIGNMENT_ROW.fullmatch(line.strip()))
 
 
 def _splittings(lines: list[str]) -> Iterator[Rows]:

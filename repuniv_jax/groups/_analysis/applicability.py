@@ -50,12 +50,14 @@ def require_neurons(task: GroupSettings, measure: str) -> None:
         raise InputError(f"{measure} needs neurons. Save them beside the logits, as n x n x width.")
 
 
-def left_out(task: GroupSettings, *, has_split: bool) -> Iterator[tuple[str, str]]:
+def left_out(task: GroupSettings, has_split: bool, is_tested: bool) -> Iterator[tuple[str, str]]:
     """Measures, each with the reason why these networks lack it."""
     if not has_split:
         yield "training and test measures", "the split is not known; train_mask=FILE gives it"
     elif not task.has_test_pairs:
         yield "test measures, grokking and phases", "every pair is trained on"
+    elif not is_tested:
+        yield "test measures, grokking and phases", "the starting weights may have seen every pair"
     if not task.n_neurons:
         yield "measures of neurons and weights", "only the logits are known"
     elif task.is_recorded:

@@ -56,7 +56,8 @@ class Recovery(NamedTuple):
 
 def logit_similarity(task: GroupSettings, params: Params) -> Float[Array, "irrep"]:
     """The cosine between the centred logits and `chi(a b c^-1)`, for each of `group.irreps`."""
-    return evaluate(task, params, jnp.eye(task.group.order, dtype=bool))["similarity[irrep]"]
+    any_split = {"train_mask": jnp.eye(task.group.order, dtype=bool)}
+    return evaluate(task, params, any_split)["similarity[irrep]"]
 
 
 def key_irreps(task: GroupSettings, params: Params) -> Bool[Array, "irrep"]:

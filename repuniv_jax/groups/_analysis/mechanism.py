@@ -116,5 +116,7 @@ def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tupl
 
 
 def _accuracy_and_shares(task: GroupSettings, params: Params) -> tuple[Array, InIrreps]:
-    accuracy = evaluate(task, params, jnp.ones(task.group.table.shape, bool))["train_acc"]
+    accuracy = evaluate(task, params, {"train_mask": jnp.ones(task.group.table.shape, bool)})[
+        "train_acc"
+    ]
     return accuracy, in_irreps(task, params, neuron_means(task, params))

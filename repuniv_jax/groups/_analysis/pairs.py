@@ -6,12 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from repuniv_jax.groups._algebra import fourier
 from repuniv_jax.groups._model.view import as_seen, view_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import (
+    Data,
     Measures,
     Params,
     cross_entropy,
@@ -88,22 +89,24 @@ def neuron_means(task: GroupSettings, params: Params) -> NeuronMeans:
 
 
 @full_precision
-def evaluate(task: GroupSettings, params: Params, train_mask: Bool[Array, "n n"]) -> Measures:
+def evaluate(task: GroupSettings, params: Params, data: Data) -> Measures:
     """Loss and accuracy on both sets, and each irrep's logit similarity.
 
     Memorising the training pairs raises that too, so it is also taken on the test pairs alone.
+    Those are the pairs that neither this run nor its starting weights were trained on.
 
     Without test pairs, or without a known split, loss and accuracy on all pairs are added.
     """
-    n, train_mask = task.group.order, jnp.asarray(train_mask)
+    n, train_mask = task.group.order, jnp.asarray(data["train_mask"])
+    test_mask = ~(train_mask | data.get("seen_mask", False))
+    masks = jnp.stack([train_mask, test_mask, jnp.ones_like(test_mask)])
 
     def read(row: Row) -> tuple[Array, ...]:
-        in_train = train_mask[row.a, as_seen(task, row.b)]
-        sets = jnp.stack([in_train, ~in_train])
+        sets = masks[:, row.a, as_seen(task, row.b)]
         best_wrong = jnp.where(jnp.eye(n, dtype=bool), -jnp.inf, row.logits).max(-1)
         scores = jnp.stack([loss_by_product(row.logits), jnp.diagonal(row.logits) > best_wrong])
         centred = row.logits - row.logits.mean(-1, keepdims=True)
-        on_test = jnp.where(in_train[:, None], 0, centred)
+        on_test = jnp.where(sets[1][:, None], centred, 0)
         squares = jnp.stack([jnp.sum(centred**2), jnp.sum(on_test**2)])
         return (sets[:, None] * scores[None]).sum(-1), centred, on_test, squares
 
@@ -112,13 +115,16 @@ def evaluate(task: GroupSettings, params: Params, train_mask: Bool[Array, "n n"]
         return ratio(fourier.traces(task.group, by_product), jnp.sqrt(squared_norm * of_character))
 
     totals, on_all, on_test, squares = sum_over_rows(task, params, read)
-    test_similarity = similarity(on_test, squares[1], (~train_mask).sum())
-    train, test = totals[0] / train_mask.sum(), totals[1] / (~train_mask).sum()
+    train, test, on_whole = totals / masks.sum((1, 2))[:, None]
+    is_tested = test_mask.any() & task.has_test_pairs
+    test = jnp.where(is_tested, test, jnp.nan)
+    test_similarity = jnp.where(
+        is_tested, similarity(on_test, squares[1], test_mask.sum()), jnp.nan
+    )
     whole = {}
-    if not task.has_test_pairs:
-        test_similarity *= jnp.nan
-        all_loss, all_acc = totals.sum(0) / n**2
-        whole, test = {"all_loss": all_loss, "all_acc": all_acc}, jnp.full(2, jnp.nan)
+    if not task.has_test_pairs or "seen_mask" in data:
+        all_loss, all_acc = jnp.where(is_tested, jnp.nan, on_whole)
+        whole = {"all_loss": all_loss, "all_acc": all_acc}
     return whole | {
         "train_loss": train[0],
         "test_loss": test[0],

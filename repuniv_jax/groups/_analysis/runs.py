@@ -1,6 +1,7 @@
 """Every analysis of the group study, applied to a stack of runs."""
 
 import dataclasses
+import zlib
 from typing import NamedTuple
 
 import jax
@@ -163,7 +164,8 @@ def _usage(analysis: xr.Dataset, is_accurate: np.ndarray) -> dict[str, xr.DataAr
 
 def _fresh_weights(task: GroupSettings, trained: Trained) -> Params:
     """The untrained baseline for networks whose own initial weights are unknown."""
-    numbers = np.arange(trained.history.sizes["run"], dtype=np.uint32)
+    # By name, so that it does not depend on which other networks are analysed.
+    numbers = np.array([zlib.crc32(str(x).encode()) for x in trained.history.run.values], np.uint32)
     return trained.each_run("drawing untrained weights", _draw, task, numbers)
 
 

@@ -1,41 +1,9 @@
-"""Telling a network's architecture from its arrays and its config."""
+"""Telling a network's architecture from its arrays."""
 
 import re
 from typing import Any
 
-import numpy as np
-
-from repuniv_jax.groups._exchange.layouts import BY_ITS_LOGITS, Arrays
-from repuniv_jax.groups._model.plain import NORM_EPSILON
-from repuniv_jax.study import InputError
-
-_LENS_NORMS = {"LN": "layer", "LNPre": "layer", "RMS": "rms", "RMSPre": "rms"}
-_LENS_AS_OURS = {
-    "attention_dir": "causal",
-    "positional_embedding_type": "standard",
-    "use_attn_scale": True,
-    "eps": NORM_EPSILON,
-    **dict.fromkeys(("attn_scores_soft_cap", "output_logits_soft_cap"), -1),
-    **dict.fromkeys(("use_local_attn", "scale_attn_by_inverse_layer_idx"), False),
-    **dict.fromkeys(("parallel_attn_mlp", "final_rms"), False),
-}
-
-
-def from_config(arrays: Arrays) -> dict[str, Any]:
-    """What a TransformerLens config says that the weights cannot."""
-    config = {k.removeprefix("config."): x.item() for k, x in arrays.items() if is_config(k, x)}
-    for name, ours in _LENS_AS_OURS.items():
-        if config.get(name, ours) != ours:
-            raise InputError(
-                f"its config has {name}={config[name]}, and our transformer has only {ours}. "
-                + BY_ITS_LOGITS
-            )
-    said = {"activation": config.get("act_fn"), "norm": config.get("normalization_type")}
-    return {name: _LENS_NORMS.get(value, value) for name, value in said.items() if value}
-
-
-def is_config(name: str, array: np.ndarray) -> bool:
-    return name.startswith("config.") and array.size == 1
+from repuniv_jax.groups._exchange.layouts import Arrays
 
 
 def from_arrays(weights: Arrays) -> dict[str, Any]:

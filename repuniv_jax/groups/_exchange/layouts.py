@@ -10,7 +10,11 @@ from repuniv_jax.study import InputError, shorten
 
 Arrays = dict[str, np.ndarray]
 
-BY_ITS_LOGITS = "Any other network can be analysed from an .npz of its table and logits."
+BY_ITS_LOGITS = (
+    "Any other network can be analysed by its outputs. From Python, save them with "
+    "numpy.savez('net.npz', table=table, logits=logits), where logits[a, b] has a score for each "
+    "element."
+)
 _ALIASES = {"W_x": "W_a", "W_y": "W_b", "W": "W_in", "b": "b_in"}
 _WEIGHT = re.compile(
     r"(W_(a|b|ab|E|pos|Q|K|V|O|in|out|U)|b_(Q|K|V|O|in|out|U)|ln(1|2|_final|)_[wb])(_[0-9]+)?"
@@ -43,6 +47,14 @@ def as_weights_of(
     settings: GroupSettings, arrays: Arrays, keys: dict[str, str], advice: str = BY_ITS_LOGITS
 ) -> Arrays:
     """Exactly one architecture's weights. Every array must be used, or it is another network."""
+    if all(name.startswith(("unknown ", "b_", "ln")) for name in arrays):
+        listed = (
+            shorten(", ".join(keys[name] for name in arrays if name in keys), 120) or "no weights"
+        )
+        raise InputError(
+            f"its layout is unknown. It holds {listed}, and we read TransformerLens's names and "
+            f"our own. {BY_ITS_LOGITS}"
+        )
     shapes = weight_shapes(settings)
     arrays = {name: np.zeros(shape) for name, shape in bias_shapes(settings).items()} | arrays
     missing = shorten(", ".join(name for name in shapes if name not in arrays), 300)

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Int
 
 from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._algebra.spec import make_group
-from repuniv_jax.groups._exchange import architecture
+from repuniv_jax.groups._exchange import architecture, configs
 from repuniv_jax.groups._exchange.layouts import Arrays, as_weights_of, in_our_layout
 from repuniv_jax.groups._exchange.options import ReadingOptions
 from repuniv_jax.groups._exchange.released import released_arrays
@@ -19,7 +19,7 @@ from repuniv_jax.groups._task import GroupTask
 from repuniv_jax.study import Data, InputError, Params, read_arrays, read_weights, shorten
 
 _WORDS = ("operation", "activation", "norm", "embedding")
-_DESCRIBING = ("group", "table", "train_mask", *_WORDS)
+_DESCRIBING = ("group", "table", "train_mask", "train_indices", "test_indices")
 
 
 class Network(NamedTuple):
@@ -63,9 +63,11 @@ def starting_weights(task: GroupTask, arrays: Arrays) -> Params:
     """For `init=`. The activation and the operation may differ from those that it learned with."""
     if "table" in arrays:
         _group(arrays, task.group)
-    architecture.from_config(arrays)
     advice = "Give the settings that go with these weights."
-    return boosted(task, as_weights_of(task, *_weights(arrays, task.group), advice))
+    weights = as_weights_of(task, *_weights(arrays, task.group), advice)
+    weights = boosted(task, configs.honoured(task, weights, arrays))
+    is_known = arrays.keys() & {"train_mask", "train_indices"}
+    return weights | ({"train_mask": _train_mask(arrays, None, task.group)} if is_known else {})
 
 
 def _network(arrays: Arrays, given: ReadingOptions) -> Network:
@@ -74,22 +76,22 @@ def _network(arrays: Arrays, given: ReadingOptions) -> Network:
     mask = _train_mask(arrays, given.train_mask, group)
     settings = _agreed(
         architecture.from_arrays(weights),
-        architecture.from_config(arrays),
         from_table,
-        {name: str(arrays[name]).lower() for name in _WORDS if name in arrays},
+        *configs.settings_in(arrays, group),
         {name: value for name in _WORDS if (value := getattr(given, name))},
     )
     task = GroupTask(group=group, train_frac=mask.mean() or 1, **settings)
     if not any(name.startswith("ln") for name in weights):  # folded into the other weights
         weights |= {k: np.full(shape, neutral_value(k)) for k, shape in norm_shapes(task).items()}
-    return Network(task, as_weights_of(task, weights, keys), task.data_for(jnp.asarray(mask)))
+    params = configs.honoured(task, as_weights_of(task, weights, keys), arrays)
+    return Network(task, params, task.data_for(jnp.asarray(mask)))
 
 
 def _weights(arrays: Arrays, group: Group) -> tuple[Arrays, dict[str, str]]:
     rest = {
         name: array
         for name, array in arrays.items()
-        if name not in _DESCRIBING and not architecture.is_config(name, array)
+        if name not in _DESCRIBING and not configs.is_config(name, arrays)
     }
     return in_our_layout(rest, group.order)
 
@@ -115,7 +117,7 @@ def _group(arrays: Arrays, given: Group | None) -> tuple[Group, dict[str, str]]:
             )
         return given, {}
     product = _product_behind_quotient(arrays["table"])
-    name = arrays.get("group")
+    name = arrays.get("group", arrays.get("config.saved.group"))
     if name is not None and (name.dtype.kind != "U" or name.size != 1 or not name.item().strip()):
         raise InputError("group must be the group's name, as text. Correct it, or leave it out.")
     group = make_group(
@@ -143,11 +145,28 @@ def _product_behind_quotient(table: np.ndarray) -> Int[np.ndarray, "n n"] | None
 
 def _train_mask(arrays: Arrays, file: str | None, group: Group) -> Bool[np.ndarray, "n n"]:
     masks = [arrays["train_mask"]] if "train_mask" in arrays else []
+    if "train_indices" in arrays:
+        masks.append(_mask_of(arrays["train_indices"], group.order))
     if file:
         saved = read_arrays(Path(file).expanduser())
         masks.append(saved.get("train_mask", saved.get("", np.empty(0))))
     if any(mask.shape != group.table.shape or not np.isin(mask, (0, 1)).all() for mask in masks):
         raise InputError(f"train_mask must be a {group.order} x {group.order} array of booleans.")
-    if len(masks) > 1 and not np.array_equal(masks[0], masks[1]):
-        raise InputError(f"its own train_mask differs from {file}. Leave train_mask out.")
+    if not all(np.array_equal(masks[0], mask) for mask in masks):
+        other = file or "its train_indices"
+        raise InputError(f"its own train_mask differs from {other}. Leave one of them out.")
     return masks[0].astype(bool) if masks else np.zeros(group.table.shape, bool)
+
+
+def _mask_of(indices: np.ndarray, n: int) -> Bool[np.ndarray, "n n"]:
+    """Each pair is `a * n + b`, or a row that begins with a and b."""
+    are_rows = indices.ndim == 2 and indices.shape[1] >= 2
+    numbers = indices[:, :2] if are_rows else indices
+    is_listed = indices.dtype.kind in "iu" and (are_rows or indices.ndim == 1)
+    if not is_listed or not ((numbers >= 0) & (numbers < (n if are_rows else n * n))).all():
+        raise InputError(
+            f"train_indices must number the pairs as a * {n} + b. Check the group, or save a "
+            "train_mask in their place."
+        )
+    flat = numbers.astype(int) @ [n, 1] if are_rows else numbers
+    return np.isin(np.arange(n * n), flat).reshape(n, n)

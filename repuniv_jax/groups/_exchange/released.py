@@ -14,21 +14,21 @@ from repuniv_jax.study import InputError, read_text, read_weights, shorten
 
 def released_arrays(folder: Path) -> Arrays:
     """A run folder's weights, with the table and the split that its config implies."""
-    table, seed, n_train, activation = _read_config(folder / "cfg.json")
+    table, seed, n_train = _read_config(folder / "cfg.json")
     weights = read_weights(folder / "model.pt")
     import torch
 
     shuffled = torch.randperm(table.size, generator=torch.Generator().manual_seed(seed))
     mask = np.isin(np.arange(table.size), shuffled[:n_train].numpy()).reshape(table.shape)
-    described = {"table": table, "train_mask": mask, "activation": np.array(activation)}
+    described = {"table": table, "train_mask": mask}
     for name, array in described.items():
         if not np.array_equal(weights.get(name, array), array):
             raise InputError(f"{folder}: cfg.json and model.pt differ in {name}. Keep one.")
     return weights | described
 
 
-def _read_config(path: Path) -> tuple[Table, int, int, str]:
-    """The table, the seed of the split, the number of training pairs, and the activation."""
+def _read_config(path: Path) -> tuple[Table, int, int]:
+    """The table, the seed of the split, and the number of training pairs."""
     try:
         config = json.loads(read_text(path, max_megabytes=1))
         table = _released_table(config["group"], int(config["group_parameter"]))
@@ -47,7 +47,7 @@ def _read_config(path: Path) -> tuple[Table, int, int, str]:
             f"{path}: frac_train={config['frac_train']} is no share of the pairs. Give the "
             "share that was trained on, above 0 and at most 1."
         )
-    return table, seed, n_train, str(config.get("activation", config.get("act_fn", "relu")))
+    return table, seed, n_train
 
 
 def _released_table(family: str, size: int) -> Table:

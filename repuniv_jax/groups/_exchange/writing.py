@@ -27,8 +27,8 @@ def state_dict(task: GroupTask, params: Params, data: Data) -> tuple[Arrays, dic
 
 def _described(task: GroupTask, data: Data) -> Arrays:
     described = {"group": np.array(task.group.name), "table": task.group.table.astype(np.int16)}
-    if np.any(data["train_mask"]):
-        described["train_mask"] = np.asarray(data["train_mask"])
+    if np.any(data["train_mask"]):  # all that it was ever trained on
+        described["train_mask"] = np.asarray(data["train_mask"] | data.get("seen_mask", False))
     for name in ("operation", "activation", "embedding"):
         if getattr(task, name) != getattr(GroupTask, name):
             described[name] = np.array(getattr(task, name))

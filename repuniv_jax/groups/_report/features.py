@@ -16,12 +16,13 @@ _TYPES = {1: "real", 0: "complex", -1: "quaternionic"}
 
 
 def has_generalised(arm: Arm) -> np.ndarray:
-    """Or has fitted the whole table, where no pair is known to be held out."""
-    return (judged_accuracy(arm.runs) >= GROK_ACCURACY).to_numpy(bool, na_value=False)
+    """Or has fitted the whole table, in an arm where no pair is known to be held out."""
+    accuracy = arm.runs.test_acc if has_test_pairs(arm) else judged_accuracy(arm.runs)
+    return (accuracy >= GROK_ACCURACY).to_numpy(bool, na_value=False)
 
 
 def has_test_pairs(arm: Arm) -> bool:
-    return "all_acc" not in arm.metrics
+    return "test_acc" in (arm.whole or arm).metrics
 
 
 def can_grok(arm: Arm) -> bool:

@@ -41,7 +41,8 @@ def same_circuits(arm: Arm) -> pd.DataFrame | None:
         return None
     measures = arm.analysis[["circuit_pair", "circuit_cka", "null_circuit_cka"]].to_dataframe()
     by_run, rows = measures.dropna().reset_index(), []
-    pairs = by_run[by_run.duplicated(["irrep", "subgroup", "circuit_pair"])]  # both runs are here
+    # Both runs must be here. Runs that were analysed apart number their pairs alike.
+    pairs = by_run[by_run.duplicated(["irrep", "subgroup", "circuit_pair", "circuit_cka"])]
     for kind, own in pairs.groupby(["irrep", "subgroup"], sort=False):
         cka, null = (stats.mean_interval(x, 0, 1) for x in (own.circuit_cka, own.null_circuit_cka))
         gain = stats.mean_interval(own.circuit_cka - own.null_circuit_cka, -1, 1)

@@ -16,6 +16,7 @@ from repuniv_jax.groups._report import causes, circuits, likeness, lottery, mech
 from repuniv_jax.groups._report.features import (
     by_irrep,
     can_grok,
+    has_test_pairs,
     is_the_papers_problem,
     key_table,
     kinds_of,
@@ -98,7 +99,7 @@ def statistics(arm: Arm) -> GroupStatistics:
         outcomes=dict(Counter(outcomes_of(arm))),
         grokking=causes.grokking(arm) if can_grok(arm) else None,
         among_generalised=_mechanism(generalised) if generalised else None,
-        left_out=dict(left_out(task_of(arm), has_split="train_acc" in arm.metrics)),
+        left_out=dict(left_out(task_of(arm), "train_acc" in arm.metrics, has_test_pairs(arm))),
     )
 
 

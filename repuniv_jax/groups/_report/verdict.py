@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 
 from repuniv_jax.groups._advice import remedy
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 from repuniv_jax.groups._analysis.outcomes import Outcome, judged_accuracy
-from repuniv_jax.groups._report.features import has_test_pairs
+from repuniv_jax.groups._report.features import has_generalised, has_test_pairs
 from repuniv_jax.groups._report.statistics import outcomes_of
 from repuniv_jax.study import Arm
 
@@ -19,6 +20,7 @@ _WHAT_HAPPENED = {
     Outcome.UNFITTED: "never fitted the training pairs: accuracy on them stalled at {train}",
     Outcome.IMPROVING: "still improving, with training accuracy at {train} and test at {test}",
     Outcome.RELAPSED: "grokked, but fell back to a test accuracy of {test}",
+    Outcome.FITTED: "had no test pair left that the starting weights had not been trained on",
 }
 _KINDS = {"mlp": "MLP", "transformer": "transformer"}
 
@@ -35,7 +37,7 @@ def _verdict(arms: Sequence[Arm]) -> Iterator[str]:
         ignore_index=True,
     )
     runs["test_acc"] = judged_accuracy(runs)
-    failed = runs[[not Outcome(outcome).is_success for outcome in runs.outcome]]
+    failed = runs[~np.concatenate([has_generalised(arm) for arm in arms])]
     yield _headline(arms, len(runs) - len(failed), len(runs))
     # Where some arms worked, those show the way better than advice does.
     needs_advice = len(arms) == 1 or len(failed) == len(runs)
@@ -46,7 +48,8 @@ def _verdict(arms: Sequence[Arm]) -> Iterator[str]:
         nearest = alike.sort_values("test_acc").iloc[-1]
         arm = arms[nearest.place]
         planned = arm.results.settings(nearest.run).get("steps", 0)
-        if needs_advice and arm.has_history and nearest.final_step >= planned:
+        has_failed = not outcome.is_success and nearest.final_step >= planned
+        if needs_advice and arm.has_history and has_failed:
             settings = {name: arm.setting(name) for name in arm.settings}
             advice = remedy(outcome, settings | {"steps": int(nearest.final_step)})
             where = f", starting from {arm.name}" if len(arms) > 1 else ""

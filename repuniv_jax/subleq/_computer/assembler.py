@@ -57,6 +57,7 @@ class _Cell:
     line: int
     constant: int = 0
     labels: list[tuple[int, str]] = field(default_factory=list)
+    is_relative: bool = False  # whether it was written with `?`
 
 
 def assemble(text: str, machine: Machine, inputs: Mapping[str, int] | None = None) -> Program:
@@ -128,6 +129,7 @@ def _integers(text: str) -> list[_Cell]:
         return []
     for line, written in enumerate(lines, start=1):
         _check_integers(written, line)
+    _check_last_column(uncommented)
     if any(";" in written for written in uncommented):
         return []
     return [_Cell(line, _integer(x, line)) for line, listed in enumerate(words, 1) for x in listed]
@@ -147,8 +149,26 @@ def _check_integers(written: str, line: int) -> None:
         )
 
 
+def _check_last_column(lines: list[str]) -> None:
+    """A comma at the end of a line continues a list, unless it leaves a row's last cell empty."""
+    rows = [(line, text.strip()) for line, text in enumerate(lines, start=1) if text.strip()]
+    if any("[" in text for _, text in rows):
+        return
+    closed = [text for _, text in rows if not text.endswith(",")]
+    is_a_list = all(text.endswith(",") for _, text in rows[:-1])
+    for line, text in rows[:-1]:
+        columns = text.count(",") + 1
+        is_short = columns == 3 or any(other.count(",") + 1 == columns for other in closed)
+        if text.endswith(",") and (is_short or not is_a_list):
+            raise InputError(
+                f"line {line}: its last column may be empty, which would shift every later "
+                "address. Write 0 there if you mean it, or else remove the last comma."
+            )
+
+
 def _assembly(text: str, labels: dict[str, int]) -> list[_Cell]:
     cells: list[_Cell] = []
+    instructions = []
     for tokens in _statements(text):
         start, line = len(cells), tokens[0].line
         is_data = False
@@ -179,7 +199,22 @@ def _assembly(text: str, labels: dict[str, int]) -> list[_Cell]:
             cells.append(cells[start])
         if operands < 3:  # and `A B` goes on to the next instruction
             cells.append(_Cell(line, start + 3))
+        instructions.append(start)
+    _check_jumps(cells, instructions, labels)
     return cells
+
+
+def _check_jumps(cells: list[_Cell], instructions: list[int], labels: Mapping[str, int]) -> None:
+    """Elsewhere `?` is the cell's own address, and every such jump would land one cell too far."""
+    for start in instructions:
+        jump = cells[start + 2]
+        target = _value(jump, labels)
+        if jump.is_relative and target not in instructions and (target - start) % 3:
+            raise InputError(
+                f"line {jump.line}: this jumps to cell {target}, into the middle of an "
+                "instruction. Here ? is the address of the next cell, so the next instruction is "
+                "?, not ?+1."
+            )
 
 
 def _statements(text: str) -> Iterator[list[_Token]]:
@@ -218,6 +253,7 @@ def _add_term(cell: _Cell, sign: int, tokens: list[_Token], next_address: int, d
         cell.constant += sign * _character_codes(text)[0]
     elif text == "?":
         cell.constant += sign * next_address
+        cell.is_relative = True
     elif text == "(" and depth < _MAX_NESTING:
         _add_sum(cell, sign, tokens, next_address, depth + 1)
         if not tokens or tokens.pop(0).text != ")":

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from repuniv_jax.subleq._computer.interpreter import Step, is_halted, step, trace
+from repuniv_jax.subleq._computer.interpreter import Step, arithmetic, is_halted, step, trace
 from repuniv_jax.subleq._computer.machine import Machine
 
 _STEPS_PER_CALL = 50
@@ -36,9 +36,16 @@ class Execution(NamedTuple):
             return "pc"
         return "operand" if is_halted(self.machine, jax.numpy.array(self.states[-1])) else "limit"
 
+    @property
+    def saturated_steps(self) -> list[int]:
+        """The steps, from 1, whose true result lay outside the machine's range."""
+        found = jax.jit(functools.partial(arithmetic, self.machine))(self.states[:-1])
+        return (np.flatnonzero(np.not_equal(found.exact, found.result)) + 1).tolist()
+
     def as_json(self) -> dict[str, Any]:
         pc, *memory = self.states[-1].tolist()
-        outcome = {"stop": self.stop, "first_wrong_step": self.first_wrong_step}
+        outcome: dict[str, Any] = {"stop": self.stop, "first_wrong_step": self.first_wrong_step}
+        outcome["saturated_steps"] = self.saturated_steps
         return {"memory": memory, "pc": pc, "steps": self.steps, **outcome}
 
     def as_text(self, labels: Mapping[str, int]) -> str:

@@ -104,6 +104,7 @@ def _first_place(rises: xr.DataArray) -> str:
 def _correlations(first: xr.DataArray, second: xr.DataArray) -> Float[np.ndarray, "run run"]:
     def unit(maps: xr.DataArray) -> np.ndarray:
         flat = maps.values.reshape(len(maps), -1)
+        flat = flat - flat[:, :1]  # so that a constant map is exactly 0, and not rounding noise
         centred = flat - flat.mean(axis=1, keepdims=True)
         return ratio(centred, np.linalg.norm(centred, axis=1, keepdims=True))
 

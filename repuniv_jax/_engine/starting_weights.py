@@ -1,0 +1,90 @@
+"""The weights from which a run starts under `init=`, and which examples they have seen."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float
+
+from repuniv_jax._config.declared import FRESH
+from repuniv_jax._config.grid import Run
+from repuniv_jax._config.registry import imported, study_of, study_or_none
+from repuniv_jax._config.values import label
+from repuniv_jax._core.errors import InputError, shorten
+from repuniv_jax._core.task import Params, Task
+from repuniv_jax._core.weight_files import CONFIG, flatten, unflatten
+from repuniv_jax._device.mapping import compute
+from repuniv_jax._engine.step import Seed, fresh_start, noise_key
+from repuniv_jax._store.saved_weights import TRAINED_ON, SavedWeights
+
+
+class Given(NamedTuple):
+    weights: Params
+    seen: Bool[np.ndarray, "..."] | None  # for a task whose data has a `train_mask`
+
+
+def starting_weights(run: Run, task: Task) -> Given:
+    init, noise = run.settings["init"], run.settings["init_noise"]
+    seeds = np.uint32(run.init_seed), np.uint32(run.split_seed)
+    weights, own_mask = compute(_fresh, task, *seeds)
+    trained_on: Any = False
+    if init != FRESH:
+        try:
+            chosen, trained_on = _chosen(init, run, task, weights)
+            if not isinstance(chosen, dict):
+                raise InputError("it must return the weights, as a dict like the one it is given.")
+            trained_on = chosen.get("train_mask", trained_on)
+            weights = _shaped_like(weights, {k: x for k, x in chosen.items() if k != "train_mask"})
+        except InputError as error:
+            raise InputError(f"init={label(init)}: {error}") from None
+    if noise:
+        weights = compute(_perturbed, None, weights, seeds[0], np.float32(noise))
+    if own_mask is None:
+        return Given(weights, None)
+    fits = np.shape(trained_on) in ((), own_mask.shape)
+    return Given(weights, np.full(own_mask.shape, trained_on if fits else True, bool))
+
+
+def _chosen(init: Any, run: Run, task: Task, fresh: Params) -> tuple[Any, Any]:
+    """The weights, and the mask of what they were trained on: True for all, if it is not known."""
+    if callable(init):
+        made = [init(jax.device_put(x)) for x in (fresh, jax.tree.map(lambda x: 2 * x + 1, fresh))]
+        return made[0], any(map(_is_brought_along, *map(jax.tree.leaves, made)))
+    study = study_or_none(study_of(task))
+    if not isinstance(init, SavedWeights):
+        if not (build := dict(study.named_weights if study else ()).get(init)):
+            raise InputError(f"this task has no such weights. For a folder, give ./{init}.")
+        return imported(build)(task), False
+    arrays = dict(init.for_run(run.name, (run.init_seed, run.split_seed)))
+    trained_on = arrays.pop(TRAINED_ON, True)
+    # A subclass with its own init may have other weights than its study knows.
+    if study and study.starting_weights and type(task).init is imported(study.task).init:
+        return imported(study.starting_weights)(task, arrays), trained_on
+    return unflatten({k: x for k, x in arrays.items() if not k.startswith(CONFIG)}), trained_on
+
+
+def _is_brought_along(made: Any, from_other_weights: Any) -> bool:
+    """An array that a function makes whatever it is given may come from a trained network."""
+    return np.array_equal(made, from_other_weights) and len(np.unique(made)) > 1
+
+
+def _shaped_like(fresh: Params, weights: Params) -> Params:
+    given, needed = ({k: x.shape for k, x in flatten(tree).items()} for tree in (weights, fresh))
+    if wrong := [name for name in needed | given if given.get(name) != needed.get(name)]:
+        listed = [f"{x} is {given.get(x, 'missing')}, not {needed.get(x, 'absent')}" for x in wrong]
+        raise InputError(
+            f"{shorten('; '.join(listed), 200)}. Give the settings that go with these weights."
+        )
+    return jax.tree.map(lambda like, x: np.asarray(x, like.dtype), fresh, weights)
+
+
+def _fresh(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, Any]:
+    params, data = fresh_start(task, init_seed, split_seed)
+    mask = data.get("train_mask")
+    return params, mask if getattr(mask, "dtype", None) == np.bool_ else None
+
+
+def _perturbed(_: None, weights: Params, seed: Seed, std: Float[Array, ""]) -> Params:
+    flat, restore = ravel_pytree(weights)
+    return restore(flat + std * jax.random.normal(noise_key(seed), flat.shape, flat.dtype))
