@@ -204,6 +204,19 @@ def apply_typed(arms: Arms, typed: Layer, naming: Sequence[str]) -> tuple[Arms, 
     return kept, overriding
 
 
+def repeated_arms(written: Arms, arms: Arms, shared: Layer) -> dict[str, str]:
+    """Each arm that typed settings have left with nothing of its own, and one that it repeats."""
+    repeats: dict[str, str] = {}
+    for arm in [arm for arm in arms if arms[arm] != written[arm]][::-1]:
+        own = shared | arms[arm]
+        for other in [x for x in arms if x != arm and x not in repeats]:
+            theirs = shared | arms[other]
+            has_its_seeds = set(own["seeds"][0]) <= set(theirs["seeds"][0])
+            if has_its_seeds and own | {"seeds": None} == theirs | {"seeds": None}:
+                repeats[arm] = other
+    return repeats
+
+
 def make_runs(shared: Layer, arms: Mapping[str, Layer], names: Sequence[str]) -> list[Run]:
     """Every run, with the seed varying fastest. `names` are the settings that a run has."""
     layers = {arm: shared | own for arm, own in (arms or {"": {}}).items()}

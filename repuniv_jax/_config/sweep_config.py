@@ -30,6 +30,7 @@ from repuniv_jax._config.grid import (
     parse_arms,
     parse_layer,
     plain_layer,
+    repeated_arms,
 )
 from repuniv_jax._config.recipes import Recipe, load_recipe
 from repuniv_jax._config.registry import (
@@ -173,14 +174,17 @@ def configure(
     steps_by_run = recipe.settings.pop(STEPS_BY_RUN, {})
     # Where a task's field has the name of one of our settings, the name means ours.
     fields = own_fields(custom_task) | run_fields(recipe.task)
-    arms = _arms(recipe, typed.pop("arms", None), fields)
+    written = _arms(recipe, typed.pop("arms", None), fields)
     naming = () if custom_task else find_study(recipe.task).naming
-    arms, typed_layer = apply_typed(arms, _typed_layer(typed, fields), naming)
+    arms, typed_layer = apply_typed(written, _typed_layer(typed, fields), naming)
     recipe_layer = parse_layer(fields, _without_invocation(recipe.settings), recipe.folder)
     given = {name for layer in (recipe_layer, typed_layer, *arms.values()) for name in layer}
     settings = _defaults(recipe.task, custom_task, given) | recipe_layer | typed_layer
     invocation = Invocation(**pick(Invocation, recipe.settings | typed))
     notices = _comma_notices(recipe, arms, typed, fields)
+    for arm, other in repeated_arms(written, arms, settings).items():
+        notices += (f"With what you typed, the arm {arm} would repeat {other}, so it is left out.",)
+        del arms[arm]
     config = SweepConfig(
         recipe.name,
         recipe.task,

@@ -124,6 +124,26 @@ class Arm:
         """Whether its runs cross some initial weights with some data."""
         return "init_seed" in self._records[0].swept
 
+    @cached_property
+    def independent(self) -> "Arm":
+        """Runs of which no two share a seed: all, but for the diagonal of a crossed design.
+
+        Tests take only these, and intervals are as wide as for this many runs.
+        """
+        if not self.is_crossed or min(len(set(x)) for x in zip(*self.seeds, strict=True)) == 1:
+            return self
+        inits, splits, chosen = set(), set(), np.zeros(len(self), bool)
+        for row, (init, split) in enumerate(self.seeds):
+            if init not in inits and split not in splits:
+                chosen[row] = True
+                inits.add(init)
+                splits.add(split)
+        return self.where(chosen)
+
+    def share(self, count: int) -> stats.Estimate:
+        """So many of its runs as a share of them, with Wilson's interval."""
+        return stats.wilson(count, len(self), len(self.independent))
+
     @property
     def diverged(self) -> int:
         """How many of its runs diverged."""
@@ -166,7 +186,10 @@ class Arm:
 
     def mean(self, name: str) -> stats.Estimate:
         """The mean of a column's finite values, with an interval that stays within its `limits`."""
-        return stats.mean_interval(self.column(name), *self.limits(name))
+        mean, low, high = stats.mean_interval(self.column(name), *self.limits(name))
+        if self.independent is not self:
+            _, low, high = stats.mean_interval(self.independent.column(name), *self.limits(name))
+        return stats.Estimate(mean, min(low, mean), max(high, mean))
 
     @cached_property
     def _records(self) -> list[Record]:

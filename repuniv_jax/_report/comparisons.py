@@ -60,7 +60,7 @@ def compare_fairly(arms: list[Arm]) -> pd.DataFrame:
     Mechanisms are compared only among the runs that succeeded.
     """
     contrasts: list[_Contrast] = []
-    for one, other in _pairs(arms):
+    for one, other in _pairs([arm.independent for arm in arms]):
         is_mechanism = one.reporter.is_mechanism
         contrasts += [x for x in _contrasts(one, other) if not is_mechanism(x.outcome)]
         if one.successful and other.successful:

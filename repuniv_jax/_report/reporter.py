@@ -187,7 +187,7 @@ class Reporter(Generic[Found]):
         if not (arm.goal_verb and arm.has_history):
             return means[:_MOST_RESPONSES]
         times = stats.survival(arm.column(GOAL_STEP), arm.column("final_step"))
-        share = Response(f"share that {arm.goal_verb}", stats.wilson(times.events, len(arm)), ".0%")
+        share = Response(f"share that {arm.goal_verb}", arm.share(times.events), ".0%")
         return [share, Response("median step", times.median, ",.0f"), *means][:_MOST_RESPONSES]
 
     def csv_files(self, arm: Arm) -> Mapping[str, pd.DataFrame]:

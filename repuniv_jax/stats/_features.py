@@ -16,29 +16,34 @@ from repuniv_jax.stats._comparisons import holm, sign_test
 from repuniv_jax.stats._intervals import Estimate, agreement, mean_interval, wilson
 
 
-def frequencies(present: pd.DataFrame) -> pd.DataFrame:
+def frequencies(present: pd.DataFrame, independent: int | None = None) -> pd.DataFrame:
     """How many runs have each feature, with Wilson intervals.
 
     `present` has a row for each run, and a column of booleans for each feature. The result has a
-    row for each `feature`, with `count`, `runs`, `share`, `low` and `high`.
+    row for each `feature`, with `count`, `runs`, `share`, `low` and `high`. `independent` is as for
+    `wilson`.
     """
-    return _counted("feature", present.sum().to_dict(), len(present))
+    return _counted("feature", present.sum().to_dict(), len(present), independent)
 
 
-def set_frequencies(present: pd.DataFrame) -> pd.DataFrame:
+def set_frequencies(present: pd.DataFrame, independent: int | None = None) -> pd.DataFrame:
     """How many runs have exactly each set of features, commonest first.
 
     It is `frequencies`, with a row for each set of `features`.
     """
-    return _counted("features", dict(Counter(feature_sets(present)).most_common()), len(present))
+    return _counted(
+        "features", dict(Counter(feature_sets(present)).most_common()), len(present), independent
+    )
 
 
-def size_frequencies(present: pd.DataFrame) -> pd.DataFrame:
+def size_frequencies(present: pd.DataFrame, independent: int | None = None) -> pd.DataFrame:
     """How many runs have each number of features.
 
     It is `frequencies`, with a row for each `size`.
     """
-    return _counted("size", dict(sorted(Counter(present.sum(axis=1)).items())), len(present))
+    return _counted(
+        "size", dict(sorted(Counter(present.sum(axis=1)).items())), len(present), independent
+    )
 
 
 def co_occurrence(present: pd.DataFrame) -> pd.DataFrame:
@@ -112,8 +117,13 @@ def feature_sets(present: pd.DataFrame) -> list[tuple[str, ...]]:
     return [tuple(present.columns[row]) for row in present.to_numpy(bool)]
 
 
-def _counted(what: str, counts: Mapping[Any, int], runs: int) -> pd.DataFrame:
-    rows = [(item, int(count), runs, *wilson(count, runs)) for item, count in counts.items()]
+def _counted(
+    what: str, counts: Mapping[Any, int], runs: int, independent: int | None
+) -> pd.DataFrame:
+    rows = [
+        (item, int(count), runs, *wilson(count, runs, independent))
+        for item, count in counts.items()
+    ]
     return pd.DataFrame(rows, columns=[what, "count", "runs", "share", "low", "high"])
 
 

@@ -26,10 +26,11 @@ class Estimate(NamedTuple):
     high: float
 
 
-def wilson(successes: int, trials: int) -> Estimate:
+def wilson(successes: int, trials: int, independent: int | None = None) -> Estimate:
     """A proportion k / n, with the 95% interval of Wilson (1927).
 
-    The bounds are the p that solve `(k/n - p)^2 = z^2 p (1 - p) / n`.
+    The bounds are the p that solve `(k/n - p)^2 = z^2 p (1 - p) / n`. Where trials share their
+    causes, give the number of them that are `independent`, which then stands for the last n.
 
     Example:
         >>> round(wilson(18, 50).low, 2)
@@ -37,7 +38,12 @@ def wilson(successes: int, trials: int) -> Estimate:
     """
     if trials == 0:
         return Estimate(np.nan, np.nan, np.nan)
-    return proportion(int(successes), int(trials), "wilson")
+    if independent in (None, trials):
+        return proportion(int(successes), int(trials), "wilson")
+    share, weight = successes / trials, special.ndtri((1 + CONFIDENCE) / 2) ** 2 / independent
+    middle, reach = share + weight / 2, np.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    low, high = np.clip([(middle - reach) / (1 + weight), (middle + reach) / (1 + weight)], 0, 1)
+    return Estimate(share, min(float(low), share), max(float(high), share))
 
 
 @functools.cache

@@ -133,3 +133,9 @@ def test_a_setting_may_reach_only_some_runs_and_a_recipe_may_have_spare_ones():
     assert configure("subleq", {"optimizer": "sgd"}).runs
     differences = from_source(configure(None, {"optimizer": optax.adam(0.1)}))
     assert [text.split()[0] for text in differences] == ["steps", "optimizer"]
+
+
+def test_an_arm_that_a_typed_setting_makes_a_copy_of_another_is_left_out():
+    config = configure("subleq-study", {"n_heads": 8})
+    assert len(config.runs) == 17 and "two-heads would repeat baseline" in config.notices[0]
+    assert len(configure("subleq-study", {"seeds": 2}).runs) == 26

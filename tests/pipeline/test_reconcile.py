@@ -1,9 +1,11 @@
 """What is asked against what a folder holds. Nothing here trains or compiles."""
 
 import dataclasses
+import subprocess
+import sys
 
 import pytest
-from support import Regression
+from support import Regression, words
 
 from repuniv_jax import InputError
 from repuniv_jax._config.sweep_config import configure
@@ -185,3 +187,12 @@ def test_only_the_user_can_vouch_for_code_that_other_versions_traced(
             work_for(other)
     else:
         assert work_for(other).config == other
+
+
+def test_a_conflict_is_refused_before_jax_is_imported(tmp_path):
+    finished(sweep(out=tmp_path))
+    command = "-X", "importtime", "-m", "repuniv_jax.sweep", *words(**USUAL, lr=1, out=tmp_path)
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 2 and "holds a sweep with lr=0.03" in done.stderr
+    assert "repuniv_jax._pipeline.reconcile" in imported and "jax" not in imported

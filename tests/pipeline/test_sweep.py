@@ -5,8 +5,6 @@ import json
 import os
 import pty
 import re
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -127,7 +125,9 @@ def test_a_table_file_is_copied_and_config_yaml_reruns_it(tmp_path):
     table.unlink()
     assert first.task().group.irrep("4d").indicator == -1
     assert released_columns("group") <= set(first.runs)
-    assert init_against_split(*arms_of(first)) is not None
+    (arm,) = arms_of(first)
+    assert len(init_against_split(arm)) and arm.independent.seeds == [(0, 0), (1, 1), (2, 2)]
+    assert arm.share(3) == pytest.approx(repuniv_jax.stats.wilson(1, 3))
     assert_trees_close(repuniv_jax.train(first.folder / "config.yaml"), first.params(), 1e-6)
     assert (
         repuniv_jax.run_sweep(first.folder / "config.yaml", out=first.folder).summary
@@ -152,9 +152,8 @@ def test_a_dry_run_writes_nothing(tmp_path, capsys):
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     reading, writing = pty.openpty()
-    script = os.fspath(sys.modules["support"].__file__)
-    arguments = [sys.executable, script, *words(seeds=1, steps=20, out=tmp_path)]
-    subprocess.run(arguments, stdout=writing, check=True, env=os.environ | {"TERM": "xterm"})
+    arguments = words(seeds=1, steps=20, out=tmp_path)
+    run("toy", *arguments, terminal=os.ttyname(writing), env=os.environ | {"TERM": "xterm"})
     shown = os.read(reading, 2**16).decode()
     os.close(reading), os.close(writing)
     assert "\x1b[" in shown and "step 20/20" in shown

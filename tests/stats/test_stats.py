@@ -171,3 +171,14 @@ def test_constant_values_give_no_similarity_and_no_test():
     steps = np.arange(9) / 10
     assert np.isnan(stats.compare_means(steps, steps + 0.1, paired=True).p)
     assert stats.compare_means(1e-9 * steps, 1e-9 * (steps + 1)).p < 1e-3
+
+
+def test_a_share_from_a_crossed_design_is_covered_only_if_its_runs_count_as_fewer():
+    rng = np.random.default_rng(0)
+    counts = [
+        (rng.normal(size=(7, 1)) + 0.3 * rng.normal(size=(7, 7)) > 0).sum() for _ in range(400)
+    ]
+    as_49, as_7 = ([stats.wilson(k, 49, n) for k in counts] for n in (None, 7))
+    assert np.mean([x.low < 0.5 < x.high for x in as_49]) < 0.7
+    assert np.mean([x.low < 0.5 < x.high for x in as_7]) > 0.93
+    assert stats.wilson(21, 49, 7) == pytest.approx(stats.wilson(3, 7))

@@ -93,13 +93,14 @@ def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
     parts, stacks = [_fractions_explained(dataset.share, is_key), dataset], {"": trained.params}
     if not task.is_recorded:
         has_history = len(trained.snapshot_steps) > 1
-        untrained = trained.snapshot(0) if has_history else _fresh_weights(task, trained)
+        untrained = _untrained_weights(task, trained)
         stacks["untrained_"], progress = untrained, _progress(shape, trained, is_key)
         parts.insert(1, progress)
         parts += _beside_untrained(shape, trained, untrained, final, is_accurate)
         parts.append(_phases(trained.history, progress))
         if has_history and has_plain_neurons(task):
-            leaning = each_run("the neurons' starts", lottery.head_starts, shape, untrained)
+            start = trained.snapshot(0)
+            leaning = each_run("the neurons' starts", lottery.head_starts, shape, start)
             parts.append(lottery.lottery(task.group, leaning, dataset.neuron_irrep.values))
     healthy = np.flatnonzero(np.isfinite(last.similarity).all("irrep"))
     if len(healthy) > 1 and task.n_neurons and is_narrow(task):
@@ -119,7 +120,10 @@ def _beside_untrained(
     initial = trained.each_run("untrained weights", _describe, task, untrained)
     found = {f"untrained_{name}": x for name, x in initial.measures.items() if "coset" in name}
     if len(trained.snapshot_steps) > 1:
-        found["initial_share[part,irrep]"] = initial.measures["share[part,irrep]"]
+        start = initial
+        if "seen_mask" in trained.data:
+            start = trained.each_run("starting weights", _describe, task, trained.snapshot(0))
+        found["initial_share[part,irrep]"] = start.measures["share[part,irrep]"]
     if not has_plain_neurons(task):
         return [_labelled(task, found)]
 
@@ -162,8 +166,19 @@ def _usage(analysis: xr.Dataset, is_accurate: np.ndarray) -> dict[str, xr.DataAr
     }
 
 
+def _untrained_weights(task: GroupSettings, trained: Trained) -> Params:
+    """Each run's own start, or a fresh draw where that is unknown or was trained already."""
+    if len(trained.snapshot_steps) == 1:
+        return _fresh_weights(task, trained)
+    start = trained.snapshot(0)
+    if "seen_mask" in trained.data:
+        was_trained, fresh = trained.data["seen_mask"].any((1, 2)), _fresh_weights(task, trained)
+        for name in start.keys() & fresh.keys():
+            start[name][was_trained] = fresh[name][was_trained]
+    return start
+
+
 def _fresh_weights(task: GroupSettings, trained: Trained) -> Params:
-    """The untrained baseline for networks whose own initial weights are unknown."""
     # By name, so that it does not depend on which other networks are analysed.
     numbers = np.array([zlib.crc32(str(x).encode()) for x in trained.history.run.values], np.uint32)
     return trained.each_run("drawing untrained weights", _draw, task, numbers)

@@ -11,7 +11,12 @@ _EARLY_SHARE_OF_MEDIAN = 0.1
 
 
 def grokking(arm: Arm) -> stats.Survival:
-    return stats.survival(arm.column("grok_step"), arm.column("final_step"))
+    found, of_independent = (
+        stats.survival(x.column("grok_step"), x.column("final_step"))
+        for x in (arm, arm.independent)
+    )
+    median, (_, low, high) = found.median.value, of_independent.median
+    return found._replace(median=stats.Estimate(median, min(low, median), max(high, median)))
 
 
 def prediction(arm: Arm) -> pd.DataFrame:

@@ -8,7 +8,6 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from repuniv_jax import stats
 from repuniv_jax.groups._algebra.subgroups import subgroups
 from repuniv_jax.groups._analysis.definitions import CIRCUIT_MEASURES, is_circuit
 from repuniv_jax.groups._report.features import irreps_of
@@ -57,7 +56,7 @@ def frequencies(arm: Arm) -> pd.DataFrame | None:
         return None
     found = []
     for names, own in rows[rows.is_circuit].groupby(_KEYS[1:], sort=False):
-        counts = len(own), len(arm), *stats.wilson(len(own), len(arm)), np.sum(own.grid_fill == 1)
+        counts = len(own), len(arm), *arm.share(len(own)), np.sum(own.grid_fill == 1)
         found.append((*names, *counts, *own[list(CIRCUIT_MEASURES)].astype(float).median()))
     columns = [*_KEYS[1:], "count", "runs", "share", "low", "high", "full_grids", *CIRCUIT_MEASURES]
     return pd.DataFrame(found, columns=columns).sort_values("count", ascending=False, kind="stable")

@@ -75,7 +75,10 @@ def _mark_disagreements(axes: Axes, key: pd.DataFrame, used: pd.DataFrame) -> No
 def irrep_frequencies(results: Results | Arm, arm: str | None = None) -> Figure:
     """Draw how often each irrep is key."""
     chosen = pick_successful(results, arm, needs="n_key_irreps")
-    found, places = stats.frequencies(key_table(chosen)), np.arange(len(irreps_of(chosen)))
+    found, places = (
+        stats.frequencies(key_table(chosen), len(chosen.independent)),
+        np.arange(len(irreps_of(chosen))),
+    )
     has_paper = is_the_papers_problem(chosen)
     figure, axes = canvas(of=chosen)
 

@@ -73,9 +73,9 @@ def counts(arm: Arm) -> dict[str, int] | None:
 def universality(arm: Arm) -> dict[str, stats.Estimate]:
     if (found := counts(arm)) is None:
         return {}
-    shares = {"explained": stats.wilson(found[REBUILT] + found[IRREPS], len(arm))}
+    shares = {"explained": arm.share(found[REBUILT] + found[IRREPS])}
     if "rebuilt_r2" in arm.analysis:
-        shares["rebuilt"] = stats.wilson(found[REBUILT], len(arm))
+        shares["rebuilt"] = arm.share(found[REBUILT])
     return shares
 
 

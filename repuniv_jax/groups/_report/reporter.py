@@ -100,7 +100,7 @@ class GroupReporter(Reporter[GroupStatistics]):
     def responses(self, arm: Arm, found: GroupStatistics) -> Iterator[Response]:
         grokked = found.grokking.events if found.grokking else found.generalised
         if has_test_pairs(arm):
-            yield Response("share grokked", stats.wilson(grokked, len(arm)), ".0%")
+            yield Response("share grokked", arm.share(grokked), ".0%")
         if found.grokking:
             yield Response("median grok step", found.grokking.median, ",.0f")
         counts = used_or_key(arm.successful).sum(axis=1) if arm.successful else []

@@ -104,7 +104,8 @@ def statistics(arm: Arm) -> GroupStatistics:
 
 
 def _mechanism(arm: Arm) -> Mechanism:
-    key, used, times = key_table(arm), used_table(arm), by_irrep(arm, "learned_at")
+    key, used, apart = key_table(arm), used_table(arm), arm.independent
+    times, independent = by_irrep(apart, "learned_at"), len(apart)
     dimensions = by_irrep(arm, "dimension").iloc[0].to_dict()
     averaged: tuple[str, ...] = (*TABLE_COLUMNS, "coset_excess", "untrained_coset_excess")
     averaged += ("fve_equivariant", "distance_irrelevance", *mechanisms.AVERAGED)
@@ -112,42 +113,45 @@ def _mechanism(arm: Arm) -> Mechanism:
     has_order = has_history and "test_similarity" in arm.metrics
     return Mechanism(
         runs=len(arm),
-        irreps=stats.frequencies(key),
-        sets=stats.set_frequencies(key),
-        n_key_irreps=stats.size_frequencies(key),
+        irreps=stats.frequencies(key, independent),
+        sets=stats.set_frequencies(key, independent),
+        n_key_irreps=stats.size_frequencies(key, independent),
         median_key_irreps=float(key.sum(axis=1).median()),
         kinds=_kinds(arm),
-        co_occurrence=stats.co_occurrence(key),
+        co_occurrence=stats.co_occurrence(key_table(apart)),
         thresholds=stats.threshold_sensitivity(by_irrep(arm, "similarity"), _THRESHOLDS),
-        universality=_universality(arm, key),
+        universality=_agreements(apart) | mechanisms.universality(arm),
         same_solution=likeness.same_solution(arm),
         means={name: arm.mean(name) for name in averaged if name in arm.runs},
         mechanisms=mechanisms.counts(arm),
-        used_irreps=None if used is None else _used_irreps(used, key),
-        used_sets=None if used is None else stats.set_frequencies(used),
+        used_irreps=None if used is None else _used_irreps(used, key, independent),
+        used_sets=None if used is None else stats.set_frequencies(used, independent),
         precedence=stats.precedence(times) if has_order else None,
         order_against_dimension=stats.order_correlation(times, dimensions) if has_order else None,
         prediction=causes.prediction(arm) if has_history else None,
         init_against_split=causes.init_against_split(arm) if arm.is_crossed else None,
-        paper=_against_paper(arm, key) if is_the_papers_problem(arm) else None,
+        paper=_against_paper(apart, key_table(apart)) if is_the_papers_problem(arm) else None,
         circuits=circuits.frequencies(arm),
         same_circuits=likeness.same_circuits(arm),
         neuron_prediction=lottery.neuron_prediction(arm),
     )
 
 
-def _used_irreps(used: pd.DataFrame, key: pd.DataFrame) -> pd.DataFrame:
+def _used_irreps(used: pd.DataFrame, key: pd.DataFrame, independent: int) -> pd.DataFrame:
     only_key, only_used = (key & ~used).sum(), (used & ~key).sum()
-    return stats.frequencies(used).assign(only_key=only_key.values, only_used=only_used.values)
+    return stats.frequencies(used, independent).assign(
+        only_key=only_key.values, only_used=only_used.values
+    )
 
 
 def _kinds(arm: Arm) -> pd.DataFrame:
     counts, offered = used_by_kind(arm), kinds_of(arm).value_counts()
-    found = stats.frequencies(counts > 0)
+    found = stats.frequencies(counts > 0, len(arm.independent))
     return found.assign(in_group=offered[counts.columns].values, mean_used=counts.mean().values)
 
 
-def _universality(arm: Arm, key: pd.DataFrame) -> dict[str, stats.Estimate]:
+def _agreements(arm: Arm) -> dict[str, stats.Estimate]:
+    key = key_table(arm)
     sets = [tuple(key.columns[row]) for row in key.to_numpy(bool)]
     found = {"same_irreps": stats.agreement(sets)}
     if relabellings := known_relabellings(arm.setting("group")):
@@ -155,7 +159,7 @@ def _universality(arm: Arm, key: pd.DataFrame) -> dict[str, stats.Estimate]:
         found["same_up_to_automorphism"] = stats.agreement(classes)
     if (used := used_table(arm)) is not None:
         found["same_used_irreps"] = stats.agreement(used.itertuples(index=False, name=None))
-    return found | mechanisms.universality(arm)
+    return found
 
 
 def _against_paper(arm: Arm, key: pd.DataFrame) -> AgainstPaper:

@@ -110,7 +110,7 @@ def _load(text: str, machine: Machine) -> Program:
 def _check_dialect(text: str) -> None:
     """Another dialect fails in ours for reasons that would only mislead."""
     code = re.sub(r""""[^"\n]*"|#.*""", "", text)
-    labels = set(re.findall(r"(\w+)\s*:", code))
+    labels = set(re.findall(r"\b(\w+)\s*:", code))
     for line, written in enumerate(code.split("\n"), start=1):
         if any(labels.isdisjoint(sign.groups()) for sign in _FOREIGN.finditer(written)):
             raise InputError(
