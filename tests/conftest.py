@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from forking import no_pixels
 from hypothesis import HealthCheck, settings
 
 
@@ -83,5 +84,5 @@ def _draw_without_pixels(request):
     """Every report makes its figures, but only a module that `renders` turns them into pixels."""
     with pytest.MonkeyPatch.context() as patch:
         if request.node.get_closest_marker("renders") is None:
-            patch.setattr("repuniv_jax._report.page._as_png", lambda _: "")
+            patch.setattr("repuniv_jax._report.page._as_png", no_pixels)
         yield

@@ -12,6 +12,8 @@ import sys
 
 import jax
 
+from repuniv_jax._report import page
+
 # Importing these must not start JAX's backend, whose threads would not survive a fork.
 _PRELOADED = [
     "repuniv_jax._pipeline.sweep",
@@ -34,6 +36,11 @@ _JAX_OPTIONS = {
 }
 
 
+def no_pixels(_):
+    """Stands in for `page._as_png`, here and in a fork."""
+    return ""
+
+
 class Fork:
     """Runs what `python *arguments` would, with the part of `subprocess.Popen` that tests use.
 
@@ -42,7 +49,7 @@ class Fork:
 
     def __init__(self, arguments, cwd=None, env=None, terminal=None):
         readers, writers = zip(*(_SERVER.Pipe(duplex=False) for _ in range(2)), strict=True)
-        surroundings = cwd, dict(env or os.environ), writers, terminal
+        surroundings = cwd, dict(env or os.environ), writers, terminal, page._as_png
         self._process = _SERVER.Process(target=_become, args=(arguments, *surroundings))
         self._process.start()
         self.pid = self._process.pid
@@ -81,7 +88,8 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
 
-def _become(arguments, cwd, environment, pipes, terminal):
+def _become(arguments, cwd, environment, pipes, terminal, as_png):
+    page._as_png = as_png
     output, errors = (pipe.fileno() for pipe in pipes)
     os.dup2(os.open(terminal, os.O_WRONLY) if terminal else output, 1)
     os.dup2(errors, 2)

@@ -15,6 +15,7 @@ from repuniv_jax._config.registry import (
     study_name,
     working_studies,
 )
+from repuniv_jax._config.values import FROM_PYTHON
 from repuniv_jax._core.errors import InputError, shorten, suggest
 from repuniv_jax._core.files import is_file, read_text
 from repuniv_jax._core.settings import fields_of
@@ -71,15 +72,15 @@ def load_recipe(source: str | Path | None, task: str | None) -> Recipe:
 
 def _read(path: Path, typed_task: str | None, builders: tuple[Path, ...] = ()) -> Recipe:
     settings = read_yaml(path)
-    if settings.keys() & {"from_python", "fingerprints"}:
+    if "from_python" in settings or ("fingerprints" in settings and FROM_PYTHON in str(settings)):
         raise InputError(f"{path} records parts given from Python. Call run_sweep with them again.")
     if of_the_cluster := [name for name in OF_THE_CLUSTER if name in settings]:
         raise InputError(
             f"{path} sets {of_the_cluster[0]}, and a file may not open a connection. Take it out, "
             "and give it with the command."
         )
-    settings.pop("description", None)
-    settings.pop("revision", None)  # of the folder that a config.yaml comes from
+    for name in ("description", "revision", "fingerprints"):  # two are a sweep folder's own
+        settings.pop(name, None)
     task = study_name(settings.pop("task")) if "task" in settings else None
     arms, base_name = settings.pop("arms", None), settings.pop("recipe", None)
     is_named = _named_path(path.stem) == path

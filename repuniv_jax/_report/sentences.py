@@ -36,10 +36,10 @@ def about_arm(arm: Arm, findings: Findings) -> list[str]:
     if arm in findings.times_to_goal:
         sentences.append(time_to_goal(findings.times_to_goal[arm], str(arm.goal_verb)))
     sentences += arm.reporter.sentences(arm, findings.own[arm])
-    if arm.is_crossed and arm.successful:
+    if len(arm.independent) < len(arm):
         sentences.append(
-            "In a crossed design runs share seeds, so intervals that treat them as independent "
-            "are too narrow."
+            f"These runs share seeds, so tests take only {len(arm.independent)} that share none, "
+            "and intervals are as wide as for that many."
         )
     return sentences
 

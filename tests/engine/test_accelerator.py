@@ -30,12 +30,16 @@ COMBINING = ("architectures", "fast-dihedral", "fast-table", "lottery")
 COMBINING += ("subleq-basin", "subleq-optimisers")
 
 
-@pytest.mark.parametrize(
-    "recipe",
-    [pytest.param(x, marks=[pytest.mark.slow] * (x in COMBINING)) for x in shipped_recipes()],
-)
-def test_every_recipe_lowers_for_cuda_and_tpu(recipe):
-    module = lowered_for(("cuda", "tpu"), recipe)
+# Fewer blocks, and fewer groups of one kind, have all the operations of the whole recipe.
+SMALLER = {x: {"n_layers": 2} for x in ("subleq", "subleq-exact", "subleq-paper", "subleq-study")}
+SMALLER |= {"paper-table": {"group": "C113,S6"}}
+CASES = [(x, SMALLER.get(x, {})) for x in shipped_recipes() if x not in COMBINING]
+CASES += [pytest.param(x, {}, marks=pytest.mark.slow) for x in (*SMALLER, *COMBINING)]
+
+
+@pytest.mark.parametrize(("recipe", "settings"), CASES)
+def test_every_recipe_lowers_for_cuda_and_tpu(recipe, settings):
+    module = lowered_for(("cuda", "tpu"), recipe, **settings)
     assert "stablehlo.dot_general" in module
     assert not re.search(
         r"xf64>|<f64>|callback|stablehlo\.(scatter|infeed|outfeed|send|recv)", module

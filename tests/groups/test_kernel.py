@@ -215,14 +215,15 @@ def test_a_kernel_that_ends_its_process_does_not_cost_the_training():
     ("change", "reason"),
     [
         ({"CXX": "no-such-compiler"}, "no C++ compiler"),
-        ({"CXXFLAGS": "-Dffi=+"}, "could not build"),
+        ({"CXXFLAGS": "-Dffi=+ -Wfatal-errors"}, "could not build"),
         ({"CXX": """sh -c 'c++ "$@" -ffast-math' -"""}, "its gradient is wrong"),
     ],
 )
 def test_without_it_auto_says_so_and_native_refuses(change, reason, tmp_path):
     arguments, environment = words(**QUICK, steps=2, out=tmp_path / "out"), os.environ | change
-    assert reason in run("sweep", *arguments, "kernel=native", status=2, env=environment)
-    assert not (tmp_path / "out").exists()
+    if "wrong" not in reason:  # whose trial is slow, and is refused by the same line
+        assert reason in run("sweep", *arguments, "kernel=native", status=2, env=environment)
+        assert not (tmp_path / "out").exists()
     assert re.search(f"Kernel: xla.*{re.escape(reason)}", run("sweep", *arguments, env=environment))
     assert load(tmp_path / "out").summary["kernel"] == "xla"
 

@@ -1,5 +1,6 @@
 """Every claim about mechanism, on networks for which it is known to hold and known to fail."""
 
+import itertools
 from functools import partial
 
 import jax
@@ -10,8 +11,6 @@ import repuniv_jax
 from repuniv_jax import InputError, figures, groups
 from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._analysis.runs import summarise
-
-pytestmark = pytest.mark.optimised
 
 EXPECTED = {
     groups.rho_set_network: {"rebuilt"},
@@ -30,8 +29,16 @@ def centred_logits(task, params):
     return logits - logits.mean(-1, keepdims=True)
 
 
-@pytest.mark.parametrize("control", EXPECTED, ids=lambda x: x.__name__)
-@pytest.mark.parametrize("group", ["S4", "A5", "S5"])
+WIDE_ON_S5 = [("S5", groups.lookup_network), ("S5", groups.random_neuron_network)]
+
+
+@pytest.mark.parametrize(
+    ("group", "control"),
+    [
+        pytest.param(*case, marks=[pytest.mark.slow] * (case in WIDE_ON_S5))
+        for case in itertools.product(["S4", "A5", "S5"], EXPECTED)
+    ],
+)
 def test_each_control_gets_its_verdict(group, control):
     assert groups.mechanism(*control(group)).mechanism in EXPECTED[control]
 
@@ -252,7 +259,8 @@ def test_a_relabelled_copy_has_no_barrier_once_it_is_aligned():
     ("have_one_x", "verdict"),
     [(True, "the same"), (False, "not shown to be more alike than by chance")],
 )
-def test_circuits_are_the_same_only_if_their_x_is(have_one_x, verdict, tmp_path):
+def test_circuits_are_the_same_only_if_their_x_is(have_one_x, verdict, tmp_path, monkeypatch):
+    monkeypatch.setattr("repuniv_jax.groups._analysis.compare.MOST_RUNS_ALL_WITH_ALL", 2)
     planted = [groups.rho_set_network("A5", seed=0 if have_one_x else k) for k in range(12)]
     networks = {f"n{k}": (task, moved(task, x, 3 * k)) for k, (task, x) in enumerate(planted)}
     _, page = analysed(networks, tmp_path)

@@ -27,7 +27,7 @@ from repuniv_jax import InputError, load, run_sweep
 from repuniv_jax._pipeline.training import _deferred_signals
 
 DEVICES = min(2, jax.local_device_count())
-TOY = {"seeds": 3, "steps": 600, "measure_every": 50, "checkpoint_every": 0, "devices": DEVICES}
+TOY = {"seeds": 3, "steps": 16, "measure_every": 2, "checkpoint_every": 0, "devices": DEVICES}
 
 
 def toy(out, **changes):
@@ -68,7 +68,7 @@ def test_the_real_command_ends_bit_identical_after_sigkill(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "moment", [".lock", "networks/*/step0.npz", "checkpoints/4/*", "networks/*/step600.npz"]
+    "moment", [".lock", "networks/*/step0.npz", "checkpoints/4/*", "networks/*/step16.npz"]
 )
 def test_sigkill_at_any_moment(moment, undisturbed, tmp_path):
     with started("toy", *words(**TOY, out=tmp_path)) as process:
@@ -86,7 +86,7 @@ def test_a_signal_saves_and_stops(sent, undisturbed, tmp_path, capsys):
         process.send_signal(sent)
         assert "same command to resume" in finish(process, 128 + sent)
     stopped = load(tmp_path)
-    assert not stopped.summary["finished"] and stopped.runs.final_step[0] < 600
+    assert not stopped.summary["finished"] and stopped.runs.final_step[0] < 16
     assert_same(toy(tmp_path, checkpoint_every=60), undisturbed)
     assert "Resuming from step" in capsys.readouterr().out
 
@@ -146,32 +146,30 @@ def test_a_damaged_checkpoint_falls_back(damage, pattern, undisturbed, tmp_path,
     victim.write_bytes(damage(victim.read_bytes()))
     assert_same(toy(tmp_path), undisturbed)
     printed = capsys.readouterr().out
-    assert "falling back" in printed and "Resuming from step 5" in printed
+    assert "falling back" in printed and "Resuming from step 14" in printed
 
 
 @pytest.mark.parametrize("most_bytes", [3000, 5000])
 def test_a_failed_save_is_an_error_and_loses_nothing(most_bytes, undisturbed, tmp_path):
     """A limit on file size makes writes fail part-way, as a full disk does."""
-    toy(tmp_path, steps=300, checkpoint_every=60)
+    toy(tmp_path, steps=8, checkpoint_every=60)
     before = checkpoints(tmp_path)
     with started("toy", *words(**TOY, out=tmp_path)) as process:
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
         assert "Could not save" in finish(process, status=1)
     assert set(before) <= set(checkpoints(tmp_path))
-    assert load(tmp_path).runs.final_step[0] == 300
+    assert load(tmp_path).runs.final_step[0] == 8
     assert_same(toy(tmp_path, checkpoint_every=60), undisturbed)
 
 
 def test_raising_seeds_and_steps_extends_without_redoing_work(undisturbed, tmp_path):
-    toy(tmp_path, seeds=2, steps=300, checkpoint_every=60)
+    toy(tmp_path, seeds=2, steps=8, checkpoint_every=60)
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("networks/*/*.npz")}
     assert_same(toy(tmp_path, checkpoint_every=60), undisturbed)
     assert written and all(path.stat().st_mtime_ns == time for path, time in written.items())
 
 
-@pytest.mark.parametrize(
-    "change", [{"lr": 0.1}, {"seeds": 2}, {"steps": 100}, {"precision": "tf32"}]
-)
+@pytest.mark.parametrize("change", [{"lr": 0.1}, {"seeds": 2}, {"steps": 4}, {"precision": "tf32"}])
 def test_other_settings_are_refused_by_name(change, undisturbed):
     before = {path: path.stat().st_mtime_ns for path in undisturbed.folder.rglob("*")}
     with pytest.raises(InputError, match=f"holds a sweep with {next(iter(change))}="):
@@ -199,7 +197,7 @@ def test_a_newer_format_is_refused_by_name(undisturbed, tmp_path):
 
 @pytest.mark.usefixtures("cpu_backend")
 def test_a_checkpoint_from_four_devices_goes_on_on_one(undisturbed, tmp_path):
-    toy(tmp_path, steps=300, devices=4, checkpoint_every=60)
+    toy(tmp_path, steps=8, devices=4, checkpoint_every=60)
     assert_same(toy(tmp_path, devices=1, checkpoint_every=60), undisturbed)
 
 

@@ -12,6 +12,7 @@ from support import Regression, assert_trees_close
 
 from repuniv_jax import InputError, run_sweep, train
 from repuniv_jax._config import registry
+from repuniv_jax._config.sweep_config import configure
 from repuniv_jax.study import Study
 
 QUICK = {"seeds": 1, "steps": 20, "devices": 1, "analysis": False, "verbose": False}
@@ -83,6 +84,7 @@ def test_an_installed_study_that_was_edited_does_not_resume(tmp_path, monkeypatc
     monkeypatch.setattr(registry, "_locations", lambda: locations)
     monkeypatch.chdir(tmp_path)
     first = run_sweep(task="mine", **QUICK)
+    assert configure(first.folder / "config.yaml", {}).records == list(first.records.values())
     monkeypatch.setitem(PENALTY, "size", 10.0)
     with pytest.raises(InputError, match="takes a step differently"):
         run_sweep(task="mine", out=first.folder, **QUICK | {"seeds": 2})

@@ -26,7 +26,7 @@ from repuniv_jax.study import Study, labelled
 
 COLUMNS = ["run", "train_loss", "moved", "data_sum", "final_step"]
 FIRST = {"seeds": 2, "steps": 20}
-SHARED = {"measure_every": 10, "snapshots": 4, "checkpoint_every": 0, "devices": 1}
+SHARED = {"measure_every": 10, "snapshots": 4, "devices": 1}
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ def killed_at(owner, name, call=1):
 
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
         patch.setattr(owner, name, dying)
+        patch.setitem(SHARED, "checkpoint_every", 0)
         yield
 
 
@@ -81,7 +82,10 @@ def uninterrupted(tmp_path_factory):
     def results(**settings):
         key = tuple((FIRST | settings).values())
         if key not in made:
-            made[key] = sweep(tmp_path_factory.mktemp("whole"), verbose=False, **settings)
+            saving = (
+                {"checkpoint_every": 0} if FIRST | settings == FIRST else {}
+            )  # so that two are kept
+            made[key] = sweep(tmp_path_factory.mktemp("whole"), verbose=False, **settings | saving)
         return made[key]
 
     return results

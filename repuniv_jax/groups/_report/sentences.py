@@ -35,11 +35,6 @@ def about_arm(arm: Arm, found: GroupStatistics) -> Iterator[str]:
             yield from circuits.sentences(shared.circuits)
         if shared.neuron_prediction is not None:
             yield from lottery.prediction_sentences(shared.neuron_prediction)
-    if len(arm.independent) < len(arm):
-        yield (
-            f"These runs share seeds, so tests take only {len(arm.independent)} that share none, "
-            "and intervals are as wide as for that many."
-        )
     if found.grokking and found.grokking.events:
         yield time_to_goal(found.grokking, "grokked") + _spread_of_grok_steps(arm)
     if not arm.has_history:  # a sweep's user chose the architecture, and has the report's table
