@@ -18,5 +18,7 @@ from ._device.mapping import map_runs as map_runs
 from ._report.saved import Runs as Runs
 from ._results import Results as Results
 from ._results import load as load
+from ._similarity.aligning import Aligned as Aligned
+from ._similarity.aligning import align as align
 
 __version__: str

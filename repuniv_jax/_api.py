@@ -11,7 +11,7 @@ from repuniv_jax._config.registry import reading_options
 from repuniv_jax._config.sweep_config import SweepConfig, configure
 from repuniv_jax._core.errors import InputError, explaining_memory_errors
 from repuniv_jax._core.settings import check_names, fields_of, parse_value
-from repuniv_jax._core.task import Data, Measure, Params
+from repuniv_jax._core.task import Data, Measure, Params, Task
 from repuniv_jax._pipeline.reconcile import work_for
 
 if TYPE_CHECKING:
@@ -93,18 +93,24 @@ def _train(config: SweepConfig) -> tuple[Params, Data]:
                 f"train and initialize work in one process's memory, so they cannot honour {name}. "
                 "Leave it out, or call run_sweep."
             )
+    if any(run.settings["stop_after"] is not None and run.settings["steps"] for run in config.runs):
+        raise InputError("train measures nothing, so it cannot honour stop_after. Call run_sweep.")
     from repuniv_jax._pipeline.training import train_in_memory
 
     return train_in_memory(config)
 
 
 def run_analysis(
-    *paths: str | Path, out: str | Path, verbose: bool = True, **options: Any
+    *paths: str | Path | tuple[Task, Params, Data],
+    out: str | Path,
+    verbose: bool = True,
+    **options: Any,
 ) -> Results:
     """Do what `python -m repuniv_jax.analyze` does, and return the results.
 
-    `paths` are sweep folders, and networks that were trained elsewhere. `options` say what a
-    network's file does not, such as `group="C113"`. The command's `--help` lists them.
+    `paths` are sweep folders, and networks that were trained elsewhere: files, or what
+    `groups.record` returns. `options` say what a network's file does not, such as `group="C113"`.
+    The command's `--help` lists them.
     """
     check_names(options, reading_options())
     parse_value(fields_of(Invocation)["out"], out)
@@ -113,5 +119,5 @@ def run_analysis(
     from repuniv_jax._pipeline.imported import analyse_paths
 
     with explaining_memory_errors():
-        files = [Path(path).expanduser() for path in paths]
+        files = [x if isinstance(x, tuple) else Path(x).expanduser() for x in paths]
         return analyse_paths(files, Path(out).expanduser(), verbose, options)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from repuniv_jax._config.registry import imported, study_or_none
 from repuniv_jax._core.errors import InputError, shorten, suggest
-from repuniv_jax._core.task import Measure, axes_of
+from repuniv_jax._core.task import Measure, Task, axes_of
 from repuniv_jax._core.weight_files import (
     STATE_DICT_SUFFIXES,
     stack_trees,
@@ -22,9 +22,13 @@ from repuniv_jax._report.saved import Runs, SavedSweep
 from repuniv_jax._store.datasets import join_runs, labelled
 
 
-def load(folder: Path | str) -> "Results":
-    """Open the folder of a sweep or an analysis, also while it is still being written."""
-    return Results(folder)
+def load(folder: Path | str, task: Task | None = None) -> "Results":
+    """Open the folder of a sweep or an analysis, also while it is still being written.
+
+    If it was trained on a task from Python, give that `task` to get the weights back in their own
+    structure, such as an nnx State. Without it they are nested dicts.
+    """
+    return Results(folder, task)
 
 
 class Results(SavedSweep):

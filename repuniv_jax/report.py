@@ -1,6 +1,6 @@
 """Rebuild a report from saved results, or compare several sweeps in one.
 
-usage: python -m repuniv_jax.report DIR... [out=FILE]
+usage: python -m repuniv_jax.report DIR... [out=FILE] [figures=pdf] [response=COLUMN]
 
 It never trains, and also works while a sweep is running.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from repuniv_jax._core.command import run_command
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.settings import Settings, local_path, optional, setting
+from repuniv_jax._core.settings import Settings, choice, local_path, optional, setting, text
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,12 @@ class _Options(Settings):
         None,
         optional(local_path),
         "the file to write; DIR/report.html, or comparison.html for several",
+    )
+    figures: str | None = setting(
+        None, optional(choice("pdf", "svg", "png")), "also write each figure as a pdf, svg or png"
+    )
+    response: str | None = setting(
+        None, optional(text), "for a grid: the column of runs.csv to follow along it"
     )
 
 
@@ -33,8 +39,10 @@ def _main(folders: list[str], options: _Options) -> None:
     path = Path(out or default).expanduser()
     if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"out={path}: name a file that ends in .html.")
-    figures.write_report(sweeps, path)
+    figures.write_report(sweeps, path, figures=options.figures, response=options.response)
     print(f"Report: {path}")
+    if options.figures:
+        print(f"Figures: {path.with_name(f'{path.stem}-figures')}")
 
 
 if __name__ == "__main__":

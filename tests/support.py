@@ -67,7 +67,7 @@ def traced(program):
     from repuniv_jax._engine.program import advance, on_every_device
     from repuniv_jax._engine.trainer import shapes_to_advance
 
-    return on_every_device(advance, program).trace(*shapes_to_advance(program))
+    return on_every_device(advance, program).trace(*shapes_to_advance(program), {})
 
 
 def words(**settings):

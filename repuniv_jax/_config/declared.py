@@ -8,10 +8,13 @@ from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from repuniv_jax._config.registry import CUSTOM, study_fields, working_studies
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.settings import (
     Settings,
+    as_arguments,
     choice,
     fields_of,
     flag,
@@ -24,7 +27,6 @@ from repuniv_jax._core.settings import (
     text,
     word_or,
 )
-from repuniv_jax._core.weight_files import flatten
 from repuniv_jax._store.saved_weights import SavedWeights, read_saved_weights
 
 MAX_STEPS = 10**9
@@ -212,6 +214,12 @@ class Training(Settings):
     )
     measure_every: int = setting(250, integer(1, MAX_STEPS), "steps between measurements")
     snapshots: int = setting(12, integer(2, 1000), "log-spaced copies of the weights to keep")
+    stop_after: int | None = setting(
+        None,
+        optional(integer(0, MAX_STEPS)),
+        "end each run this many steps after it reaches its goal",
+        is_addition=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -231,7 +239,9 @@ def _init(value: Any) -> Any:
     if isinstance(value, SavedWeights) or callable(value):
         return value
     if isinstance(value, Mapping):
-        return SavedWeights("weights", flatten(dict(value)))
+        from repuniv_jax._core.trees import by_name  # whoever has weights has imported jax
+
+        return SavedWeights("weights", {k: np.asarray(x) for k, x in by_name(value).items()})
     word = str(value).strip().lower()
     if word in (FRESH, "none"):
         return FRESH
@@ -259,6 +269,40 @@ class Beginning(Settings):
     init_noise: float = setting(
         0.0, number(0, 1e6), "std of Gaussian noise on each starting weight", is_addition=True
     )
+
+
+def _unless_forked(settings: Mapping[str, Any]) -> str | None:
+    return "Give fork_at too, the step at which to fork." if settings["fork_at"] is None else None
+
+
+@dataclass(frozen=True)
+class Forking(Settings):
+    """Traced, so runs that differ only here share one stack."""
+
+    fork_at: int | None = setting(
+        None,
+        optional(integer(0, MAX_STEPS)),
+        "the step at which each seed splits into children",
+        is_addition=True,
+    )
+    forks: int = setting(
+        4, integer(1, 1000), "children of each seed", is_addition=True, why_unused=_unless_forked
+    )
+    fork_noise: float = setting(
+        0.0,
+        number(0, 1e6),
+        "std of the Gaussian noise that a child gets on each weight",
+        is_addition=True,
+        why_unused=_unless_forked,
+    )
+
+
+def check_fork(settings: Mapping[str, Any]) -> None:
+    at, steps = settings["fork_at"], settings["steps"]
+    if at is not None and at >= steps > 0:
+        raise InputError(
+            f"fork_at={at} leaves no steps after the fork. Keep it below steps={steps}."
+        )
 
 
 def unless_drawn(settings: Mapping[str, Any]) -> str | None:
@@ -341,7 +385,7 @@ def run_fields(task: str) -> dict[str, Field]:
     """The settings that one run has one value of, and that a comma list sweeps."""
     own, general = (
         {} if task == CUSTOM else study_fields(task),
-        fields_of(Rates, Training, Beginning),
+        fields_of(Rates, Training, Beginning, Forking),
     )
     if taken := sorted(own.keys() & {*general, *fields_of(Seeds, Invocation), "task", "arms"}):
         raise InputError(
@@ -352,4 +396,4 @@ def run_fields(task: str) -> dict[str, Field]:
 
 def pick(declared: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `values` that a settings class declares."""
-    return {name: values[name] for name in fields_of(declared) if name in values}
+    return as_arguments(values, fields_of(declared))

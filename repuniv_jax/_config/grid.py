@@ -1,5 +1,6 @@
 """From settings as they are typed to runs: arms, times their grids, times their seeds."""
 
+import dataclasses
 import itertools
 import math
 import re
@@ -38,6 +39,7 @@ class Run:
     split_seed: int
     settings: Mapping[str, Any]
     swept: Mapping[str, Any]
+    fork: int = 0  # which of its seed's children it is
 
 
 def parse_layer(
@@ -220,7 +222,7 @@ def repeated_arms(written: Arms, arms: Arms, shared: Layer) -> dict[str, str]:
 def make_runs(shared: Layer, arms: Mapping[str, Layer], names: Sequence[str]) -> list[Run]:
     """Every run, with the seed varying fastest. `names` are the settings that a run has."""
     layers = {arm: shared | own for arm, own in (arms or {"": {}}).items()}
-    count = sum(math.prod(map(len, x.values())) * _seed_count(x) for x in layers.values())
+    count = sum(math.prod(map(len, x.values())) * _runs_of_a_point(x) for x in layers.values())
     if count > MAX_RUNS:
         raise InputError(f"This makes {count:,} runs; the limit is {MAX_RUNS:,}. Split it up.")
     points = [point for arm, layer in layers.items() for point in points_of(arm, layer)]
@@ -233,8 +235,17 @@ def make_runs(shared: Layer, arms: Mapping[str, Layer], names: Sequence[str]) ->
             if values["init_seeds"] or values["split_seeds"]:
                 swept |= {"init_seed": init_seed, "split_seed": split_seed}
             name = f"{arm}_{tag}" if arm else tag
-            runs.append(Run(name, arm or "all", init_seed, split_seed, settings, swept))
+            run = Run(name, arm or "all", init_seed, split_seed, settings, swept)
+            runs += [run] if settings["fork_at"] is None else _children(run)
     return runs
+
+
+def _children(run: Run) -> list[Run]:
+    swept = {**run.swept, "fork_at": run.settings["fork_at"]}
+    return [
+        dataclasses.replace(run, name=f"{run.name}_fork{k}", swept=swept | {"fork": k}, fork=k)
+        for k in range(run.settings["forks"])
+    ]
 
 
 def points_of(arm: str, layer: Layer) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -245,9 +256,10 @@ def points_of(arm: str, layer: Layer) -> Iterator[tuple[str, dict[str, Any]]]:
         yield "_".join(filter(None, [arm, *parts])), values
 
 
-def _seed_count(layer: Layer) -> int:
+def _runs_of_a_point(layer: Layer) -> int:
     inits, splits = layer["init_seeds"][0], layer["split_seeds"][0]
-    return len(inits or [0]) * len(splits or [0]) if inits or splits else len(layer["seeds"][0])
+    seeds = len(inits or [0]) * len(splits or [0]) if inits or splits else len(layer["seeds"][0])
+    return seeds if layer["fork_at"] == [None] else seeds * max(layer["forks"])
 
 
 def _seed_pairs(values: Mapping[str, Any]) -> list[tuple[str, int, int]]:

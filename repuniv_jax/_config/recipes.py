@@ -1,7 +1,7 @@
 """Recipes: YAML files of settings, shipped, a study's or the user's own. None is ever run."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from repuniv_jax._config.registry import (
     CUSTOM,
     DEFAULT_STUDY,
     find_study,
+    imported,
     study_name,
     working_studies,
 )
@@ -36,11 +37,12 @@ class Recipe(NamedTuple):
     arms: Any
     folder: Path  # where the files that it names are looked for first
 
-    def lent_to(self, task: str) -> "Recipe":
-        """Only how it trains, for a task that has no recipe of its own."""
+    def lent_to(self, task: str, defaults: Mapping[str, Any]) -> "Recipe":
+        """Only how it trains, for a task that has no recipe. Its defaults beat our default's."""
         general = fields_of(Seeds, Rates, Training, Invocation)
         kept = {name: value for name, value in self.settings.items() if name in general}
-        return self._replace(task=task, settings=kept, arms={})
+        own = defaults if self.name == _default_recipe(None) else {}
+        return self._replace(task=task, settings=kept | dict(own), arms={})
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -58,19 +60,21 @@ def describe_recipes() -> str:
     return "\n".join(f"  {name:<18}{description}" for name, description in described.items())
 
 
-def load_recipe(source: str | Path | None, task: str | None) -> Recipe:
+def load_recipe(source: str | Path | None, task: str | None, own_task: object = None) -> Recipe:
     """The recipe or file `source`, or else the task's default. `task` is a study, or `CUSTOM`."""
-    recipe = _read(_find(str(source or _default_recipe(task))), task)
+    recipe = _read(_find(str(source or _default_recipe(task))), task, own_task)
     if task is None or task == recipe.task:
         return recipe
     if _has_recipes(task):
         raise InputError(
             f"Recipe {recipe.name} is for task={recipe.task}. Leave out one of the two."
         )
-    return recipe.lent_to(task)
+    return recipe.lent_to(task, _defaults_of(task, own_task))
 
 
-def _read(path: Path, typed_task: str | None, builders: tuple[Path, ...] = ()) -> Recipe:
+def _read(
+    path: Path, typed_task: str | None, own_task: object, builders: tuple[Path, ...] = ()
+) -> Recipe:
     settings = read_yaml(path)
     if "from_python" in settings or ("fingerprints" in settings and FROM_PYTHON in str(settings)):
         raise InputError(f"{path} records parts given from Python. Call run_sweep with them again.")
@@ -94,13 +98,27 @@ def _read(path: Path, typed_task: str | None, builders: tuple[Path, ...] = ()) -
         raise InputError(f"{path}: there is no recipe '{shorten(base_name)}'. {hint}")
     if base_path in (path, *builders):
         raise InputError(f"{path} builds on itself. Give it a task, or another recipe.")
-    base, wanted = _read(base_path, None, (path, *builders)), task or typed_task
+    base, wanted = _read(base_path, None, None, (path, *builders)), task or typed_task
     if wanted and wanted != base.task and not _has_recipes(wanted):
-        base = base.lent_to(wanted)
+        base = base.lent_to(wanted, _defaults_of(wanted, own_task))
     if task and task != base.task:
         raise InputError(f"{path}: recipe {base_name} is for task {base.task}. Change either.")
     name, arms = path.stem if is_named else base_name, base.arms if arms is None else arms
+    if wanted and not _has_recipes(wanted) and path == _named_path(_default_recipe(None)):
+        settings |= _defaults_of(wanted, own_task)
     return Recipe(name, base.task, base.settings | settings, arms, path.parent)
+
+
+def _defaults_of(task: str, own_task: object) -> Mapping[str, Any]:
+    defaults = getattr(
+        own_task if task == CUSTOM else imported(find_study(task).task), "defaults", {}
+    )
+    if unknown := sorted(defaults.keys() - fields_of(Seeds, Rates, Training).keys()):
+        hint = suggest(unknown[0], fields_of(Seeds, Rates, Training))
+        raise InputError(
+            f"The task's defaults have {unknown[0]}, which is no training setting. {hint}"
+        )
+    return defaults
 
 
 def _find(source: str) -> Path:

@@ -12,7 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from repuniv_jax._core.errors import InputError, shorten, suggest
-from repuniv_jax._core.settings import Parser, fields_of, flag, integer, number, setting, text
+from repuniv_jax._core.settings import (
+    Parser,
+    as_arguments,
+    fields_of,
+    flag,
+    integer,
+    name_of,
+    number,
+    setting,
+    text,
+)
 from repuniv_jax._core.task import Task
 
 BUILT_IN = {"group": "repuniv_jax.groups._study:STUDY", "subleq": "repuniv_jax.subleq._study:STUDY"}
@@ -170,7 +180,7 @@ def study_fields(name: str) -> dict[str, Field]:
     if not dataclasses.is_dataclass(declaring):
         raise InputError(f"The task of the study {name} must be a frozen dataclass.")
     return {
-        field.name: _as_setting(field, field.default)
+        name_of(field): _as_setting(field, field.default)
         for field in dataclasses.fields(declaring)
         if "parse" in field.metadata or (field.init and type(field.default).__name__ in _PARSERS)
     }
@@ -181,13 +191,13 @@ def own_fields(task: Task | None) -> dict[str, Field]:
     if not dataclasses.is_dataclass(task):
         return {}
     fields = dataclasses.fields(task)
-    return {x.name: _as_setting(x, getattr(task, x.name)) for x in fields if x.init}
+    return {name_of(x): _as_setting(x, getattr(task, x.name)) for x in fields if x.init}
 
 
 def make_task(study: str, values: Mapping[str, Any]) -> Task:
     """A study's task, from the settings of one run."""
     task_class = imported(find_study(study).task)
-    return task_class(**{name: values[name] for name in study_fields(study) if name in values})
+    return task_class(**as_arguments(values, study_fields(study)))
 
 
 def _as_setting(field: Field, default: Any) -> Field:

@@ -15,6 +15,7 @@ from repuniv_jax._config.declared import (
     Invocation,
     Seeds,
     Training,
+    check_fork,
     check_optimizer_function,
     pick,
     run_fields,
@@ -52,7 +53,7 @@ from repuniv_jax._config.values import (
     to_plain,
 )
 from repuniv_jax._core.errors import InputError, suggest
-from repuniv_jax._core.settings import fields_of, parse_value
+from repuniv_jax._core.settings import as_arguments, fields_of, parse_value, values_of
 from repuniv_jax._core.task import Measure, Task, check_task
 from repuniv_jax._store.folder import Record
 
@@ -60,7 +61,7 @@ STEPS_BY_RUN = "steps_by_run"
 NOT_SETTINGS = ("recipe", "task", "arms", STEPS_BY_RUN, "from_python", "fingerprints", "revision")
 """The rest of what config.yaml may hold."""
 
-_BOOKKEEPING = ("measure_every", "snapshots")
+_BOOKKEEPING = ("measure_every", "snapshots", "forks", "fork_noise")
 
 
 @dataclass(frozen=True)
@@ -126,17 +127,27 @@ class SweepConfig:
             return make_task(self.task, run.settings)
         changes = {k: x for k, x in run.settings.items() if k not in run_fields(CUSTOM)}
         task: Any = self.custom_task
-        return dataclasses.replace(task, **changes) if changes else task
+        return dataclasses.replace(task, **as_arguments(changes, self.fields)) if changes else task
 
     def recorded_settings(self, run: Run) -> dict[str, Any]:
         """The run's settings, with those of its study that a task from Python brings along."""
         if self.study == self.task:
             return dict(run.settings)
         task = self.make_task(run)
-        return {name: getattr(task, name) for name in study_fields(self.study)} | dict(run.settings)
+        return values_of(task, study_fields(self.study)) | dict(run.settings)
 
     def unused_settings(self, run: Run) -> dict[str, str]:
         return unused_in(self.recorded_settings(run), self.fields)
+
+    @property
+    def rates(self) -> str:
+        """The learning rate and the weight decay that are in force, in words."""
+        arms = {run.arm: run for run in self.runs}.values()
+        parts = []
+        for name, words in (("lr", "learning rate"), ("weight_decay", "weight decay")):
+            values = [f"{x.settings[name]:g}" for x in arms if name not in self.unused_settings(x)]
+            parts += [f"{words} {' or '.join(dict.fromkeys(values))}"] if values else []
+        return " and ".join(parts) or "the optimiser's own rate and decay"
 
     def to_plain(self) -> dict[str, Any]:
         """The contents of config.yaml."""
@@ -170,7 +181,7 @@ def configure(
     """Resolve and check everything, before any work is done or any folder made."""
     typed = dict(typed)
     task, custom_task = _which_task(typed.pop("task", None))
-    recipe = load_recipe(source, task)
+    recipe = load_recipe(source, task, custom_task)
     steps_by_run = recipe.settings.pop(STEPS_BY_RUN, {})
     # Where a task's field has the name of one of our settings, the name means ours.
     fields = own_fields(custom_task) | run_fields(recipe.task)
@@ -202,7 +213,7 @@ def configure(
         )
         config = dataclasses.replace(config, steps_by_run=longer)
     _check_combinations(config)
-    of_task = {name: getattr(custom_task, name) for name in own_fields(custom_task)}
+    of_task = values_of(custom_task, own_fields(custom_task))
     by_user = _set_by_the_user(config, typed_layer)
     repeats = check_all_apply(settings, arms, by_user, fields | fields_of(Seeds), of_task)
     return dataclasses.replace(config, notices=(*notices, *repeats))
@@ -210,7 +221,7 @@ def configure(
 
 def _set_by_the_user(config: SweepConfig, typed: Layer) -> dict[str | None, list[str]]:
     """What is typed, and what a file changes. A sweep's config.yaml repeats all the rest."""
-    base = load_recipe(config.recipe, config.task)
+    base = load_recipe(config.recipe, config.task, config.custom_task)
     written = parse_layer(config.fields, _without_invocation(base.settings), base.folder)
     usual = _defaults(config.task, None, set()) | written
     usual_arms = parse_arms(config.fields, base.arms, base.folder)
@@ -267,6 +278,7 @@ def _comma_notices(
 ) -> tuple[str, ...]:
     of_arms = [recipe.arms[arm] or {} for arm in arms if arm in recipe.arms]
     written = [{**recipe.settings, **own, **typed} for own in of_arms or [{}]]
+    fields = {k: x for k, x in fields.items() if k != "fork_at"}  # which is nearly always a list
     notices = [notice for raw in written for notice in comma_notices(fields, raw)]
     return tuple(dict.fromkeys(notices))
 
@@ -279,8 +291,8 @@ def _defaults(task: str, custom_task: Task | None, given: set[str]) -> Layer:
     """A task from Python keeps its fields to itself, but for those that are given."""
     fields = run_fields(task)
     layer = parse_layer(fields, {k: x.default for k, x in (fields_of(Seeds) | fields).items()})
-    own = [x for x in own_fields(custom_task) if x in given - layer.keys()]
-    return layer | {name: [getattr(custom_task, name)] for name in own}
+    own = values_of(custom_task, own_fields(custom_task))
+    return layer | {name: [value] for name, value in own.items() if name in given - layer.keys()}
 
 
 def _check_combinations(config: SweepConfig) -> None:
@@ -288,6 +300,7 @@ def _check_combinations(config: SweepConfig) -> None:
     declaring = None if config.custom_task else find_study(config.task).settings
     for run in {(run.arm, run.settings["steps"]): run for run in config.runs}.values():
         Training(**pick(Training, run.settings))
+        check_fork(run.settings)
         check_optimizer_function(run.settings["optimizer"], run.settings["weight_decay"])
         if declaring:
             declaring(**pick(declaring, run.settings))

@@ -45,8 +45,9 @@ def describe_object(value: Any) -> str:
         value = getattr(value, "update", value)  # an optax transformation goes by this function
     text = getattr(value, "__qualname__", None) or repr(value)
     if dataclasses.is_dataclass(value):
-        for name, default in defaults_of_additions(fields_of(type(value))).items():
-            text = re.sub(re.escape(f", {name}={default!r}") + "(?=[,)])", "", text)
+        fields = fields_of(type(value))
+        for name, default in defaults_of_additions(fields).items():
+            text = re.sub(re.escape(f", {fields[name].name}={default!r}") + "(?=[,)])", "", text)
     return FROM_PYTHON + re.sub(r" at 0x[0-9a-f]+", "", text)
 
 

@@ -37,6 +37,7 @@ def setting(
     *,
     takes_files: bool = False,
     is_addition: bool = False,
+    typed_as: str | None = None,
     why_unused: Callable[[Mapping[str, Any]], str | None] = lambda _: None,
 ) -> Any:
     """Declare a field of a `Settings` class.
@@ -52,6 +53,7 @@ def setting(
             later gives `parse` its path.
         is_addition: Whether folders were written before it existed. At its default it then leaves
             the name of a sweep's folder as it was, so that those are still found.
+        typed_as: Its name in commands and folders, where a method of the task has that name.
         why_unused: A function from one run's settings to None, or to a sentence on why this one
             does nothing there. A sweep refuses a setting that is given and reaches no run.
 
@@ -67,6 +69,7 @@ def setting(
         "help": help,
         "takes_files": takes_files,
         "is_addition": is_addition,
+        "typed_as": typed_as,
         "why_unused": why_unused,
     }
     return dataclasses.field(default=default, metadata=metadata)
@@ -80,18 +83,33 @@ class Settings:
     """
 
     def __post_init__(self) -> None:
-        for name, field in fields_of(type(self)).items():
-            object.__setattr__(self, name, parse_value(field, getattr(self, name)))
+        for field in fields_of(type(self)).values():
+            object.__setattr__(self, field.name, parse_value(field, getattr(self, field.name)))
 
 
 def fields_of(*classes: type) -> dict[str, dataclasses.Field]:
     """The settings that the classes declare, by name."""
     return {
-        field.name: field
+        name_of(field): field
         for declared in classes
         for field in dataclasses.fields(declared)
         if "parse" in field.metadata
     }
+
+
+def name_of(field: dataclasses.Field) -> str:
+    return field.metadata.get("typed_as") or field.name
+
+
+def values_of(settings: object, fields: Mapping[str, dataclasses.Field]) -> dict[str, Any]:
+    return {name: getattr(settings, field.name) for name, field in fields.items()}
+
+
+def as_arguments(
+    values: Mapping[str, Any], fields: Mapping[str, dataclasses.Field]
+) -> dict[str, Any]:
+    """Those of `values` that have one of the fields, by the names that its class takes."""
+    return {field.name: values[name] for name, field in fields.items() if name in values}
 
 
 def defaults_of_additions(fields: Mapping[str, dataclasses.Field]) -> dict[str, Any]:
@@ -103,7 +121,7 @@ def parse_value(field: dataclasses.Field, value: Any) -> Any:
     try:
         return field.metadata["parse"](value)
     except InputError as error:
-        raise InputError(f"{field.name}={shorten(value)}: {error}") from None
+        raise InputError(f"{name_of(field)}={shorten(value)}: {error}") from None
 
 
 def check_names(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:

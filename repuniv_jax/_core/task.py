@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from repuniv_jax._core.errors import InputError
 if TYPE_CHECKING:  # which would import jax
     from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-Params = dict[str, Any]
-"""One network's weights, or a stack of them: nested dicts of arrays."""
-Data = dict[str, Any]
-"""What one run is given besides its weights, such as its split: nested dicts of arrays."""
+Params: TypeAlias = Any
+"""One network's weights, or a stack of them: any pytree of arrays. Our own are dicts."""
+Data: TypeAlias = Any
+"""What one run is given besides its weights, such as its split: any pytree of arrays."""
 Measures = dict[str, Any]
 """Arrays by name. A name such as `norm[neuron]` also names the array's axes."""
 Measure = Callable[[Params, Data], Measures]
@@ -33,6 +33,7 @@ class Task(Protocol):
     A task may also have any of these attributes, each without the others.
 
     Attributes:
+        defaults: A dict of training settings, such as `{"lr": 1e-3}`, for those that are not given.
         goal: A `Goal`, for statistics of the time taken to reach it.
         embeddings: A tuple of the names of weights that Muon and SOAP should leave to Adam.
         axes: A dict of the labels along each axis that its measures name.
@@ -40,6 +41,17 @@ class Task(Protocol):
             `run` axis. It is called during training too, so it should be cheap.
         analyse: A method from `Trained` to a dataset with a `run` axis. From both, variables
             with no other axis become columns of runs.csv.
+        compare: A method from an arm's final weights, the dataset of their analysis and a
+            `RunMapper` to a further dataset, for findings about pairs of runs. It gets only runs
+            that have seeds of their own, whatever the steps at which they ended.
+        check_data: A method that gets a run's data as NumPy arrays, and may raise an `InputError`.
+        inputs: A method from a `key` and a `count` to so many held-out inputs, as one array. It may
+            return the right answers too, as `(x, answers)`.
+        forward: A method from `(params, x, hook)` to the outputs. It hands each layer that is to be
+            compared to the `Hook`. With this and `inputs`, runs are compared with each other.
+        scored: A method from `x` to booleans that say which of the outputs count.
+        symmetries: A method from `x` to a stack of its versions that pose the same problem.
+        permutable: The axes of the weights that go together, for `align`.
     """
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
@@ -111,6 +123,7 @@ _OPTIONAL_PARTS: dict[str, tuple[Any, str]] = {
     "goal": (Goal | None, "a study.Goal"),
     "embeddings": (tuple | list, "a tuple of the names of weights"),
     "axes": (Mapping, "a dict of labels"),
+    "defaults": (Mapping, "a dict of settings"),
     **dict.fromkeys(("summarise", "analyse", "kernel_data"), (Callable, "a method")),
 }
 
@@ -123,6 +136,11 @@ def axes_of(task: object) -> dict[str, Sequence[Any]]:
     return dict(getattr(task, "axes", {}))
 
 
+def check_data(task: Any, data: Data) -> None:
+    if hasattr(task, "check_data"):
+        task.check_data(data)
+
+
 def kernel_data_of(task: Any, data: Data) -> Data:
     return task.kernel_data(data) if hasattr(task, "kernel_data") else data
 
@@ -133,14 +151,16 @@ def check_task(task: Any) -> None:
         raise InputError(
             "task must be a frozen dataclass instance with the methods init, loss and measure."
         )
+    try:
+        hash(task)
+    except TypeError as error:
+        raise InputError(
+            f"A task's fields must be hashable ({error}). Keep a data set outside the task, and "
+            "return it from init. Give a tuple for a list."
+        ) from None
     for name, (kind, in_words) in _OPTIONAL_PARTS.items():
         if hasattr(task, name) and not isinstance(getattr(task, name), kind):
             raise InputError(f"A task's {name} must be {in_words}. Rename yours if it is not that.")
-
-
-def check_start(params: object, data: object) -> None:
-    if not (_is_tree(params) and _is_tree(data)):
-        raise InputError("A task's init returns two dicts of arrays, which may nest or be empty.")
 
 
 def join_measures(task: Task, found: Iterable[Measures]) -> Measures:
@@ -158,11 +178,3 @@ def join_measures(task: Task, found: Iterable[Measures]) -> Measures:
     if (goal := goal_of(task)) and np.shape(joined.get(goal.measure, [])) != ():
         raise InputError(f"The goal needs a scalar measure named {goal.measure}. Record one.")
     return joined
-
-
-def _is_tree(value: object) -> bool:
-    """Whether a sweep folder can hold it."""
-    return isinstance(value, dict) and all(
-        isinstance(name, str) and (_is_tree(item) or hasattr(item, "shape"))
-        for name, item in value.items()
-    )

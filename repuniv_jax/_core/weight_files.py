@@ -198,6 +198,8 @@ def flatten(tree: Tree, prefix: str = "") -> dict[str, np.ndarray]:
 
 def stack_trees(trees: Sequence[Any]) -> Any:
     if not isinstance(trees[0], Mapping):
-        return np.stack(trees)
+        is_one_array = len(trees) > 1 and all(tree is trees[0] for tree in trees)
+        shape = len(trees), *np.shape(trees[0])
+        return np.broadcast_to(trees[0], shape) if is_one_array else np.stack(trees)
     names = dict.fromkeys(name for tree in trees for name in tree)
     return {name: stack_trees([tree[name] for tree in trees]) for name in names}

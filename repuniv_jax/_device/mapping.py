@@ -54,6 +54,11 @@ class Layout:
         """Reorder leading axes from runs to slots."""
         return take(by_run, self.run_in_slot.ravel())
 
+    def mark(self, chosen: Bool[np.ndarray, "runs"]) -> Bool[np.ndarray, "devices waves width"]:
+        """The slots that hold the chosen runs. A spare slot is never marked."""
+        slots = np.arange(self.run_in_slot.size).reshape(self.run_in_slot.shape)
+        return np.isin(slots, self._slot_of_run[chosen])
+
     def collect(self, by_slot: PyTree) -> PyTree:
         """Reorder leading axes from slots to runs."""
         return take(by_slot, self._slot_of_run)

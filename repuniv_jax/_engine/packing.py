@@ -38,7 +38,8 @@ class Packing:
         matrices: dict[Any, list[int]] = defaultdict(list)
         others: dict[Any, list[int]] = defaultdict(list)
         for place, (path, weights) in enumerate(leaves):
-            is_matrix = weights.ndim > 1 and path[-1].key not in embeddings
+            names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
+            is_matrix = weights.ndim > 1 and not set(names).intersection(embeddings)
             (matrices if is_matrix else others)[weights.shape, weights.dtype].append(place)
         return cls(structure, (*map(tuple, matrices.values()),), (*map(tuple, others.values()),))
 

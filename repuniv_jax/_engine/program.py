@@ -14,10 +14,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int
 
-from repuniv_jax._core.task import Data, Measures, Params
+from repuniv_jax._core.task import Measures
 from repuniv_jax._device.mapping import Layout, over_wave
+from repuniv_jax._engine.fixed_data import Fixed
 from repuniv_jax._engine.hosts import RUN_AXIS
-from repuniv_jax._engine.step import Learner, Start, State, choose_loop, data_of
+from repuniv_jax._engine.step import Learner, Start, State, choose_loop
 
 
 class StepRange(NamedTuple):
@@ -26,10 +27,11 @@ class StepRange(NamedTuple):
     first: Int[Array, ""]
     stop: Int[Array, ""]
     measure: Bool[Array, ""] | None  # None leaves measuring out of the program
+    running: Bool[Array, "devices waves width"] | None = None  # if runs can end before their stack
 
 
 def step_range(first: int, stop: int, *, measure: bool = False) -> StepRange:
-    return StepRange._make((np.int32(first), np.int32(stop), np.bool_(measure)))
+    return StepRange._make((np.int32(first), np.int32(stop), np.bool_(measure), None))
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,16 @@ class Program:
 def on_every_device(function: Callable, program: Program) -> Any:
     """One of the three functions below as a jitted call, in which all devices work at once."""
     split, whole = PartitionSpec(RUN_AXIS), PartitionSpec()
-    specs, overwritten = ((split, whole), [0]) if function is advance else ((split,), [])
+    shared = {init: 0, train: 1, advance: 2}[function]  # arguments after the one that is by slot
     mapped: Any = jax.shard_map(
         functools.partial(function, program),
         mesh=program.mesh,
-        in_specs=specs,
+        in_specs=(split, *[whole] * shared),
         out_specs=split,
         check_vma=False,
     )
     mapped.__name__ = function.__name__
-    return jax.jit(mapped, donate_argnums=overwritten)
+    return jax.jit(mapped, donate_argnums=[0] if function is advance else [])
 
 
 def init(program: Program, starts: list[Start]) -> list[State]:
@@ -68,28 +70,32 @@ def init(program: Program, starts: list[Start]) -> list[State]:
 
 
 def advance(
-    program: Program, states: list[State], ranges: list[StepRange]
+    program: Program, states: list[State], ranges: list[StepRange], fixed: Fixed
 ) -> tuple[list[State], list[Measures]]:
     """The ranges are traced, so one compilation serves the whole sweep."""
     advanced, measures = [], []
     for learner, layout, stack, steps in zip(
         program.learners, program.layouts, states, ranges, strict=True
     ):
-        advance_wave = functools.partial(_advance_wave, learner, layout, program.burst, steps)
+        advance_wave = functools.partial(
+            _advance_wave, learner, layout, program.burst, steps, fixed
+        )
         stack, measured = jax.lax.scan(advance_wave, stack, jnp.arange(layout.waves))
         advanced.append(stack)
         measures.append(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), measured))
     return advanced, measures
 
 
-def train(program: Program, starts: list[Start]) -> list[tuple[Params, Data]]:
+def train(program: Program, starts: list[Start], fixed: Fixed) -> list[State]:
     """Every run from its start to its last step, without measuring."""
     states, steps = init(program, starts), [x.training.steps for x in program.learners]
     if any(steps):
         ranges = [StepRange(jnp.int32(0), jnp.int32(stop), None) for stop in steps]
-        states, _ = advance(program, states, ranges)
-    pairs = zip(program.learners, states, strict=True)
-    return [(learner.unpacked(state.params, axis=1), data_of(state)) for learner, state in pairs]
+        states, _ = advance(program, states, ranges, fixed)
+    return [
+        state._replace(params=learner.unpacked(state.params, axis=1), optimizer=())
+        for learner, state in zip(program.learners, states, strict=True)
+    ]
 
 
 def _advance_wave(
@@ -97,24 +103,33 @@ def _advance_wave(
     layout: Layout,
     burst: int | None,
     steps: StepRange,
+    fixed: Fixed,
     stack: State,
     index: Int[Array, ""],
 ) -> tuple[State, Measures]:
-    """A wave takes all its steps while it is in cache. One of nothing but spares takes none."""
-    width, is_live = layout.width, jnp.asarray(layout.is_live)[jax.lax.axis_index(RUN_AXIS), index]
+    """A wave takes all its steps while it is in cache. One with no run left to train takes none."""
+    width, device = layout.width, jax.lax.axis_index(RUN_AXIS)
+    running = None if steps.running is None else steps.running[device, index]
+    is_live = jnp.asarray(layout.is_live)[device, index] if running is None else running.any()
     wave = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, index * width, width), stack)
 
     ready = over_wave(learner.ready_to_step, width)(wave)
     stop = jnp.where(is_live, steps.stop, steps.first)
-    stepped = choose_loop(learner, width, burst)(learner, ready, steps.first, stop)
-    wave = stepped._replace(data=wave.data)
+    stepped = choose_loop(learner, fixed, width, burst)(ready, steps.first, stop)
+    stepped = stepped._replace(data=wave.data)
+    wave = stepped if running is None else jax.vmap(_kept_unless)(running, stepped, wave)
 
     measured = {}
     if steps.measure is not None:
-        measure = jax.jit(over_wave(learner.measure, width))  # traced once
+        measure_one = functools.partial(learner.measure, fixed=fixed)
+        measure = jax.jit(over_wave(measure_one, width))  # traced once
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure, wave))
         measured = jax.lax.cond(steps.measure & is_live, measure, lambda _: blank, wave)
 
     # Writing back in place keeps one copy of the stack in memory, not two.
     put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * width, axis=0)
     return jax.tree.map(put, stack, wave), measured
+
+
+def _kept_unless(is_running: Bool[Array, ""], stepped: State, before: State) -> State:
+    return jax.tree.map(functools.partial(jnp.where, is_running), stepped, before)

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Bool, PyTree
 
-from repuniv_jax._config.declared import FRESH, Training, is_fresh, pick
+from repuniv_jax._config.declared import FRESH, MAX_STEPS, Training, is_fresh, pick
 from repuniv_jax._config.grid import Run
 from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.numerics import take
-from repuniv_jax._core.task import Measures, Task
+from repuniv_jax._core.task import HasKernel, Measures, Task, goal_of
 from repuniv_jax._core.variants import family_of
 from repuniv_jax._core.weight_files import stack_trees
+from repuniv_jax._engine.fixed_data import Fixed, FixedData, fixed_data
 from repuniv_jax._engine.starting_weights import starting_weights
-from repuniv_jax._engine.step import Learner, Start, State
+from repuniv_jax._engine.step import Fork, Learner, Start, State, fresh_start
 
 _EARLY_PER_DECADE = 5
 _FIRST_SNAPSHOT = 10
@@ -39,6 +41,12 @@ class Stack:
     snapshot_steps: list[int] = field(default_factory=list)
     measured: list[Measures] = field(default_factory=list)
     state: State | None = None  # on the host, while it is not on the devices
+    _goal_steps: Any = np.inf  # by run, the first step at which it met its goal
+    _ends: Any = np.inf  # by run, the step at which `stop_after` ended it
+
+    @property
+    def fixed(self) -> Fixed:
+        return fixed_data_of(self.learner.task).arrays
 
     @property
     def seen(self) -> Any:
@@ -65,7 +73,17 @@ class Stack:
     def next_measurement(self) -> int | None:
         planned, last = self.schedule.measurements, (self.measured_steps or [-1])[-1]
         place = bisect.bisect_right(planned, last)
-        return planned[place] if place < len(planned) else None
+        return planned[place] if place < len(planned) and self.running.any() else None
+
+    @property
+    def running(self) -> Bool[np.ndarray, "runs"]:
+        """The runs that `stop_after` has not ended."""
+        return np.broadcast_to(self._ends == np.inf, len(self.runs))
+
+    @property
+    def reached(self) -> list[int]:
+        """The step to which each run has been trained."""
+        return np.minimum(self._ends, [self.step] * len(self.runs)).astype(int).tolist()
 
     @property
     def is_finished(self) -> bool:
@@ -77,8 +95,28 @@ class Stack:
         return {name: np.stack([x[name] for x in self.measured], 1) for name in self.measured[0]}
 
     def set_curves(self, curves: Measures, steps: Sequence[int]) -> None:
-        self.measured_steps = list(steps)
-        self.measured = [{name: x[:, k] for name, x in curves.items()} for k in range(len(steps))]
+        self.measured_steps, self.measured, self._goal_steps, self._ends = [], [], np.inf, np.inf
+        for place, step in enumerate(steps):
+            self.record(step, {name: x[:, place] for name, x in curves.items()})
+
+    def record(self, step: int, measures: Measures) -> None:
+        """Add a measurement, and end the runs that are due. One that has ended keeps its last."""
+        wait, goal = self.learner.training.stop_after, goal_of(self.learner.task)
+        if not self.running.all():
+            last = self.measured[-1]
+            measures = {k: np.where(self.running, x.T, last[k].T).T for k, x in measures.items()}
+        self.measured_steps.append(step)
+        self.measured.append(measures)
+        if goal and wait is not None:
+            met_now = np.where(goal.is_met(measures[goal.measure]), step, np.inf)
+            self._goal_steps = np.minimum(self._goal_steps, met_now)
+            due_now = np.where(step >= self._goal_steps + wait, step, np.inf)
+            self._ends = np.minimum(self._ends, due_now)
+
+
+def fixed_data_of(task: Any) -> FixedData:
+    """A native kernel arranges each run's own data, so with one nothing is shared."""
+    return FixedData((), {}) if isinstance(task, HasKernel) else fixed_data(fresh_start, task)
 
 
 def make_stacks(config: SweepConfig, runs: Iterable[Run] | None = None) -> list[Stack]:
@@ -88,6 +126,10 @@ def make_stacks(config: SweepConfig, runs: Iterable[Run] | None = None) -> list[
         if (alike := (run.arm, run.settings["steps"])) not in learners:
             training = Training(**pick(Training, run.settings))
             learners[alike] = Learner(config.make_task(run), training, config.measures)
+            if training.stop_after is not None and not goal_of(learners[alike].task):
+                raise InputError(
+                    "stop_after needs a goal to count from. Give the task a study.Goal."
+                )
         learner = learners[alike]
         together[family_of(learner.task), learner.training].append((run, learner))
 
@@ -95,10 +137,12 @@ def make_stacks(config: SweepConfig, runs: Iterable[Run] | None = None) -> list[
     for members in together.values():
         tasks = [learner.task for _, learner in members]
         distinct = tuple(dict.fromkeys(tasks))
-        learner = dataclasses.replace(members[0][1], variants=distinct if distinct[1:] else ())
+        variants, fixed = distinct if distinct[1:] else (), fixed_data_of(tasks[0]).places
+        learner = dataclasses.replace(members[0][1], variants=variants, fixed=fixed)
         starts = _starts(runs := [run for run, _ in members], tasks, learner.variants)
         if starts.seen is not None:
             learner = dataclasses.replace(learner, seen_shape=starts.seen.shape[1:])
+        learner = dataclasses.replace(learner, has_forks=starts.fork is not None)
         stacks.append(Stack(learner, runs, tasks, starts))
     return stacks
 
@@ -110,10 +154,19 @@ def _starts(runs: Sequence[Run], tasks: Sequence[Task], variants: Sequence[Task]
     weights = seen = None
     if not all(is_fresh(run.settings) for run in runs):
         given = list(map(starting_weights, runs, tasks))
-        weights = stack_trees([x.weights for x in given])
+        weights = jax.tree.map(lambda *x: np.stack(x), *(x.weights for x in given))
         if given[0].seen is not None and any(run.settings["init"] != FRESH for run in runs):
             seen = stack_trees([x.seen for x in given])
-    return Start._make([*seeds.T, *rates.T, indices, weights, seen])
+    return Start._make([*seeds.T, *rates.T, indices, weights, seen, _forks(runs)])
+
+
+def _forks(runs: Sequence[Run]) -> Fork | None:
+    steps = [run.settings["fork_at"] for run in runs]
+    if all(step is None for step in steps):
+        return None
+    at = np.array([MAX_STEPS if step is None else step for step in steps], np.int32)
+    noise = np.array([run.settings["fork_noise"] for run in runs], np.float32)
+    return Fork._make([at, np.array([run.fork for run in runs], np.uint32), noise])
 
 
 class Schedule(NamedTuple):
@@ -141,7 +194,9 @@ def packed_shapes(learner: Learner) -> State:
     """Those of one run's state on the devices."""
     seed, rate, variant = np.uint32(0), np.float32(0), np.int32(0) if learner.variants else None
     seen = None if learner.seen_shape is None else np.zeros(learner.seen_shape, bool)
-    return jax.eval_shape(learner.init, Start._make([seed, seed, rate, rate, variant, None, seen]))
+    fork = Fork._make([np.int32(0), seed, rate]) if learner.has_forks else None
+    start = Start._make([seed, seed, rate, rate, variant, None, seen, fork])
+    return jax.eval_shape(learner.init, start)
 
 
 def stacked_shapes(one_run: PyTree, runs: int, sharding: Any = None) -> PyTree:

@@ -13,7 +13,8 @@ from repuniv_jax._config.registry import imported, study_of, study_or_none
 from repuniv_jax._config.values import label
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.task import Params, Task
-from repuniv_jax._core.weight_files import CONFIG, flatten, unflatten
+from repuniv_jax._core.trees import by_name, structured_like
+from repuniv_jax._core.weight_files import CONFIG, unflatten
 from repuniv_jax._device.mapping import compute
 from repuniv_jax._engine.step import Seed, fresh_start, noise_key
 from repuniv_jax._store.saved_weights import TRAINED_ON, SavedWeights
@@ -32,10 +33,9 @@ def starting_weights(run: Run, task: Task) -> Given:
     if init != FRESH:
         try:
             chosen, trained_on = _chosen(init, run, task, weights)
-            if not isinstance(chosen, dict):
-                raise InputError("it must return the weights, as a dict like the one it is given.")
-            trained_on = chosen.get("train_mask", trained_on)
-            weights = _shaped_like(weights, {k: x for k, x in chosen.items() if k != "train_mask"})
+            arrays = by_name(chosen)
+            trained_on = arrays.pop("train_mask", trained_on)
+            weights = _shaped_like(weights, arrays)
         except InputError as error:
             raise InputError(f"init={label(init)}: {error}") from None
     if noise:
@@ -69,19 +69,20 @@ def _is_brought_along(made: Any, from_other_weights: Any) -> bool:
     return np.array_equal(made, from_other_weights) and len(np.unique(made)) > 1
 
 
-def _shaped_like(fresh: Params, weights: Params) -> Params:
-    given, needed = ({k: x.shape for k, x in flatten(tree).items()} for tree in (weights, fresh))
+def _shaped_like(fresh: Params, arrays: dict[str, Any]) -> Params:
+    given, needed = ({k: np.shape(x) for k, x in each.items()} for each in (arrays, by_name(fresh)))
     if wrong := [name for name in needed | given if given.get(name) != needed.get(name)]:
         listed = [f"{x} is {given.get(x, 'missing')}, not {needed.get(x, 'absent')}" for x in wrong]
         raise InputError(
             f"{shorten('; '.join(listed), 200)}. Give the settings that go with these weights."
         )
+    weights = structured_like(fresh, unflatten(arrays))
     return jax.tree.map(lambda like, x: np.asarray(x, like.dtype), fresh, weights)
 
 
 def _fresh(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, Any]:
     params, data = fresh_start(task, init_seed, split_seed)
-    mask = data.get("train_mask")
+    mask = data.get("train_mask") if isinstance(data, dict) else None
     return params, mask if getattr(mask, "dtype", None) == np.bool_ else None
 
 

@@ -1,12 +1,13 @@
 """How networks are trained: the gradient, the update, `jax.vmap` over seeds, and the loop.
 
-`step` and `take_steps` are the whole of it, as pure functions. Below them stand three departures
+`step` and `take_steps` are the whole of it, as pure functions. Below them stand four departures
 from that plain loop, and then how a run starts and is measured.
 """
 
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from repuniv_jax._config.declared import Training
@@ -24,32 +26,34 @@ from repuniv_jax._core.task import (
     Measures,
     Params,
     Task,
-    check_start,
     join_measures,
     kernel_data_of,
 )
+from repuniv_jax._core.trees import check_start
 from repuniv_jax._core.variants import pick_variant
 from repuniv_jax._device.mapping import over_wave
 from repuniv_jax._engine import soap
+from repuniv_jax._engine.fixed_data import Fixed, Places, replaced
 from repuniv_jax._engine.optimizers import make_optimizer
 from repuniv_jax._engine.packing import Packed, Packing
 from repuniv_jax._engine.rounding import value_and_gradient
 
 Number = Int[Array, ""]  # of a step, from 0
 Seed = UInt32[Array, ""]
+Step = Callable[["State", Number], "State"]  # `step`, once it has its learner
 
-_INIT_STREAM, _DATA_STREAM, _STEP_STREAM, _NOISE_STREAM = range(4)
+_INIT_STREAM, _DATA_STREAM, _STEP_STREAM, _NOISE_STREAM, _FORK_STREAM = range(5)
 
 
 @functools.partial(jax.jit, static_argnums=0)  # traced once, however often it is looked at
-def step(learner: Learner, state: State, number: Number) -> State:
-    """One optimiser step of one run."""
-    key, task = step_key(state.start.split_seed, number), learner.task_of(state.start)
+def step(learner: Learner, state: State, number: Number, fixed: Fixed | None = None) -> State:
+    """One optimiser step of one run. `fixed` is the data that all runs share, if there is any."""
+    key, task = state.start.key_at(number), learner.task_of(state.start)
     task_loss = task.kernel_loss if learner.native else task.loss
 
     # optax's line searches hand every extra argument of theirs on to this function.
     def loss(params: Params | Packed, step: Number = number) -> Float[Array, ""]:
-        return task_loss(learner.unpacked(params), state.data, key, step)
+        return task_loss(learner.unpacked(params), learner.filled(state.data, fixed), key, step)
 
     # The gradient: `jax.value_and_grad`, with products rounded as `precision=` says.
     value, gradient = value_and_gradient(loss, state.params, learner.training.precision)
@@ -63,22 +67,22 @@ def step(learner: Learner, state: State, number: Number) -> State:
     return state._replace(params=optax.apply_updates(state.params, updates), optimizer=optimizer)
 
 
-def take_steps(learner: Learner, wave: State, first: Number, stop: Number) -> State:
+def take_steps(step: Step, wave: State, first: Number, stop: Number) -> State:
     """Take several runs from step `first` up to `stop`. Each array has a leading axis of runs."""
-    step_all = jax.vmap(functools.partial(step, learner), in_axes=(0, None))  # over seeds
+    step_all = jax.vmap(step, in_axes=(0, None))  # over seeds
     return jax.lax.fori_loop(first, stop, lambda number, wave: step_all(wave, number), wave)
 
 
-def take_steps_alone(learner: Learner, wave: State, first: Number, stop: Number) -> State:
+def take_steps_alone(step: Step, wave: State, first: Number, stop: Number) -> State:
     """On a CPU a wave has one run, and goes without `vmap`: plain products are faster there."""
 
     def step_alone(number: Number, wave: State) -> State:
-        return jax.tree.map(lambda x: x[None], step(learner, take(wave, 0), number))
+        return jax.tree.map(lambda x: x[None], step(take(wave, 0), number))
 
     return jax.lax.fori_loop(first, stop, step_alone, wave)
 
 
-def take_burst(length: int, learner: Learner, wave: State, first: Number, stop: Number) -> State:
+def take_burst(length: int, step: Step, wave: State, first: Number, stop: Number) -> State:
     """On an accelerator the loop has a fixed length, and steps from `stop` on are thrown away.
 
     The host runs a GPU's loops. Where a loop's length is traced, or a step branches, it must wait
@@ -88,7 +92,7 @@ def take_burst(length: int, learner: Learner, wave: State, first: Number, stop: 
     # Each run carries the step's number, so that all that follows from it is one kernel.
     def step_if_due(run: tuple[State, Number]) -> tuple[State, Number]:
         state, number = run
-        stepped, keep = step(learner, state, number), functools.partial(jnp.where, number < stop)
+        stepped, keep = step(state, number), functools.partial(jnp.where, number < stop)
         params = jax.tree.map(keep, stepped.params, state.params)
         optimizer = jax.tree.map(keep, stepped.optimizer, state.optimizer)
         return state._replace(params=params, optimizer=optimizer), number + 1
@@ -109,22 +113,54 @@ def take_steps_with_pauses(
         at, wave = progress
         end = jnp.minimum(stop, at + burst) if burst else stop
         if not period:
-            return end, loop(learner, wave, at, end)
+            return end, loop(wave, at, end)
         refresh_at = at + -at % period + 1
         end = jnp.minimum(end, refresh_at)
-        wave = loop(learner, wave, at, end)
+        wave = loop(wave, at, end)
         return end, jax.lax.cond(end == refresh_at, refresh, lambda wave: wave, wave)
 
     return jax.lax.while_loop(lambda progress: progress[0] < stop, until_pause, (first, wave))[1]
 
 
-def choose_loop(learner: Learner, width: int, burst: int | None) -> Callable[..., State]:
+def take_steps_with_forks(loop: Callable, wave: State, first: Number, stop: Number) -> State:
+    """Pause wherever a run forks, to give it its noise. Until then, siblings compute the same."""
+    assert wave.start.fork
+    fork_at, perturb = (
+        wave.start.fork.at,
+        over_wave(_perturbed_if_due, len(wave.start.lr), (0, None)),
+    )
+
+    def until_fork(progress: tuple[Number, State]) -> tuple[Number, State]:
+        at, wave = progress
+        end = jnp.min(fork_at, where=fork_at > at, initial=stop)
+        return end, loop(perturb(wave, at), at, end)
+
+    return jax.lax.while_loop(lambda progress: progress[0] < stop, until_fork, (first, wave))[1]
+
+
+def _perturbed_if_due(state: State, number: Number) -> State:
+    fork = state.start.fork
+    assert fork
+    key = jax.random.fold_in(_key(state.start.init_seed, _FORK_STREAM), fork.number)
+    flat, restore = ravel_pytree(state.params)
+    noisy = flat + fork.noise * jax.random.normal(key, flat.shape, flat.dtype)
+    return state._replace(params=restore(jnp.where(number == fork.at, noisy, flat)))
+
+
+def choose_loop(learner: Learner, fixed: Fixed, width: int, burst: int | None) -> Callable:
     """`take_steps`, or the departure from it that this device and optimiser need."""
-    loop: Callable = take_steps if width > 1 else take_steps_alone
-    if burst:
-        loop = functools.partial(take_burst, burst)
-    needs_pauses = burst or learner.refresh_every
-    return functools.partial(take_steps_with_pauses, loop, burst) if needs_pauses else loop
+    plain = take_steps if width > 1 else take_steps_alone
+    chosen: Callable = functools.partial(take_burst, burst) if burst else plain
+    loop = functools.partial(chosen, functools.partial(step, learner, fixed=fixed or None))
+    if burst or learner.refresh_every:
+        loop = functools.partial(take_steps_with_pauses, loop, burst, learner)
+    return functools.partial(take_steps_with_forks, loop) if learner.has_forks else loop
+
+
+class Fork(NamedTuple):
+    at: Number
+    number: Seed  # among its siblings
+    noise: Float[Array, ""]
 
 
 class Start(NamedTuple):
@@ -137,6 +173,14 @@ class Start(NamedTuple):
     variant: Int[Array, ""] | None = None  # an index into the learner's variants, if it has any
     weights: Params | None = None  # in place of the task's own. A state does not keep them
     seen: Bool[Array, "..."] | None = None  # the examples that those weights were trained on
+    fork: Fork | None = None
+
+    def key_at(self, number: Number) -> PRNGKeyArray:
+        """From its fork on, a run has its own minibatches."""
+        key = step_key(self.split_seed, number)
+        if self.fork is None:
+            return key
+        return jnp.where(number < self.fork.at, key, jax.random.fold_in(key, self.fork.number))
 
 
 class State(NamedTuple):
@@ -158,10 +202,15 @@ class Learner:
     variants: tuple[Task, ...] = ()  # the runs' tasks, if they differ in traced settings
     native: bool = False  # whether the gradient comes from the task's kernel
     seen_shape: tuple[int, ...] | None = None  # that of its starts' `seen`, if they have any
+    fixed: Places = ()  # where a run's data has arrays that all runs share
+    has_forks: bool = False
 
     @full_precision
     def init(self, start: Start) -> State:
-        params, data = fresh_start(self.task, start.init_seed, start.split_seed)
+        # A jitted function would keep a data set among its constants, though nothing uses it.
+        begin: Any = inspect.unwrap(fresh_start) if self.fixed else fresh_start
+        params, data = begin(self.task, start.init_seed, start.split_seed)
+        data = replaced(data, self.fixed, lambda _: jnp.zeros((), bool))
         if start.weights is not None:
             params, start = start.weights, start._replace(weights=None)
         # An optimiser from Python may tell weights apart by name, or take norms of each.
@@ -170,10 +219,18 @@ class Learner:
         return State(start, params, data, self.optimizer(start).init(params))
 
     @full_precision
-    def measure(self, state: State) -> Measures:
-        params, data = self.unpacked(state.params), data_of(state)
+    def measure(self, state: State, fixed: Fixed | None = None) -> Measures:
+        params, data = self.unpacked(state.params), self.whole_data(state, fixed)
         measures = self.task_of(state.start).measure, *self.extra_measures
         return join_measures(self.task, [measure(params, data) for measure in measures])
+
+    def filled(self, data: Data, fixed: Fixed | None) -> Data:
+        return replaced(data, self.fixed, fixed.__getitem__) if fixed else data
+
+    def whole_data(self, state: State, fixed: Fixed | None) -> Data:
+        """A run's data as it is measured and saved."""
+        data = self.filled(state.data, fixed)
+        return data if state.start.seen is None else data | {"seen_mask": state.start.seen}
 
     def task_of(self, start: Start) -> Any:
         return self.task if start.variant is None else pick_variant(self.variants, start.variant)
@@ -205,22 +262,20 @@ class Learner:
 
     @functools.cached_property
     def _packing(self) -> Packing:
-        seed = jax.ShapeDtypeStruct((), "uint32")
-        params, _ = jax.eval_shape(functools.partial(fresh_start, self.task), seed, seed)
-        return Packing.of(params, getattr(self.task, "embeddings", ()))
-
-
-def data_of(state: State) -> Data:
-    """A run's data as it is measured and saved."""
-    return state.data if state.start.seen is None else state.data | {"seen_mask": state.start.seen}
+        return Packing.of(start_shapes(self.task)[0], getattr(self.task, "embeddings", ()))
 
 
 @functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and for the program
 @full_precision
 def fresh_start(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, Data]:
-    params, data = task.init(_key(init_seed, _INIT_STREAM), _key(split_seed, _DATA_STREAM))
-    check_start(params, data)
-    return params, data
+    started = task.init(_key(init_seed, _INIT_STREAM), _key(split_seed, _DATA_STREAM))
+    check_start(started)
+    return started
+
+
+def start_shapes(task: Task) -> tuple[Params, Data]:
+    seed = jax.ShapeDtypeStruct((), "uint32")
+    return fresh_start.eval_shape(task, seed, seed)
 
 
 def step_key(split_seed: Seed, number: Number) -> PRNGKeyArray:

@@ -8,12 +8,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from repuniv_jax._config.declared import Placement
 from repuniv_jax._core.errors import HOW_TO_SAVE_MEMORY, InputError
 from repuniv_jax._core.numerics import on_cpu, platform
-from repuniv_jax._core.task import Data, Measures, Params
+from repuniv_jax._core.task import Measures
 from repuniv_jax._device import compiling, waves
 from repuniv_jax._device.compiling import Effort
 from repuniv_jax._device.mapping import Layout
@@ -28,7 +29,7 @@ from repuniv_jax._engine.program import (
     step_range,
     train,
 )
-from repuniv_jax._engine.stacks import Stack, packed_shapes, stacked_shapes
+from repuniv_jax._engine.stacks import Stack, fixed_data_of, packed_shapes, stacked_shapes
 from repuniv_jax._engine.step import Learner, Start, State, step
 
 _BYTES_PER_SECOND = 3e12  # an H100's memory, which sets the pace of these small models
@@ -48,18 +49,21 @@ class Trainer:
     ) -> None:
         self._stacks, sizes = stacks, [len(stack.runs) for stack in stacks]
         learners, self.why_no_kernel = choose_kernels([x.learner for x in stacks], placement.kernel)
+        self._fixed = {digest: x for stack in stacks for digest, x in stack.fixed.items()}
+        fixed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._fixed)
         program_at = functools.partial(make_program, learners, sizes, placement)
 
         def call_at(width: int) -> tuple[Any, ...]:
             program = program_at(width)
             if in_one_call:
-                return on_every_device(train, program), self._start_shapes(program)
-            return on_every_device(advance, program), *shapes_to_advance(program)
+                return on_every_device(train, program), self._start_shapes(program), fixed
+            return on_every_device(advance, program), *shapes_to_advance(program), fixed
 
         widest = program_at(max_width(placement, max(sizes)))
         own_budget = memory_budget(placement, widest.mesh.local_devices)
         budget = float(hosts.from_every_process(np.float32(own_budget)).min())
         held = waves.size_of(shapes_to_advance(widest)[0]) // widest.mesh.size
+        held += waves.size_of(fixed)
         _check_fit(held, budget)
         self.effort = choose_effort(widest, placement)
         width = max(layout.width for layout in widest.layouts)
@@ -76,6 +80,7 @@ class Trainer:
 
     def start(self) -> None:
         """Move the stacks' states to the devices. A stack without one starts from step 0."""
+        self._place_fixed_data()
         self._states: list[Any] = [None] * len(self._stacks)
         if any(stack.state is None for stack in self._stacks):
             self._states = self.compile_init()(self._placed_starts())
@@ -86,7 +91,8 @@ class Trainer:
                 stack.state = None
 
     def advance(self, ranges: Sequence[StepRange]) -> list[Measures]:
-        self._states, measured = self._call(self._states, list(ranges))
+        running = [stack.running for stack in self._stacks]
+        self._states, measured = self._call(self._states, _for_runs(self.program, ranges, running))
         return self._by_run(measured)
 
     def fetch(self, stack: int, part: Callable[[State], Any] = lambda state: state) -> Any:
@@ -94,7 +100,9 @@ class Trainer:
         by_run = jax.tree.map(lambda x: layout.collect(hosts.to_host(x)), leaves)
         return self.program.learners[stack].unpacked(by_run, axis=1)
 
-    def train(self) -> list[tuple[Params, Data]]:
+    def train(self) -> list[State]:
+        """Each stack's last states, without the optimiser's."""
+        self._place_fixed_data()
         return self._by_run(self._call(self._placed_starts()))
 
     def compile_init(self) -> Any:
@@ -104,7 +112,11 @@ class Trainer:
     def _call(self, *arguments: Any) -> Any:
         # Every core has a run already. LAPACK's own threads (SOAP's QR) would only spin.
         with _thread_pools().limit(limits=1, user_api="blas"):
-            return jax.block_until_ready(self.compiled(*arguments))
+            return jax.block_until_ready(self.compiled(*arguments, self._placed_fixed))
+
+    def _place_fixed_data(self) -> None:
+        everywhere = NamedSharding(self.program.mesh, PartitionSpec())
+        self._placed_fixed = hosts.to_devices(self._fixed, everywhere)
 
     def _by_run(self, by_slot: list[Any]) -> list[Any]:
         pairs = zip(self.program.layouts, hosts.to_host(by_slot), strict=True)
@@ -139,7 +151,18 @@ def shapes_to_advance(program: Program) -> tuple[list[State], list[StepRange]]:
         stacked_shapes(packed_shapes(learner), layout.run_in_slot.size, program.sharding)
         for learner, layout in zip(program.learners, program.layouts, strict=True)
     ]
-    return states, [step_range(0, 0)] * len(states)
+    running = [np.ones(layout.runs, bool) for layout in program.layouts]
+    return states, _for_runs(program, [step_range(0, 0)] * len(states), running)
+
+
+def _for_runs(
+    program: Program, ranges: Sequence[StepRange], running: Sequence[np.ndarray]
+) -> list[StepRange]:
+    marks: list[Any] = [
+        None if learner.training.stop_after is None else layout.mark(own)
+        for learner, layout, own in zip(program.learners, program.layouts, running, strict=True)
+    ]
+    return [steps._replace(running=mark) for steps, mark in zip(ranges, marks, strict=True)]
 
 
 def max_width(placement: Placement, runs: int) -> int:
@@ -192,8 +215,9 @@ def _burst(learner: Learner, layout: Layout) -> int:
 def _seconds_per_step(learner: Learner, layout: Layout) -> float:
     """A guess for one wave on an accelerator."""
     state = jax.eval_shape(learner.ready_to_step, packed_shapes(learner))
-    written = waves.footprint(functools.partial(step, learner), state, np.int32(0)).written
-    return layout.width * written / _BYTES_PER_SECOND
+    fixed = fixed_data_of(learner.task).arrays or None
+    written = waves.footprint(functools.partial(step, learner), state, np.int32(0), fixed).written
+    return layout.width * (written - waves.size_of(fixed)) / _BYTES_PER_SECOND
 
 
 def _check_fit(needed: int, budget: float) -> None:

@@ -17,20 +17,22 @@ import xarray as xr
 from repuniv_jax._config.declared import Placement
 from repuniv_jax._config.registry import BUILT_IN, find_study, imported
 from repuniv_jax._config.sweep_config import SweepConfig
-from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.task import GOAL_STEP, Task, axes_of, goal_of
 from repuniv_jax._core.variants import family_of
 from repuniv_jax._core.weight_files import read_tree, stack_trees
 from repuniv_jax._device.mapping import RunMapper, Trained
 from repuniv_jax._engine.stacks import Stack
 from repuniv_jax._engine.trainer import max_width, memory_budget
+from repuniv_jax._pipeline.across_runs import Analysed, across_runs
 from repuniv_jax._pipeline.display import Display
 from repuniv_jax._report.arms import reporter_of
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.page import write_page
+from repuniv_jax._report.saved import in_its_structure
 from repuniv_jax._report.terminal import closing_text
 from repuniv_jax._results import Results
 from repuniv_jax._store.datasets import (
+    by_run,
     first_step,
     join_runs,
     labelled,
@@ -66,7 +68,9 @@ def analyse(
         write_tables(folder, histories_of(stacks))
 
 
-def write_report(folder: Folder, home: Folder, display: Display) -> Results:
+def write_report(
+    folder: Folder, home: Folder, display: Display, task: Task | None = None
+) -> Results:
     """Add the statistics and the page, and only then mark the folder as finished.
 
     `folder` is `home`, or else its in-progress folder, which then replaces it.
@@ -76,7 +80,7 @@ def write_report(folder: Folder, home: Folder, display: Display) -> Results:
             f"Trained: {folder.runs} and {folder.metrics} are ready. For the analysis and the "
             "report, run the same command without analysis=false."
         )
-        return Results(folder.path)
+        return Results(folder.path, task)
     results, checksums = Results(folder.path), folder.checksums()
     results.folder, summary = home.path, results.summary
     is_whole = (
@@ -96,7 +100,7 @@ def write_report(folder: Folder, home: Folder, display: Display) -> Results:
             folder.write_summary({"versions": _versions(), **summary})
     complete_replacement(home)
     display.say(f"\n{closing_text(findings)}\n\nReport: {home.report}")
-    return Results(home.path)
+    return Results(home.path, task)
 
 
 def histories_of(stacks: Sequence[Stack]) -> list[History]:
@@ -104,7 +108,8 @@ def histories_of(stacks: Sequence[Stack]) -> list[History]:
     for stack in stacks:
         axes = {"run": [run.name for run in stack.runs], "step": stack.measured_steps}
         history = labelled(stack.curves, ["run", "step"], axes | axes_of(stack.learner.task))
-        histories += [(task, history.isel(run=[row])) for row, task in enumerate(stack.tasks)]
+        for row, (task, last) in enumerate(zip(stack.tasks, stack.reached, strict=True)):
+            histories.append((task, history.isel(run=[row]).sel(step=slice(last))))
     return histories
 
 
@@ -123,11 +128,19 @@ def write_tables(
 
     identity = _identity(records)
     found = join_runs(analyses).sel(run=identity.run)
+    analysed = [Analysed(*x, y, z) for x, y, z in zip(batches, analyses, mappers, strict=True) if z]
+    for compared in across_runs(folder, analysed, show) if placement else ():
+        found = found.merge(compared, join="left", compat="no_conflicts")
     analysis = identity.merge(found.drop_vars(list(identity), errors="ignore"))
     scalars = [str(name) for name, x in analysis.items() if x.dims == ("run",)]
     first = [name for name in reporter_of(records[0].task).first_columns if name in scalars]
     if (goal := goal_of(batches[0][0])) and goal.column == GOAL_STEP:
-        analysis.attrs["goal"] = goal.verb
+        rule = {
+            "goal_measure": goal.measure,
+            "goal_level": goal.level,
+            "goal_falls": int(goal.falling),
+        }
+        analysis.attrs |= {"goal": goal.verb, **rule}
     analysis.attrs["columns"] = " ".join(map(str, dict.fromkeys([*identity, *first, *scalars])))
     if placement:
         analysis.attrs["analysed"] = _digest(records)
@@ -157,7 +170,7 @@ def make_mappers(
     budget = memory_budget(placement, jax.local_devices()[:1])
 
     def show_arm(number: int, text: str) -> None:
-        show(f"arm {number} of {len(arms)}: {text}" if len(arms) > 1 else text)
+        show(f"batch {number} of {len(arms)}: {text}" if len(arms) > 1 else text)
 
     widths = [max_width(placement, largest[family_of(task)]) for task, _ in arms]
     return [
@@ -170,10 +183,10 @@ def _batches(
     folder: Folder, histories: Sequence[History], records: Sequence[Record]
 ) -> list[History]:
     """The runs of an arm are analysed together, as far as they were saved at the same steps."""
-    by_run = {history.run.item(): (task, history) for task, history in histories}
+    of_run = {history.run.item(): (task, history) for task, history in histories}
     alike = defaultdict(list)
     for record in records:
-        task, history = by_run[record.run]
+        task, history = of_run[record.run]
         snapshots = tuple(folder.snapshot_steps(record.run))
         alike[task, record.arm, history.step.values.tobytes(), snapshots].append(history)
     return [(task, xr.concat(batch, "run")) for (task, *_), batch in alike.items()]
@@ -187,7 +200,9 @@ def _has_own_analysis(config: SweepConfig) -> bool:
     """Whether the analysis runs code that is not ours, of which no fingerprint can be taken."""
     task = config.make_task(config.runs[0])
     is_ours = config.study in BUILT_IN and type(task) is imported(find_study(config.study).task)
-    return not is_ours and any(hasattr(task, x) for x in ("goal", "summarise", "analyse"))
+    return not is_ours and any(
+        hasattr(task, x) for x in ("goal", "summarise", "analyse", "forward")
+    )
 
 
 def _own_tables(folder: Folder, findings: Findings) -> dict[Path, pd.DataFrame]:
@@ -211,13 +226,13 @@ def _analyse(
         has_history = history.sizes["step"] > 1
         found[goal.column] = first_step(goal.is_met(history[goal.measure]) & has_history)
     if hasattr(task, "summarise"):
-        found.update(_by_run(task.summarise(history), "summarise"))
+        found.update(by_run(task.summarise(history), "summarise"))
     if each_run:
-        trained = _trained(folder, history, each_run)
+        trained = _trained(folder, task, history, each_run)
         for weights in jax.tree.leaves(trained.params):
             is_sound &= np.isfinite(weights).reshape(len(weights), -1).all(axis=1)
         if hasattr(task, "analyse"):
-            found.update(_by_run(task.analyse(trained), "analyse"))
+            found.update(by_run(task.analyse(trained), "analyse"))
     steps = np.full(len(is_sound), int(history.step[-1]))
     found = found.assign(final_step=("run", steps), diverged=("run", ~is_sound))
     return found.assign_coords(run=history.run)
@@ -231,23 +246,15 @@ def _has_sound_losses(losses: xr.Dataset) -> np.ndarray:
     return (is_sound & is_finite.any("variable")).to_numpy()
 
 
-def _by_run(found: object, method: str) -> xr.Dataset:
-    if not isinstance(found, xr.Dataset) or any("run" not in x.dims for x in found.values()):
-        raise InputError(
-            f"A task's {method} returns an xarray Dataset whose variables have a run axis. "
-            "repuniv_jax.study.labelled makes one from a dict."
-        )
-    return found
-
-
-def _trained(folder: Folder, history: xr.Dataset, each_run: RunMapper) -> Trained:
+def _trained(folder: Folder, task: Task, history: xr.Dataset, each_run: RunMapper) -> Trained:
     names = history.run.values.tolist()
     steps = [step for step in folder.snapshot_steps(names[0]) if step in history.step]
 
     def snapshot(step: int) -> Any:
-        return stack_trees([read_tree(folder.weights_file(name, step)) for name in names])
+        weights = stack_trees([read_tree(folder.weights_file(name, step)) for name in names])
+        return in_its_structure(task, weights, "weights")
 
-    data = stack_trees([read_tree(folder.data_file(name)) for name in names])
+    data = in_its_structure(task, stack_trees(folder.read_data(names)), "data")
     return Trained(snapshot(int(history.step[-1])), data, history, steps, snapshot, each_run)
 
 

@@ -79,10 +79,9 @@ class Display:
 
 
 def introduce(config: SweepConfig, stacks: Sequence[Stack]) -> str:
-    if config.custom_task:
-        comparison = "its training settings, on your own task"
-    elif not has_source(config.task):
-        comparison = f"on the task {config.task}"
+    if config.custom_task or not has_source(config.task):
+        task = "your own task" if config.custom_task else f"the task {config.task}"
+        comparison = f"on {task}, with {config.rates}"
     elif differences := from_source(config):
         comparison = (
             f"differs from the {find_study(config.task).source}'s in {', '.join(differences)}"
@@ -173,7 +172,7 @@ def duration(seconds: float) -> str:
 
 
 def _work(stacks: Sequence[Stack]) -> tuple[int, int]:
-    done = sum(len(stack.runs) * stack.step for stack in stacks)
+    done = sum(int(np.where(x.running, x.step, x.steps).sum()) for x in stacks)
     return done, sum(len(stack.runs) * stack.steps for stack in stacks)
 
 

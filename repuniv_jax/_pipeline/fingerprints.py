@@ -19,6 +19,7 @@ from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.numerics import tracing_for
 from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import forget_programs
+from repuniv_jax._engine.fixed_data import fixed_data
 from repuniv_jax._engine.program import on_every_device
 from repuniv_jax._engine.stacks import Stack, make_stacks, packed_shapes
 from repuniv_jax._engine.step import fresh_start, step
@@ -48,6 +49,7 @@ def forget_traces() -> None:
     for jitted in (step, fresh_start):
         jitted.clear_cache()
     packed_shapes.cache_clear()
+    fixed_data.cache_clear()
     on_every_device.cache_clear()
     forget_programs()
 
@@ -57,12 +59,13 @@ def _programs(stack: Stack) -> dict[str, list[str]]:
         return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
 
     learner, state = stack.learner, packed_shapes(stack.learner)
+    fixed = stack.fixed or None  # which goes by the digests that are its keys
     functions = dict.fromkeys(run.settings["init"] for run in stack.runs)
     made = [_what_it_makes(x, stack.shapes.params) for x in functions if callable(x)]
     return {
         "init": [text(learner.init, stack.first_start), *made],
-        "step": [text(functools.partial(step, learner), state, np.int32(0))],
-        "measure": [text(learner.measure, state)],
+        "step": [text(functools.partial(step, learner), state, np.int32(0), fixed), *stack.fixed],
+        "measure": [text(learner.measure, state, fixed)],
     }
 
 

@@ -11,11 +11,18 @@ import jax
 import xarray as xr
 
 from repuniv_jax._config.declared import Placement
-from repuniv_jax._config.registry import find_study, imported, study_fields, working_studies
+from repuniv_jax._config.registry import (
+    find_study,
+    imported,
+    study_fields,
+    study_of,
+    working_studies,
+)
 from repuniv_jax._config.values import copies_of, label, to_plain
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.settings import fields_of
+from repuniv_jax._core.settings import fields_of, values_of
 from repuniv_jax._core.task import Data, Params, Task, axes_of
+from repuniv_jax._core.trees import as_dicts
 from repuniv_jax._core.weight_files import flatten, read_tree, write_tree
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._device.mapping import compute
@@ -39,16 +46,24 @@ class _Source(NamedTuple):
 
 @caching_compilations(True)
 def analyse_paths(
-    paths: Sequence[Path], out: Path, verbose: bool, options: Mapping[str, Any]
+    given: Sequence[Path | tuple[Task, Params, Data]],
+    out: Path,
+    verbose: bool,
+    options: Mapping[str, Any],
 ) -> Results:
     home, display = Folder(out), Display(verbose)
+    paths = [x for x in given if isinstance(x, Path)]
+    networks = [x for x in given if isinstance(x, tuple)]
     config: dict[str, Any] = {"analysed": [str(path) for path in paths]}
     config |= {name: label(value) for name, value in options.items()}
     if "arms" in (home.saved_config() or {}):
         raise InputError(f"{out} holds other results, which stay. Choose another out.")
-    sources = [x for path in paths for x in _read(path, display, len(paths) == 1, options)]
+    sources = [x for path in paths for x in _read(path, display, len(given) == 1, options)]
+    sources += [_from_network(f"network{k}", study_of(x[0]), *x) for k, x in enumerate(networks)]
     if options and all(Folder(path).is_ours for path in paths):
-        raise InputError(f"A sweep folder knows its own {min(options)}. Leave that out.")
+        raise InputError(
+            f"A sweep folder or a recorded network knows its own {min(options)}. Leave that out."
+        )
     ((commonest, count),) = Counter(source.record.run for source in sources).most_common(1)
     if count > 1:
         raise InputError(f"Two of these runs would be named {commonest}. Rename a file or folder.")
@@ -76,9 +91,9 @@ def _copy_into(folder: Folder, config: dict[str, Any], sources: Sequence[_Source
     about = {"device": device, "precision": "float32"}
     folder.describe(config, [source.record for source in sources], copies, about)
     for source in sources:
-        write_tree(folder.data_file(source.record.run), source.data)
+        write_tree(folder.data_file(source.record.run), as_dicts(source.data))
         for step, weights in source.snapshots.items():
-            write_tree(folder.weights_file(source.record.run, step), weights())
+            write_tree(folder.weights_file(source.record.run, step), as_dicts(weights()))
 
 
 def _check_nothing_is_lost(folder: Folder, sources: Sequence[_Source]) -> None:
@@ -91,7 +106,9 @@ def _check_nothing_is_lost(folder: Folder, sources: Sequence[_Source]) -> None:
             except InputError:  # they are lost already
                 continue
             new = (
-                flatten(offered[record.run][step]()) if step in offered.get(record.run, {}) else {}
+                flatten(as_dicts(offered[record.run][step]()))
+                if step in offered.get(record.run, {})
+                else {}
             )
             is_same = all(k in new and new[k].tobytes() == x.tobytes() for k, x in held.items())
             if not is_same or "arms" in (saved or {}):
@@ -112,15 +129,18 @@ def _read(
             known = fields_of(study.reading_options) if study.reading_options else {}
             own = {key: value for key, value in options.items() if key in known}
             if study.read_network and (network := imported(study.read_network)(path, **own)):
-                return [_from_network(path, name, *network)]
+                return [
+                    _from_network(
+                        path.resolve().name if path.is_dir() else path.stem, name, *network
+                    )
+                ]
     results = Results(path)
     if not results.summary["finished"]:
         display.say(f"{path} is unfinished, so its runs are analysed as of their last snapshots.")
     return list(_from_sweep(results, "" if is_alone else f"{path.resolve().name}_"))
 
 
-def _from_network(path: Path, study: str, task: Task, params: Params, data: Data) -> _Source:
-    name = path.resolve().name if path.is_dir() else path.stem
+def _from_network(name: str, study: str, task: Task, params: Params, data: Data) -> _Source:
     measured = jax.tree.map(lambda x: x[None, None], compute(_measure, task, params, data))
     history = labelled(measured, ["run", "step"], {"run": [name], "step": [0], **axes_of(task)})
     settings = {k: to_plain(x) for k, x in _settings_of(task, study).items()}
@@ -131,11 +151,11 @@ def _from_network(path: Path, study: str, task: Task, params: Params, data: Data
 
 
 def _settings_of(task: Task, study: str) -> dict[str, Any]:
-    return {name: getattr(task, name) for name in study_fields(study)}
+    return values_of(task, study_fields(study))
 
 
 def _naming(task: Task, study: str) -> dict[str, Any]:
-    return {name: label(getattr(task, name)) for name in find_study(study).naming}
+    return {name: label(_settings_of(task, study)[name]) for name in find_study(study).naming}
 
 
 def _measure(task: Task, params: Params, data: Data) -> Any:

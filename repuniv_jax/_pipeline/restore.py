@@ -1,6 +1,8 @@
 """From a folder to the stacks as they stand there, mending what the folder has lost."""
 
 import contextlib
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,11 +17,12 @@ from repuniv_jax._config.values import copies_of
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.numerics import take
 from repuniv_jax._core.task import Measures, axes_of
+from repuniv_jax._core.trees import as_dicts
 from repuniv_jax._core.weight_files import Tree, read_tree, write_tree
 from repuniv_jax._device.mapping import compute
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.stacks import Stack, make_stacks
-from repuniv_jax._engine.step import Learner, Start, State, data_of
+from repuniv_jax._engine.step import Learner, Start, State
 from repuniv_jax._pipeline.analysis import holds_analysis
 from repuniv_jax._pipeline.display import Display, introduce
 from repuniv_jax._store import checkpoints
@@ -60,12 +63,18 @@ def describe_folder(config: SweepConfig, folder: Folder) -> None:
     plain["revision"] = (saved or plain).get("revision")
     about = {
         "recipe": config.recipe,
+        "rates": config.rates,
         "differences_from_paper": from_source(config),
         "precision": ",".join(sorted({run.settings["precision"] for run in config.runs})),
     }
     copies = copies_of(x for run in config.runs for x in config.recorded_settings(run).values())
     said = {name: value for name, value in plain.items() if name not in unsaid}
     folder.describe(said, config.records, copies, about)
+
+
+def data_to_save(stack: Stack, state: State) -> Tree:
+    """One run's data, with the digests of the fixed arrays in their places."""
+    return as_dicts(stack.learner.whole_data(state, {x: np.array(x) for x in stack.fixed}))
 
 
 def checkpoint_of(stacks: Sequence[Stack], states: Sequence[State | None]) -> Checkpoint:
@@ -150,12 +159,20 @@ def _take_finished_curves(folder: Folder, stacks: Sequence[Stack]) -> bool:
 
 
 def _finished_curves(folder: Folder, metrics: xr.Dataset, stack: Stack) -> Measures:
-    names = [run.name for run in stack.runs]
-    for name in names:
-        read_tree(folder.weights_file(name, stack.steps))
+    """It raises an error unless each run has its last weights, and all its measurements."""
+    names, planned = [run.name for run in stack.runs], stack.schedule.measurements
     labels = {axis: x for axis, x in axes_of(stack.learner.task).items() if axis in metrics.dims}
-    own = metrics.sel(run=names, step=stack.schedule.measurements).sel(labels)
-    return {f"{name}[{','.join(map(str, x.dims[2:]))}]": x.values for name, x in own.items()}
+    own = metrics.sel(run=names).sel(labels).reindex(step=planned)
+    curves = {
+        f"{k}[{','.join(map(str, x.dims[2:]))}]".removesuffix("[]"): x.values
+        for k, x in own.items()
+    }
+    finished = dataclasses.replace(stack, step=stack.steps)
+    finished.set_curves(curves, planned)
+    metrics.sel(step=[step for step in planned if step <= max(finished.reached)])
+    for name, last in zip(names, finished.reached, strict=True):
+        read_tree(folder.weights_file(name, last))
+    return curves
 
 
 def _set_aside_damaged(folder: Folder, home: Folder) -> list[str]:
@@ -214,14 +231,18 @@ def _files_of(folder: Folder, stack: Stack, row: int) -> dict[Path, Callable[[],
     def latest() -> Any:
         return take(stack.state, row) if stack.state else initial()
 
-    steps = {*stack.snapshot_steps, stack.steps, *folder.snapshot_steps(name)}
+    reached = stack.reached[row]
+    end = stack.steps if stack.running[row] else reached
+    steps = {*stack.snapshot_steps, end, *folder.snapshot_steps(name)}
     files: dict[Path, Callable[[], Tree] | None] = {
-        folder.weights_file(name, step): None for step in sorted(steps) if step <= stack.step
+        folder.weights_file(name, step): None for step in sorted(steps) if step <= reached
     }
-    if stack.state and (last := folder.weights_file(name, stack.step)) in files:
-        files[last] = lambda: latest().params
-    files[folder.weights_file(name, 0)] = lambda: initial().params
-    files[folder.data_file(name)] = lambda: data_of(latest())
+    if stack.state and (last := folder.weights_file(name, reached)) in files:
+        files[last] = lambda: as_dicts(latest().params)
+    files[folder.weights_file(name, 0)] = lambda: as_dicts(initial().params)
+    files[folder.data_file(name)] = lambda: data_to_save(stack, latest())
+    for digest in stack.fixed if row == 0 else ():
+        files[folder.fixed_file(digest)] = functools.partial(dict, array=stack.fixed[digest])
     return files
 
 

@@ -36,7 +36,7 @@ def carry_out(config: SweepConfig, verbose: bool) -> Results | None:
             if not hosts.is_leader():
                 return None
             analyse(stacks, config, folder, display, anew=has_trained)
-            return write_report(folder, Folder(config.folder), display)
+            return write_report(folder, Folder(config.folder), display, config.custom_task)
 
 
 @contextlib.contextmanager

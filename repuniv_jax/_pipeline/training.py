@@ -15,14 +15,14 @@ from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.command import stop_signals
 from repuniv_jax._core.errors import InputError, Stopped
 from repuniv_jax._core.numerics import take, unstack
-from repuniv_jax._core.task import Data, Params
+from repuniv_jax._core.task import Data, Params, check_data
+from repuniv_jax._core.trees import as_dicts
 from repuniv_jax._core.weight_files import stack_trees, write_tree
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.kernels import kernel_names
 from repuniv_jax._engine.program import step_range
 from repuniv_jax._engine.stacks import Stack, make_stacks
-from repuniv_jax._engine.step import data_of
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.analysis import histories_of, holds_analysis, write_tables
 from repuniv_jax._pipeline.display import (
@@ -34,7 +34,7 @@ from repuniv_jax._pipeline.display import (
 )
 from repuniv_jax._pipeline.fingerprints import forget_traces
 from repuniv_jax._pipeline.reconcile import refuse_outdated
-from repuniv_jax._pipeline.restore import checkpoint_of, describe_folder
+from repuniv_jax._pipeline.restore import checkpoint_of, data_to_save, describe_folder
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import Folder
 
@@ -114,22 +114,32 @@ def _advance(trainer: Trainer, stacks: Sequence[Stack], most: int, folder: Folde
     for index, (stack, steps) in enumerate(zip(stacks, ranges, strict=True)):
         stack.step = int(steps.stop)
         if steps.measure:
-            stack.measured_steps.append(stack.step)
-            stack.measured.append(measures[index])
-            if stack.step in stack.schedule.snapshots:
-                _snapshot(trainer, index, stack, folder)
+            was_running = stack.running
+            stack.record(stack.step, measures[index])
+            is_planned = stack.step in stack.schedule.snapshots
+            stack.snapshot_steps += [stack.step] * is_planned
+            if (to_save := was_running & (is_planned | ~stack.running)).any():
+                _snapshot(trainer, index, stack, to_save, folder)
     return max(int(steps.stop - steps.first) for steps in ranges)
 
 
-def _snapshot(trainer: Trainer, index: int, stack: Stack, folder: Folder) -> None:
+def _snapshot(
+    trainer: Trainer, index: int, stack: Stack, chosen: np.ndarray, folder: Folder
+) -> None:
     is_first = stack.step == 0
-    stack.snapshot_steps.append(stack.step)
-    params, data = trainer.fetch(index, lambda x: (x.params, data_of(x) if is_first else {}))
+    state = trainer.fetch(
+        index, lambda x: x._replace(optimizer=(), data=x.data if is_first else ())
+    )
+    for own in unstack(state) if is_first else ():
+        check_data(stack.learner.task, stack.learner.whole_data(own, stack.fixed))
     if hosts.is_leader():
-        for run, (weights, own_data) in zip(stack.runs, unstack((params, data)), strict=True):
+        for digest, array in stack.fixed.items() if is_first else ():
+            write_tree(folder.fixed_file(digest), {"array": array})
+        for row in np.flatnonzero(chosen):
+            name, own = stack.runs[row].name, take(state, row)
             if is_first:
-                write_tree(folder.data_file(run.name), own_data)
-            write_tree(folder.weights_file(run.name, stack.step), weights)
+                write_tree(folder.data_file(name), data_to_save(stack, own))
+            write_tree(folder.weights_file(name, stack.step), as_dicts(own.params))
 
 
 def _save(
@@ -180,22 +190,25 @@ def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
     if reason := trainer.why_no_kernel:
         warnings.warn(f"The faster native kernel is not used: {reason}.", stacklevel=5)
     by_name = {
-        run.name: trained
-        for stack, whole in zip(stacks, trainer.train(), strict=True)
-        for run, trained in zip(stack.runs, unstack(whole), strict=True)
+        run.name: (state.params, stack.learner.whole_data(state, stack.fixed))
+        for stack, states in zip(stacks, trainer.train(), strict=True)
+        for run, state in zip(stack.runs, unstack(states), strict=True)
     }
     params, data = zip(*(by_name[run.name] for run in config.runs), strict=True)
-    return jax.device_put(stack_trees(params)), _stack_data(data)
+    for own in data:
+        check_data(stacks[0].learner.task, own)
+    if isinstance(data[0], dict):  # only some arms may have a seen_mask
+        shared = set.intersection(*map(set, data))
+        data = tuple({name: own[name] for name in shared} for own in data)
+    return jax.tree.map(_stacked, *params), jax.tree.map(_stacked, *data)
 
 
-def _stack_data(by_run: Sequence[Any]) -> Any:
-    """In a grid the shapes may differ. Such an entry is an object array with one for each run."""
-    if isinstance(by_run[0], dict):
-        shared = [name for name in by_run[0] if all(name in own for own in by_run)]
-        return {name: _stack_data([own[name] for own in by_run]) for name in shared}
-    if len({x.shape for x in by_run}) == 1:
-        return jax.device_put(np.stack(by_run))
-    return np.fromiter(by_run, object)
+def _stacked(*by_run: np.ndarray) -> Any:
+    """In a grid the data's shapes may differ. That gives an object array with one for each run."""
+    if len({x.shape for x in by_run}) > 1:
+        return np.fromiter(by_run, object)
+    stacked = stack_trees(by_run)
+    return jax.device_put(stacked) if stacked.flags.owndata else stacked  # else it is one, shared
 
 
 def describe_dry_run(config: SweepConfig) -> str:

@@ -16,7 +16,7 @@ from repuniv_jax._config.registry import imported, study_fields, study_or_none
 from repuniv_jax._config.values import from_plain
 from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.settings import parse_value
-from repuniv_jax._core.task import GOAL_STEP
+from repuniv_jax._core.task import GOAL_STEP, Goal
 from repuniv_jax._report.reporter import Reporter, Success
 from repuniv_jax._report.saved import SavedSweep
 from repuniv_jax._store.folder import Record
@@ -25,7 +25,7 @@ Sweeps = SavedSweep | Sequence[SavedSweep]
 """One sweep's results, or those of several."""
 
 _BOOKKEEPING = ("seed", "final_step", "diverged", GOAL_STEP)
-_CROSSED_SEEDS = ("init_seed", "split_seed")
+_WITHIN_AN_ARM = ("init_seed", "split_seed", "fork")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,11 @@ class Arm:
 
     def __len__(self) -> int:
         return len(self.runs)
+
+    @staticmethod
+    def joined(arms: Sequence["Arm"]) -> "Arm":
+        """The runs of several arms of one sweep, as if they were one."""
+        return Arm("all", arms[0].results, pd.concat([arm.runs for arm in arms]))
 
     @property
     def study(self) -> str:
@@ -98,7 +103,7 @@ class Arm:
     @property
     def swept(self) -> dict[str, Any]:
         """The settings in which its sweep's arms differ, with its own values."""
-        return {k: x for k, x in self._records[0].swept.items() if k not in _CROSSED_SEEDS}
+        return {k: x for k, x in self._records[0].swept.items() if k not in _WITHIN_AN_ARM}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -124,25 +129,50 @@ class Arm:
         """Whether its runs cross some initial weights with some data."""
         return "init_seed" in self._records[0].swept
 
+    @property
+    def is_forked(self) -> bool:
+        """Whether each of its seeds has several children."""
+        return "fork" in self._records[0].swept
+
     @cached_property
     def independent(self) -> "Arm":
-        """Runs of which no two share a seed: all, but for the diagonal of a crossed design.
+        """Runs of which no two share a seed: one child of each, or a crossed design's diagonal.
 
         Tests take only these, and intervals are as wide as for this many runs.
         """
-        if not self.is_crossed or min(len(set(x)) for x in zip(*self.seeds, strict=True)) == 1:
+        if not (self.is_crossed or self.is_forked):
             return self
-        inits, splits, chosen = set(), set(), np.zeros(len(self), bool)
-        for row, (init, split) in enumerate(self.seeds):
-            if init not in inits and split not in splits:
-                chosen[row] = True
-                inits.add(init)
-                splits.add(split)
+        # A seed that all runs have is a setting, and not a source of variation.
+        varying = [len(set(seeds)) > 1 for seeds in zip(*self.seeds, strict=True)]
+        taken, chosen = set[tuple](), np.zeros(len(self), bool)
+        for row, seeds in enumerate(self.seeds):
+            own = {
+                (kind, seed) for kind, seed in enumerate(seeds) if varying[kind] or not any(varying)
+            }
+            if not own & taken:
+                chosen[row], taken = True, taken | own
         return self.where(chosen)
 
     def share(self, count: int) -> stats.Estimate:
         """So many of its runs as a share of them, with Wilson's interval."""
         return stats.wilson(count, len(self), len(self.independent))
+
+    def survival(self, column: str) -> stats.Survival:
+        """How long its runs took to reach the step in a column, in which NaN means never."""
+        found, apart = (
+            stats.survival(x.column(column), x.column("final_step"))
+            for x in (self, self.independent)
+        )
+        median, (_, low, high) = found.median.value, apart.median
+        bands = apart.curve[["time", "low", "high"]]
+        curve = pd.merge_asof(found.curve[["time", "waiting"]], bands, on="time").bfill()
+        curve["low"], curve["high"] = (
+            np.fmin(curve.low, curve.waiting),
+            np.fmax(curve.high, curve.waiting),
+        )
+        return found._replace(
+            curve=curve, median=stats.Estimate(median, min(low, median), max(high, median))
+        )
 
     @property
     def diverged(self) -> int:
@@ -168,6 +198,16 @@ class Arm:
     def goal_verb(self) -> str | None:
         """What a run has done at its `goal_step`, if there is that column."""
         return self.results.analysis.attrs.get("goal")
+
+    @property
+    def goal(self) -> Goal | None:
+        """Its task's goal, if the folder records all of it."""
+        known = self.results.analysis.attrs
+        if "goal_measure" not in known:
+            return None
+        return Goal(
+            known["goal"], known["goal_measure"], known["goal_level"], bool(known["goal_falls"])
+        )
 
     @property
     def measured_columns(self) -> list[str]:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from repuniv_jax import stats
 from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.arms import Arm, Sweeps, arms_with, pick_arm
-from repuniv_jax._report.reporter import Drawing
+from repuniv_jax._report.parts import Drawing
 from repuniv_jax._report.saved import SavedSweep
 from repuniv_jax._report.style import FAILED, PALETTE, canvas, legend, literal, step_axis
 
@@ -30,7 +29,7 @@ def loss_curves(results: SavedSweep | Arm, arm: str | None = None) -> Figure:
             for _, curve in curves.loc[:, runs].items():
                 axes.plot(curve.dropna(), color=colour, lw=0.8, alpha=max(0.15, runs.sum() ** -0.5))
         axes.plot(curves[curves.count(axis=1) > len(chosen) / 2].median(axis=1), c="black", lw=1.3)
-        axes.set_title(literal(name), size=11)
+        axes.set_title(literal(name), size="medium")
         if name.endswith("loss") and (curves > 0).any(axis=None):
             axes.set_yscale("log", nonpositive="mask")
         step_axis(axes, curves.index[-1])
@@ -48,7 +47,7 @@ def waiting_curves(arms: Sequence[Arm], column: str, label: str) -> Figure:
     figure, axes = canvas()
     styles = itertools.cycle(itertools.product(("-", "--", ":"), PALETTE[:6]))
     for arm, (dashes, colour) in zip(arms, styles, strict=False):
-        found = stats.survival(arm.column(column), arm.column("final_step"))
+        found = arm.survival(column)
         time = [0, *found.curve.time]
         waiting, low, high = ([1, *found.curve[name]] for name in ("waiting", "low", "high"))
         name = f"{literal(arm.label)} ({found.events}/{len(arm)})"
@@ -70,22 +69,22 @@ def _with_goals(sweeps: Sweeps) -> list[Arm]:
 def waiting_caption(arms: Sequence[Arm], column: str, verb: str) -> str:
     """Say how to read `waiting_curves`. `verb` is what a run has done, as in a `Goal`."""
     arms = [arm for arm in arms if arm.has_history]
-    caption = f"The share of runs that have not yet {verb} (Kaplan-Meier)"
-    caption += ", with 95% bands." if len(arms) <= _MOST_ARMS_WITH_BANDS else "."
+    caption = f"A line shows the share of runs that have not yet {verb}, so it falls as they do."
+    caption += " The band around it is its interval." * (len(arms) <= _MOST_ARMS_WITH_BANDS)
     if any(np.isnan(arm.column(column)).any() for arm in arms):
         caption += " A cross marks runs that were still waiting when they ended."
     return caption
 
 
 def _curves_caption(arm: Arm) -> str:
-    caption = "One thin line per run, with their median in black."
+    caption = "Each thin line is one run, and the black line is their median."
     if arm.success and not arm.success.runs.all():
-        caption += f" Red marks the runs that have not {arm.success.verb}."
-    return caption if len(arm) > 1 else "The run's measures through training."
+        caption += " The runs that did not succeed are red."
+    return caption if len(arm) > 1 else "These are the run's measures through training."
 
 
 TRAINING_CURVES = Drawing("Training curves", loss_curves, _curves_caption, needs_history=True)
-"""The figure that every arm gets. List it in a reporter's `figures` to choose its place."""
+"""The figure that every arm gets."""
 TIME_TO_GOAL = Drawing(
     "Time to the goal",
     lambda sweeps: waiting_curves(_with_goals(sweeps), GOAL_STEP, "still short of the goal"),

@@ -10,11 +10,14 @@ from typing import Any
 import pandas as pd
 
 from repuniv_jax import stats
+from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.arms import Arm, Sweeps, arms_of
 from repuniv_jax._report.comparisons import compare_fairly
+from repuniv_jax._report.forks import sibling_agreement
 from repuniv_jax._report.grids import Grid, grid_of
 from repuniv_jax._report.reporter import Reporter
+from repuniv_jax._report.similarity import Similarity, between_arms, similarity_of
 
 
 @dataclass(frozen=True)
@@ -26,20 +29,35 @@ class Findings:
 
     own: dict[Arm, Any]
     times_to_goal: dict[Arm, stats.Survival]
+    similarity: dict[Arm, Similarity | None]
+    between_arms: pd.DataFrame
     fair_comparisons: pd.DataFrame
     grid: Grid | None
+    forks: pd.DataFrame
 
     @classmethod
-    def of(cls, sweeps: Sweeps) -> "Findings":
+    def of(cls, sweeps: Sweeps, response: str | None = None) -> "Findings":
         arms = arms_of(sweeps)
-        times = {
-            arm: stats.survival(arm.column(GOAL_STEP), arm.column("final_step"))
-            for arm in arms
-            if arm.goal_verb and arm.has_history
-        }
+        times = {x: x.survival(GOAL_STEP) for x in arms if x.goal_verb and x.has_history}
         own = {arm: arm.reporter.statistics(arm) for arm in arms}
-        grid = grid_of(own) if len(arms) > 2 else None
-        return cls(own, times, compare_fairly([] if grid else arms), grid)
+        # Arms that differ only in their fork step are one experiment, with a figure of its own.
+        are_forks = len({x.swept.get("fork_at") for x in arms}) > 1 and all(
+            len(x.swept) == 1 for x in arms
+        )
+        grid = grid_of(own, response) if (len(arms) > 2 and not are_forks) or response else None
+        if response and not grid:
+            raise InputError(f"response={response} needs a grid over one or two numeric settings.")
+        similarity, compared = {x: similarity_of(x) for x in arms}, [] if are_forks else arms
+        comparisons = compare_fairly([] if grid else compared)
+        return cls(
+            own,
+            times,
+            similarity,
+            between_arms(compared),
+            comparisons,
+            grid,
+            sibling_agreement(arms),
+        )
 
     @property
     def arms(self) -> list[Arm]:
@@ -56,8 +74,12 @@ class Findings:
     def as_json(self) -> dict[str, Any]:
         found: dict[str, Any] = {"arms": {arm.name: self._of_arm(arm) for arm in self.arms}}
         found["fair_comparisons"] = self.fair_comparisons
+        if len(self.between_arms):
+            found["similarity_between_arms"] = self.between_arms
         if self.grid:
-            found["grid"] = self.grid.points
+            found |= {"grid": self.grid.points, "thresholds": self.grid.thresholds}
+        if len(self.forks):
+            found["forks"] = self.forks
         for reporter, own in self.by_reporter.items():
             found |= reporter.pooled_statistics(list(own))
         return _plain(found)
@@ -66,6 +88,8 @@ class Findings:
         found = {"task": arm.study, "runs": len(arm), "diverged": arm.diverged}
         if arm in self.times_to_goal:
             found["time_to_goal"] = self.times_to_goal[arm]
+        if self.similarity[arm]:
+            found["similarity"] = self.similarity[arm]
         return found | _plain(self.own[arm])
 
 

@@ -40,6 +40,16 @@ def change(comparison: Sequence[Any]) -> str:
     return interval(comparison, f"+,.{decimals}f")
 
 
+def listed(items: Sequence[str]) -> str:
+    """Items as a sentence lists them.
+
+    Example:
+        >>> listed(["a", "b", "c"])
+        'a, b and c'
+    """
+    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
+
+
 def number_text(value: float, style: str) -> str:
     """A number for a cell, or a dash if it is not finite.
 
@@ -81,7 +91,7 @@ def time_to_goal(found: Survival, verb: str) -> str:
         return f"No run {verb} by step {found.curve.time.iloc[-1]:,.0f}."
     count = f"{found.events} of {found.events + found.censored} {verb}"
     if not math.isfinite(found.median.value):
-        return f"{count}: too few for a median."
+        return f"{count}, which is too few to give a typical time."
     if found.median.value == 0:
         return f"{count} before any training."
-    return f"{count}, at a median step of {interval(found.median, ',.0f')}."
+    return f"{count}, and half of all runs had done so by step {interval(found.median, ',.0f')}."

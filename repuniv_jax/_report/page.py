@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -12,57 +12,117 @@ import jinja2
 from matplotlib.figure import Figure
 
 from repuniv_jax._core.files import write_atomically
-from repuniv_jax._report import sentences
+from repuniv_jax._report import outline, sentences
 from repuniv_jax._report.arms import Arm, Sweeps
-from repuniv_jax._report.figures import TIME_TO_GOAL, TRAINING_CURVES
 from repuniv_jax._report.findings import Findings
-from repuniv_jax._report.grid_figures import draw_grid, grid_caption
-from repuniv_jax._report.reporter import Drawing, Table
+from repuniv_jax._report.glossary import TERMS, Glossary
+from repuniv_jax._report.parts import Drawing, Part, Question
 from repuniv_jax._report.saved import SavedSweep
-from repuniv_jax._report.tables import comparisons_table
+
+Keep = Callable[[str, Figure], None]
+"""It is handed each figure of a page, with a name for it."""
 
 _MOST_ARMS_DRAWN = 16
-_DOTS_PER_INCH = 120
-_INTERVAL = re.compile(r"\(\S+ (to \S+|or more|or less)\)")
+_PIXELS_ACROSS = 1200
 
 
-def write_report(results: Sweeps, path: Path | str) -> None:
-    """Write the HTML report on one sweep, or the comparison of several."""
-    sweeps = [results] if isinstance(results, SavedSweep) else list(results)
-    write_page(sweeps, Findings.of(sweeps), Path(path))
+def write_report(
+    results: Sweeps, path: Path | str, *, figures: str | None = None, response: str | None = None
+) -> None:
+    """Write the HTML report on one sweep, or the comparison of several.
+
+    With a format for `figures`, such as `pdf` or `svg`, each figure is also written as a file of
+    its own. Those of `report.html` go into a folder `report-figures` beside it.
+
+    For a grid, `response` is a column of `runs` to follow in place of the usual ones.
+    """
+    sweeps, path = [results] if isinstance(results, SavedSweep) else list(results), Path(path)
+
+    def keep(name: str, figure: Figure) -> None:
+        figure.savefig(content := io.BytesIO(), format=figures)
+        file = re.sub(r"[^\w=.]+", "-", name.lower())[-200:].strip("-.") + f".{figures}"
+        write_atomically(path.with_name(f"{path.stem}-figures") / file, content.getbuffer())
+
+    write_page(sweeps, Findings.of(sweeps, response), path, keep if figures else None)
 
 
-def write_page(sweeps: Sequence[SavedSweep], findings: Findings, path: Path) -> None:
+def write_page(
+    sweeps: Sequence[SavedSweep], findings: Findings, path: Path, keep: Keep | None = None
+) -> None:
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    write_atomically(path, environment.from_string(source).render(_contents(sweeps, findings)))
+    contents = _contents(sweeps, findings, _Painter(sweeps, findings.arms, keep))
+    write_atomically(path, environment.from_string(source).render(contents))
 
 
-def _contents(sweeps: Sequence[SavedSweep], findings: Findings) -> dict[str, Any]:
-    tables = [
-        x for reporter, own in findings.by_reporter.items() for x in reporter.pooled_tables(own)
+class _Painter:
+    """It draws what can be drawn, and nothing twice."""
+
+    def __init__(self, sweeps: Sequence[SavedSweep], arms: list[Arm], keep: Keep | None) -> None:
+        self._sweeps, self._arms, self._keep = sweeps, arms, keep
+        self._drawn = set[tuple[Arm | None, str]]()
+
+    def __call__(self, drawing: Drawing | None, arm: Arm | None) -> dict[str, str] | None:
+        if drawing is None or not (arm or drawing.across_arms):
+            return None
+        arm = None if drawing.across_arms else arm
+        arms, source = ([arm], arm) if arm else (self._arms, self._sweeps)
+        if (arm, drawing.title) in self._drawn or not any(_fits(drawing, x) for x in arms):
+            return None
+        if drawing.when and not drawing.when(source):
+            return None
+        self._drawn.add((arm, drawing.title))
+        caption = drawing.caption(source) if callable(drawing.caption) else drawing.caption
+        figure = drawing.draw(source)
+        if self._keep:
+            whose = f"{self._arms.index(arm) + 1} {arm.name} " if arm and self._arms[1:] else ""
+            self._keep(whose + drawing.title, figure)
+        return {"title": drawing.title, "caption": caption, "png": _as_png(figure)}
+
+
+def _contents(sweeps: Sequence[SavedSweep], findings: Findings, paint: _Painter) -> dict[str, Any]:
+    arms, opening = findings.arms, outline.opening(findings)
+    only = arms[0] if len(arms) == 1 else None
+    pictures = (paint(drawing, only) for drawing in outline.opening_pictures(findings))
+    figure = next(filter(None, pictures), None)
+    parts = [
+        *(outline.parts_of_arm(only, findings) if only else ()),
+        *outline.parts_across_arms(findings),
     ]
-    tables = _shown([*tables, comparisons_table(findings.fair_comparisons)])
-    is_small = len(findings.arms) <= sentences.MOST_ARMS_DESCRIBED
-    leading = [table for table in tables if table.in_opening and is_small and not findings.grid]
-    describes_each_arm = is_small and len(findings.arms) > 1 and not (leading or findings.grid)
-    opening = sentences.opening(findings)
+    terms = {term: x for reporter in findings.by_reporter for term, x in reporter.glossary.items()}
     return {
         "title": " and ".join(results.folder.resolve().name for results in sweeps),
         "sweeps": [_provenance(results) for results in sweeps],
-        "success": _how_many_succeeded(findings.arms),
+        "success": _how_many_succeeded(arms),
         "opening": opening,
-        "has_intervals": describes_each_arm or any(map(_INTERVAL.search, opening)),
-        "opening_tables": leading,
-        "opens_with_each_arm": describes_each_arm,
-        "figures": _pictures_across_arms(sweeps, findings),
-        "tables": [table for table in tables if table not in leading],
+        "about_intervals": sentences.about_intervals(opening),
+        "figure": figure,
+        "sections": _sections(parts, lambda drawing: paint(drawing, only)),
+        "arms": [] if only else [_of_arm(arm, findings, paint) for arm in arms],
         "most_arms_drawn": _MOST_ARMS_DRAWN,
-        "arms": [
-            _section(arm, findings, is_drawn=place < _MOST_ARMS_DRAWN)
-            for place, arm in enumerate(findings.arms)
-        ],
+        "glossary": Glossary(TERMS | terms),
     }
+
+
+def _of_arm(arm: Arm, findings: Findings, paint: _Painter) -> dict[str, Any]:
+    is_drawn = arm in findings.arms[:_MOST_ARMS_DRAWN]
+    parts = outline.parts_of_arm(arm, findings)
+    return {
+        "name": arm.name,
+        "success": _how_many_succeeded([arm]),
+        "tally": arm.success and f"{len(arm.successful)} of {len(arm)} {arm.success.verb}",
+        "sections": _sections(parts, lambda drawing: paint(drawing, arm) if is_drawn else None),
+    }
+
+
+def _sections(parts: Iterable[Part], paint: Callable) -> dict[Question, list[dict[str, Any]]]:
+    """By question, the parts that have something to show. Those that are folded come last."""
+    sections: dict[Question, list[dict[str, Any]]] = {question: [] for question in Question}
+    for part in sorted(parts, key=lambda part: part.is_folded):
+        tables = [x for x in part.tables if x.in_report and x.rows]
+        if (figure := paint(part.drawing)) or tables or part.sentences:
+            sections[part.question].append(part._asdict() | {"figure": figure, "tables": tables})
+    return {question: own for question, own in sections.items() if own}
 
 
 def _how_many_succeeded(arms: Sequence[Arm]) -> str:
@@ -75,49 +135,16 @@ def _how_many_succeeded(arms: Sequence[Arm]) -> str:
     return "some" if outcomes else "unknown"
 
 
-def _pictures_across_arms(sweeps: Sequence[SavedSweep], findings: Findings) -> list[dict[str, str]]:
-    pictures, drawings = [], list[Drawing]()
-    if grid := findings.grid:
-        title = "Phase diagram" if len(grid.axes) == 2 else "Response curves"
-        pictures.append(_picture(Drawing(title, draw_grid, grid_caption), grid))
-    for reporter, own in findings.by_reporter.items():
-        across = [TIME_TO_GOAL, *(x for x in reporter.figures if x.across_arms)]
-        drawings += [x for x in across if x not in drawings and any(_fits(x, arm) for arm in own)]
-    return pictures + [_picture(x, sweeps) for x in drawings if not x.when or x.when(sweeps)]
-
-
-def _section(arm: Arm, findings: Findings, *, is_drawn: bool) -> dict[str, Any]:
-    drawings = [drawing for drawing in arm.reporter.figures if not drawing.across_arms]
-    if TRAINING_CURVES not in drawings:
-        drawings.append(TRAINING_CURVES)
-    drawings = [x for x in drawings if is_drawn and arm.diverged < len(arm) and _fits(x, arm)]
-    return {
-        "name": arm.name,
-        "success": _how_many_succeeded([arm]),
-        "tally": arm.success and f"{len(arm.successful)} of {len(arm)} {arm.success.verb}",
-        "findings": sentences.about_arm(arm, findings),
-        "figures": [_picture(x, arm) for x in drawings if not x.when or x.when(arm)],
-        "tables": _shown(arm.reporter.tables(arm, findings.own[arm])),
-    }
-
-
 def _fits(drawing: Drawing, arm: Arm) -> bool:
+    if arm.diverged == len(arm) and not drawing.across_arms:
+        return False
     if drawing.shows_mechanism and not (arm := arm.successful):
         return False
     return drawing.needs in arm.analysis and (arm.has_history or not drawing.needs_history)
 
 
-def _shown(tables: Iterable[Table]) -> list[Table]:
-    return [table for table in tables if table.in_report and (table.rows or table.folded)]
-
-
-def _picture(drawing: Drawing, source: object) -> dict[str, str]:
-    caption = drawing.caption(source) if callable(drawing.caption) else drawing.caption
-    return {"title": drawing.title, "caption": caption, "png": _as_png(drawing.draw(source))}
-
-
 def _as_png(figure: Figure) -> str:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=_DOTS_PER_INCH)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=_PIXELS_ACROSS / figure.get_figwidth())
     return base64.b64encode(png.getvalue()).decode()
 
 
@@ -129,6 +156,7 @@ def _provenance(results: SavedSweep) -> dict[str, Any]:
         "step": int(results.runs.final_step.max()),
         "is_finished": summary["finished"],
         "recipe": summary.get("recipe"),
+        "rates": summary.get("rates"),
         "differences": summary.get("differences_from_paper", []),
         "device": summary.get("device") or {},
         "precision": summary.get("precision"),

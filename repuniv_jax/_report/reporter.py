@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,63 +10,16 @@ import numpy as np
 from repuniv_jax import stats
 from repuniv_jax._core.task import GOAL_STEP
 from repuniv_jax._report.formats import interval
+from repuniv_jax._report.parts import Drawing, Part, Question, Table
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
 
     from repuniv_jax._report.arms import Arm
 
 Found = TypeVar("Found")
-_MOST_RESPONSES = 3
-
-
-class Table(NamedTuple):
-    """A small table of text.
-
-    Attributes:
-        title: Its heading.
-        header: The columns' names.
-        rows: The cells. A table without rows is left out.
-        in_report: Whether the report shows it.
-        in_terminal: Whether a finished sweep prints it, if there is room.
-        caption: How to read it.
-        folded: More rows, which say nothing. The report shows them on request.
-        in_opening: Whether it stands at the top of the report, for a pooled table.
-    """
-
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    in_report: bool = True
-    in_terminal: bool = False
-    caption: str = ""
-    folded: Sequence[list[str]] = ()
-    in_opening: bool = False
-
-
-class Drawing(NamedTuple):
-    """A figure of the report.
-
-    Attributes:
-        title: Its heading.
-        draw: Makes the figure, from an `Arm` or, with `across_arms`, from a list of `Results`.
-        caption: How to read it; or a function that says so, of what `draw` takes.
-        needs: A variable of the analysis. The figure is left out for arms that lack it.
-        needs_history: Whether to leave it out for networks that were trained elsewhere.
-        across_arms: Whether it is drawn once for all arms.
-        shows_mechanism: Whether to leave it out where no run succeeded.
-        when: A further condition, on what `draw` takes.
-    """
-
-    title: str
-    draw: Callable[..., Figure]
-    caption: str | Callable[..., str] = ""
-    needs: str = "final_step"
-    needs_history: bool = False
-    across_arms: bool = False
-    shows_mechanism: bool = False
-    when: Callable[..., bool] | None = None
+_MOST_RESPONSES, _MOST_IN_ANSWER = 3, 2
+_LEAST_MATCH = 0.9
 
 
 class Success(NamedTuple):
@@ -108,21 +61,47 @@ class Reporter(Generic[Found]):
         ranges: Columns whose extremes open a report of many arms. Each has the subject of its
             sentence, and the format of its numbers.
         figures: Its figures, in order.
+        pictures: Figures for the top of the report, of which it takes the first that it can draw.
+        glossary: Its own words, each with a sentence that explains it. The report links to these.
     """
 
     first_columns: Sequence[str] = ("train_loss", "test_loss", "test_acc")
     curves: Sequence[str] = ()
     ranges: Mapping[str, tuple[str, str]] = {}
     figures: Sequence[Drawing] = ()
+    pictures: Sequence[Drawing] = ()
+    glossary: Mapping[str, str] = {}
+    same_mechanism_means = f"neurons or heads that match at {_LEAST_MATCH} or more"
 
     def success(self, arm: Arm) -> Success | None:
         """Say which runs solved the problem. Findings on mechanism rest on those alone.
 
-        By default they are those that reached the task's goal. None means that there is no telling.
+        By default they are those that meet the task's goal at their end. None means that there is
+        no telling.
         """
         if not (arm.goal_verb and arm.has_history):
             return None
-        return Success(arm.goal_verb, np.isfinite(arm.column(GOAL_STEP)))
+        goal, has_reached = arm.goal, np.isfinite(arm.column(GOAL_STEP))
+        return Success(
+            arm.goal_verb, goal.is_met(arm.column(goal.measure)) if goal else has_reached
+        )
+
+    def endings(self, arm: Arm) -> Sequence[str]:
+        """Say in a few words how each run ended, for an arm that has a `success`."""
+        assert arm.success
+        had_it = np.isfinite(arm.column(GOAL_STEP)) if GOAL_STEP in arm.runs else False
+        cases = [arm.success.runs, arm.runs.diverged.to_numpy(), had_it]
+        return np.select(cases, [arm.success.verb, "diverged", "relapsed"], "fell short").tolist()
+
+    def same_mechanism(self, arm: Arm) -> np.ndarray | None:
+        """Say which runs end alike, for forks: by run and run, 1 if so, 0 if not, NaN if unknown.
+
+        `same_mechanism_means` puts it in words. By default their parts must match at 0.9 or more.
+        """
+        if "same_parts" not in arm.analysis:
+            return None
+        match = arm.analysis.same_parts.reindex(other_run=arm.analysis.run.values).mean("hook")
+        return (match >= _LEAST_MATCH).where(match.notnull()).values
 
     def is_mechanism(self, name: str) -> bool:
         """Say whether one of `outcomes` or `ranges` means something only if a run succeeded."""
@@ -154,12 +133,38 @@ class Reporter(Generic[Found]):
         """
         sentences, runs = [], sum(map(len, found))
         successes = [arm.success for arm in found if arm.success]
-        if successes and len(found) > 1:  # for one arm, the time to its goal says as much
+        if successes:
             count = sum(success.runs.sum() for success in successes)
-            sentences.append(f"{count} of {runs} runs {successes[0].verb}.")
+            goal = next(iter(found)).goal
+            bound = goal and f"at {'most' if goal.falling else 'least'} {goal.level:g}"
+            meaning = f": they end with a {goal.measure} of {bound}" if goal and count else ""
+            sentences.append(f"{count} of {runs} runs {successes[0].verb}{meaning}.")
+            if relapsed := sum(list(self.endings(x)).count("relapsed") for x in found if x.success):
+                sentences.append(f"Another {relapsed} reached the goal, but fell back.")
         if diverged := sum(arm.diverged for arm in found):
             sentences.append(f"{diverged} of {runs} diverged. Try a lower lr.")
         return sentences
+
+    def answer(self, found: Mapping[Arm, Found]) -> Iterable[str]:
+        """Say how the networks do it, in a sentence or two that follow the verdict at the top.
+
+        By default these are the first `sentences` of a single arm, or the first `pooled_sentences`.
+        """
+        if len(found) > 1:
+            return list(self.pooled_sentences(found))[:_MOST_IN_ANSWER]
+        ((arm, own),) = found.items()
+        is_plain = arm.success and type(self).sentences is Reporter.sentences
+        return [] if is_plain else list(self.sentences(arm, own))[:_MOST_IN_ANSWER]
+
+    def parts(self, arm: Arm, found: Found) -> Iterable[Part]:
+        """Arrange what is said of one arm under the report's questions.
+
+        By default there is one part with its `sentences` and `tables`, and one for each figure.
+        """
+        is_plain = type(self).sentences is Reporter.sentences
+        heading = (Question.LEARNED, "At the end") if is_plain else (Question.HOW, "Findings")
+        yield Part(*heading, list(self.sentences(arm, found)), None, list(self.tables(arm, found)))
+        yield from (Part(Question.HOW, x.title, (), x) for x in self.figures if not x.across_arms)
 
     def sentences(self, arm: Arm, found: Found) -> Iterable[str]:
         """Word the `statistics` of one arm in plain sentences, the most important first."""
@@ -180,14 +185,14 @@ class Reporter(Generic[Found]):
     def responses(self, arm: Arm, found: Found) -> Iterable[Response]:
         """Say what to follow across a grid of numeric settings, of which `arm` is one point.
 
-        Give about three. By default they are the share that reached the goal, the median step at
-        which they did, and the means of the first columns.
+        Give about three. By default they are the share that end at the goal, the median step at
+        which they reached it, and the means of the first columns.
         """
         means = [Response(f"mean {name}", x) for name, x in _means(arm).items()]
-        if not (arm.goal_verb and arm.has_history):
+        if not (arm.goal_verb and arm.has_history and arm.success):
             return means[:_MOST_RESPONSES]
-        times = stats.survival(arm.column(GOAL_STEP), arm.column("final_step"))
-        share = Response(f"share that {arm.goal_verb}", arm.share(times.events), ".0%")
+        times = arm.survival(GOAL_STEP)
+        share = Response(f"share that {arm.goal_verb}", arm.share(arm.success.runs.sum()), ".0%")
         return [share, Response("median step", times.median, ",.0f"), *means][:_MOST_RESPONSES]
 
     def csv_files(self, arm: Arm) -> Mapping[str, pd.DataFrame]:
@@ -197,6 +202,12 @@ class Reporter(Generic[Found]):
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
         """Compute entries for the top level of summary.json's statistics, from all arms."""
         return {}
+
+    def pooled_parts(self, found: Mapping[Arm, Found]) -> Iterable[Part]:
+        """`parts` for what is said of all arms together, even if there is only one."""
+        said = list(self.pooled_sentences(found)) if len(found) > 1 else []
+        yield Part(Question.SAME, "Across the arms", said, None, list(self.pooled_tables(found)))
+        yield from (Part(Question.SAME, x.title, (), x) for x in self.figures if x.across_arms)
 
     def pooled_sentences(self, found: Mapping[Arm, Found]) -> Iterable[str]:
         """Word the findings across arms. It is not called for a single arm."""

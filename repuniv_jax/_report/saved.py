@@ -1,23 +1,45 @@
 """A sweep folder, opened for reading."""
 
-import functools
-from collections.abc import Sequence
+import ast
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from repuniv_jax._config.registry import CUSTOM, make_task
+from repuniv_jax._config.declared import run_fields
+from repuniv_jax._config.registry import (
+    BUILT_IN,
+    CUSTOM,
+    make_task,
+    own_fields,
+    study_fields,
+    study_or_none,
+)
 from repuniv_jax._config.values import from_plain
 from repuniv_jax._core.errors import InputError, suggest
-from repuniv_jax._core.task import Data, Params
-from repuniv_jax._core.weight_files import read_tree, stack_trees
+from repuniv_jax._core.settings import as_arguments
+from repuniv_jax._core.task import Data, Params, Task
+from repuniv_jax._core.weight_files import Tree, read_tree, stack_trees
 from repuniv_jax._store.datasets import read_dataset, runs_table
 from repuniv_jax._store.folder import Folder, Record
 
 Runs: TypeAlias = str | int | Sequence[str | int] | np.ndarray | pd.Series | None
 """One run by name or row, a list of them, a boolean for each run, or None for all."""
+
+SIMILARITIES = {
+    "function": "same_function",
+    "mistakes": "same_mistakes",
+    "inputs": "same_inputs",
+    "reliance": "same_reliance",
+    "parts": "same_parts",
+    "geometry": "cka",
+}
+"""The ways in which runs are compared, each with its variable in analysis.nc."""
 
 
 class SavedSweep:
@@ -33,7 +55,7 @@ class SavedSweep:
         records: networks/index.json, with each run's seeds and settings by its name.
     """
 
-    def __init__(self, folder: Path | str) -> None:
+    def __init__(self, folder: Path | str, task: Task | None = None) -> None:
         self.folder = Path(folder).expanduser()
         self._store = Folder(self.folder).readable
         self.summary = self._store.read_summary()
@@ -42,17 +64,40 @@ class SavedSweep:
         self.metrics = read_dataset(self._store.metrics)
         self.runs: pd.DataFrame = runs_table(self.analysis)
         self.records = {record.run: record for record in self._store.records()}
+        # A folder holds no code, so only the task itself knows the structure of its weights.
+        self._given_task: Any = task
 
     def __repr__(self) -> str:
         return f"<Results of {len(self.runs)} runs in {self.folder}>"
 
     def params(self, run: Runs = None, step: int | None = None) -> Params:
         """One run's weights, or several runs' stacked: the last, or at one of `snapshot_steps`."""
-        return self._read(run, functools.partial(self._weights, step=step))
+        return self._read(run, lambda names: [self._weights(x, step) for x in names], "weights")
 
     def data(self, run: Runs = None) -> Data:
         """One run's data, such as its `train_mask`, or several runs' stacked."""
-        return self._read(run, lambda name: self._tree(self._store.data_file(name)))
+        return self._read(run, self._store.read_data, "data")
+
+    def similarity(self, kind: str) -> xr.DataArray:
+        """How alike every two runs are, by `run` and `other_run`, where 1 means the same.
+
+        Pairs that were not compared, such as runs on different problems, are NaN.
+
+        Args:
+            kind: `function` compares their outputs on held-out inputs, `inputs` their outputs once
+                the inputs' columns are shuffled, and `parts` their neurons or heads one to one.
+                There are also `mistakes`, `reliance` and `geometry`.
+        """
+        if kind not in SIMILARITIES:
+            raise InputError(f"There is no similarity '{kind}'. {suggest(kind, SIMILARITIES)}")
+        if SIMILARITIES[kind] not in self.analysis:
+            raise InputError(
+                f"{self.folder} has no similarity of {kind}. It takes a finished sweep of two runs "
+                "or more, on a task with inputs(key, count) and forward(params, x, hook). For an "
+                "older folder, run python -m repuniv_jax.analyze on it."
+            )
+        values = self.analysis[SIMILARITIES[kind]].reindex(other_run=list(self.runs.run))
+        return (values.mean("hook") if "hook" in values.dims else values).rename(kind)
 
     def snapshot_steps(self, run: str | int = 0) -> list[int]:
         """The steps at which a run's weights were kept."""
@@ -67,10 +112,12 @@ class SavedSweep:
     def task(self, run: str | int = 0) -> Any:
         """The run's task, which the analyses take as their first argument.
 
-        For a subclass of a study's task, it is of the study's own class. For any other task from
-        Python it raises an `InputError`, since a folder holds no code.
+        A folder holds no code. So unless `load` was given the task, a subclass of a study's task
+        comes back as the study's own class, and any other task from Python raises an `InputError`.
         """
         record = self._record(run)
+        if self._given_task is not None:
+            return self._own_task(record.run)
         if record.task == CUSTOM:
             raise InputError(f"{self.folder} was trained on a task from Python. Use that object.")
         return make_task(record.task, from_plain(record.settings, self._store.path))
@@ -95,16 +142,36 @@ class SavedSweep:
             )
         return [self._record(one).run for one in chosen]
 
-    def _read(self, run: Runs, read: Any) -> Any:
-        if not (trees := [read(name) for name in self._names(run)]):
+    def _own_task(self, run: str) -> Task | None:
+        """The given task with the fields that this run had, or else that of an installed study."""
+        record, task = self.records[run], self._given_task
+        if task is None:
+            is_installed = record.task not in BUILT_IN and study_or_none(record.task)
+            return self.task(run) if is_installed else None
+        fields: dict[str, Any] = {}
+        for name, field in own_fields(task).items():
+            if name in record.settings and name not in run_fields(CUSTOM):
+                value, kind = record.settings[name], type(getattr(task, field.name))
+                with contextlib.suppress(ValueError, SyntaxError):  # a tuple is recorded as text
+                    value = ast.literal_eval(value) if kind is tuple else value
+                fields |= {field.name: value} if type(value) is kind else {}
+        if record.task != CUSTOM:
+            recorded = from_plain(record.settings, self._store.path)
+            fields |= as_arguments(recorded, study_fields(record.task))
+        return dataclasses.replace(task, **fields) if fields else task
+
+    def _read(self, run: Runs, read: Callable[[list[str]], list[Tree]], part: str) -> Any:
+        if not (names := self._names(run)):
             raise InputError("No run is selected. Give at least one.")
+        trees = read(names)
         try:
-            return trees[0] if np.isscalar(run) else stack_trees(trees)
+            tree = trees[0] if np.isscalar(run) else stack_trees(trees)
         except (ValueError, KeyError, IndexError):
             raise InputError(
                 "These runs do not stack: their shapes differ. Ask for one run, or for the list "
                 "of one arm's runs."
             ) from None
+        return in_its_structure(self._own_task(names[0]), tree, part)
 
     def _last_step(self, name: str) -> int | None:
         """The step at which a run ended, or None while it trains."""
@@ -128,3 +195,13 @@ class SavedSweep:
                 f"{path} is missing or damaged. Run the command that wrote the folder again, which "
                 "rebuilds what it can."
             ) from None
+
+
+def in_its_structure(task: Task | None, saved: Tree, part: str) -> Any:
+    """A task's saved `weights` or `data`, as its `init` returns them. Our studies' are dicts."""
+    if task is None or type(task).__module__.startswith("repuniv_jax."):
+        return saved
+    from repuniv_jax._core.trees import structured_like
+    from repuniv_jax._engine.step import start_shapes
+
+    return structured_like(start_shapes(task)[part == "data"], saved)

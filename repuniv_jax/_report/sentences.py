@@ -1,51 +1,61 @@
 """The findings in plain sentences."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repuniv_jax._report.arms import Arm
 from repuniv_jax._report.findings import Findings
-from repuniv_jax._report.formats import SIGNIFICANT, bounded_change, size_text, time_to_goal
+from repuniv_jax._report.formats import SIGNIFICANT, bounded_change, listed, size_text
 from repuniv_jax._report.grids import Grid
 
 MOST_ARMS_DESCRIBED = 4
 _MOST_COMPARISONS_NAMED = 3
 _MOST_LEVELS_NAMED = 8
+_INTERVAL = re.compile(r"\([^()]+ (to [^()]+|or more|or less)\)")
 
 
-def opening(findings: Findings) -> list[str]:
-    """What the report and the terminal begin with. The first sentence is the headline."""
-    if len(findings.arms) == 1:
-        return about_arm(findings.arms[0], findings)
-    by_reporter = findings.by_reporter
-    sentences = [x for reporter, own in by_reporter.items() for x in reporter.verdict(own)]
-    if findings.grid:
-        sentences += _about_grid(findings.grid, findings.arms)
-    elif len(findings.arms) > MOST_ARMS_DESCRIBED:
-        sentences += _about_many(findings)
-    for reporter, own in by_reporter.items():
-        if len(own) > 1:
-            sentences += reporter.pooled_sentences(own)
-    return [*sentences, *_about_comparisons(findings.fair_comparisons)]
+def about_intervals(sentences: Sequence[str]) -> str:
+    """What a reader must know if any of the sentences has an interval."""
+    if not any(map(_INTERVAL.search, sentences)):
+        return ""
+    return (
+        "A range in parentheses says how sure a figure is: 95% of such ranges hold the true value."
+    )
 
 
-def about_arm(arm: Arm, findings: Findings) -> list[str]:
-    sentences = list(arm.reporter.verdict({arm: findings.own[arm]}))
-    if arm in findings.times_to_goal:
-        sentences.append(time_to_goal(findings.times_to_goal[arm], str(arm.goal_verb)))
-    sentences += arm.reporter.sentences(arm, findings.own[arm])
+def about_shared_seeds(arm: Arm) -> Iterator[str]:
     if len(arm.independent) < len(arm):
-        sentences.append(
-            f"These runs share seeds, so tests take only {len(arm.independent)} that share none, "
-            "and intervals are as wide as for that many."
+        yield (
+            f"These runs share seeds, so they count as {len(arm.independent)} runs: each test "
+            "takes that many, and each interval is as wide as for that many."
         )
-    return sentences
 
 
-def _about_grid(grid: Grid, arms: list[Arm]) -> Iterator[str]:
-    if all(arm.success for arm in arms):
+def about_grid(grid: Grid, arms: list[Arm]) -> Iterator[str]:
+    known = {series: x for series, x in grid.thresholds.items() if np.isfinite(x.value)}
+    for series, (value, low, high) in known.items():
+        assert arms[0].success
+        bounds = [
+            "below the grid" if x == -np.inf else "above the grid" if x == np.inf else f"{x:.3g}"
+            for x in (low, high)
+        ]
+        yield (
+            f"{f'For {series}, half' if series else 'Half'} of the runs {arms[0].success.verb} at "
+            f"{grid.axes[0]} = {value:.3g} ({' to '.join(bounds)})."
+        )
+    steps = {arm.settings.get("steps") for arm in arms}
+    if known and len(steps) == 1:
+        yield f"That holds for {steps.pop():,} steps of training. With more steps it may move."
+    if all(arm.success for arm in arms) and (not known or len(known) < len(grid.thresholds)):
+        yield from _successes_along(grid.axes, arms)
+
+
+def about_responses(grid: Grid, arms: list[Arm]) -> Iterator[str]:
+    if any(np.isfinite(x.value) for x in grid.thresholds.values()):
         yield from _successes_along(grid.axes, arms)
     for response, style in grid.styles.items():
         own = grid.points[(grid.points.response == response) & np.isfinite(grid.points.value)]
@@ -63,10 +73,10 @@ def _successes_along(axes: list[str], arms: list[Arm]) -> Iterator[str]:
         by_level = counts.groupby(axis)[["_successful", "_runs"]].sum()
         if len(by_level) <= _MOST_LEVELS_NAMED:
             parts = [f"{count} of {runs} at {x:g}" for x, count, runs in by_level.itertuples()]
-            yield f"Runs that {arms[0].success.verb}, by {axis}: {', '.join(parts)}."
+            yield f"As {axis} rises, the runs that {arms[0].success.verb} are {listed(parts)}."
 
 
-def _about_many(findings: Findings) -> Iterator[str]:
+def about_many(findings: Findings) -> Iterator[str]:
     """A few sentences in place of each arm's, when there are too many to read."""
     yield f"There are {sum(map(len, findings.arms))} runs in {len(findings.arms)} arms."
     for reporter, own in findings.by_reporter.items():
@@ -84,7 +94,13 @@ def _range(subject: str, by_arm: pd.Series, style: str) -> str:
     )
 
 
-def _about_comparisons(comparisons: pd.DataFrame) -> Iterator[str]:
+def clearest_difference(comparisons: pd.DataFrame) -> Iterator[str]:
+    clear = comparisons[comparisons.p_holm < SIGNIFICANT].sort_values("p_holm", kind="stable")
+    for row in clear.head(1).to_dict("records"):
+        yield f"Among the arms' other measures, the clearest difference is this. {_change(row)}"
+
+
+def about_comparisons(comparisons: pd.DataFrame) -> Iterator[str]:
     tested = comparisons.dropna(subset="p_holm")
     if tested.empty:
         return
@@ -92,16 +108,19 @@ def _about_comparisons(comparisons: pd.DataFrame) -> Iterator[str]:
     count = is_clear.sum()
     yield (
         f"Of {len(tested)} comparison{'s' * (len(tested) > 1)} between arms, {count or 'none'} "
-        f"{'are' if count > 1 else 'is'} significant at {SIGNIFICANT:.0%} after Holm's correction."
+        f"{'are' if count > 1 else 'is'} significant."
     )
     clearest = tested[is_clear].sort_values("p_holm", kind="stable").head(_MOST_COMPARISONS_NAMED)
-    for row in clearest.to_dict("records"):
-        yield (
-            f"From {row['first']} to {row['second']}, {row['outcome']} changes by "
-            f"{bounded_change(row)}."
-        )
+    yield from map(_change, clearest.to_dict("records"))
     if count < len(tested):
         yield from _what_could_be_found(tested[~is_clear], "The others" if count else "They")
+
+
+def _change(row: Mapping[Any, Any]) -> str:
+    return (
+        f"From {row['first']} to {row['second']}, {row['outcome']} changes by "
+        f"{bounded_change(row)}."
+    )
 
 
 def _what_could_be_found(unclear: pd.DataFrame, subject: str) -> Iterator[str]:
@@ -109,8 +128,8 @@ def _what_could_be_found(unclear: pd.DataFrame, subject: str) -> Iterator[str]:
     are_shares = set(unclear.outcome[unclear.is_share])
     finite = sizes[np.isfinite(sizes)].head(_MOST_COMPARISONS_NAMED)
     if len(finite):
-        listed = ", ".join(f"{size_text(x, k in are_shares)} in {k}" for k, x in finite.items())
-        yield f"{subject} would probably miss a difference of less than {listed}."
+        gaps = listed([f"{size_text(x, k in are_shares)} in {k}" for k, x in finite.items()])
+        yield f"{subject} would probably miss a difference of less than {gaps}."
     if hopeless := list(sizes.index[np.isinf(sizes)]):
         more = " and others" * (len(hopeless) > _MOST_COMPARISONS_NAMED)
         yield (

@@ -25,7 +25,7 @@ GREY = "#666666"
 """The colour of controls and side notes."""
 FAILED = "#B3261E"
 """The colour of runs that did not succeed."""
-_WIDTH = 9.0
+_WIDTH, _NARROW = 9.0, 5.0
 
 
 class _Figure(Figure):
@@ -40,14 +40,17 @@ def canvas(
 ) -> tuple[Figure, Any]:
     """A figure that pyplot does not track, and one axes or an array of them.
 
-    `height` is in inches. The arm that it is `of` is named above it. `options` are for
+    `height` is in inches, for a figure 9 inches wide. If matplotlib's `figure.figsize` is set, the
+    figure takes its width. The arm that it is `of` is named above it. `options` are for
     `Figure.subplots`.
     """
-    figure = _Figure(figsize=(_WIDTH, height), layout="constrained")
+    size = mpl.rcParams["figure.figsize"]
+    width = _WIDTH if size == mpl.rcParamsDefault["figure.figsize"] else size[0]
+    scale = max(width / _WIDTH, mpl.rcParams["font.size"] / 10)  # text needs its room at any width
+    figure = _Figure(figsize=(width, scale * (height + 0.3 * bool(of))), layout="constrained")
     if of is not None:
-        figure.set_figheight(height + 0.3)
         colour = GREY if of.successful else FAILED
-        figure.suptitle(literal(of.title, 110), x=0.01, ha="left", size=10, color=colour)
+        figure.suptitle(literal(of.title, 110), x=0.01, ha="left", size="medium", color=colour)
     axes = figure.subplots(rows, columns, **options)
     for one in np.ravel(axes):
         one.spines[["top", "right"]].set_visible(False)
@@ -85,7 +88,7 @@ def label_ticks(axis: Any, names: Sequence[object], *, upright_up_to: int = 8) -
         range(0, len(names), stride),
         [literal(name) for name in names[::stride]],
         rotation=90 if is_turned else 0,
-        fontsize=7 if len(names) > 24 else 9,
+        fontsize="x-small" if len(names) > 24 else "small",
     )
 
 
@@ -93,7 +96,7 @@ def annotate(axes: Axes, values: np.ndarray, texts: Sequence[Sequence[str]]) -> 
     """Write on a heat map's cells, in white where `values`, from 0 to 1, say that they are dark."""
     for (row, column), value in np.ndenumerate(values):
         colour = "white" if value > 0.6 else "black"
-        axes.text(column, row, texts[row][column], ha="center", va="center", size=8, c=colour)
+        axes.text(column, row, texts[row][column], ha="center", va="center", size="small", c=colour)
 
 
 def error_bars(axes: Axes, places: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
@@ -104,9 +107,11 @@ def error_bars(axes: Axes, places: ArrayLike, low: ArrayLike, high: ArrayLike) -
 
 
 def legend(figure: Figure, axes: Axes) -> None:
-    """Put a legend of the labels in `axes` to the right of a figure."""
+    """Put a legend of the labels in `axes` to the right of a figure, or below a narrow one."""
     handles, labels = axes.get_legend_handles_labels()
     if handles:
-        columns = -(-len(handles) // int(4.2 * figure.get_figheight()))
-        options = {"frameon": False, "fontsize": 9, "ncols": columns}
-        figure.legend(handles, labels, loc="outside right upper", **options)
+        lines = int(42 * figure.get_figheight() / mpl.rcParams["font.size"])
+        is_narrow = figure.get_figwidth() < _NARROW
+        place: Any = "outside lower center" if is_narrow else "outside right upper"
+        columns = 2 if is_narrow else -(-len(handles) // lines)
+        figure.legend(handles, labels, loc=place, ncols=columns, frameon=False, fontsize="small")

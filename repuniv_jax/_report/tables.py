@@ -1,34 +1,39 @@
 """Data frames of statistics as tables of text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from repuniv_jax._report.formats import bounded_change, change, interval, number_text, size_text
-from repuniv_jax._report.reporter import Table
+from repuniv_jax._report.parts import Table
 
 _MOST_ROWS = 30
-_HEADINGS = {"p_holm": "p (Holm)", "difference": "change (95%)", "detectable": "could find"}
+_HEADINGS = {"p_holm": "corrected p", "difference": "change", "detectable": "could find"}
 
 
 def frame_table(
     title: str,
     frame: pd.DataFrame,
-    columns: Sequence[str],
+    columns: Sequence[str] | Mapping[str, str],
     caption: str = "",
     says_nothing: pd.Series | None = None,
 ) -> Table:
     """A data frame from `stats` as a table. Of over 30 rows, those with the smallest `p` stay.
 
-    Of the `columns`, `share` and `difference` come with their intervals. Rows for which
-    `says_nothing` is true are folded away.
+    `columns` may map each to its heading. `share` and `difference` come with their intervals. Rows
+    for which `says_nothing` is true are folded away.
     """
     frame = frame.assign(is_folded=False if says_nothing is None else says_nothing)
     if len(frame) > _MOST_ROWS:
         caption += f" These are the clearest {_MOST_ROWS} of {len(frame)}; summary.json has all."
         frame = frame.sort_values(["is_folded", *frame.columns.intersection(["p"])], kind="stable")
-    header = [_HEADINGS.get(column, column.replace("_", " ")) for column in columns]
+    headings = (
+        _HEADINGS | {k: x for k, x in columns.items() if x}
+        if isinstance(columns, Mapping)
+        else _HEADINGS
+    )
+    header = [headings.get(column, column.replace("_", " ")) for column in columns]
     shown, folded = list[list[str]](), list[list[str]]()
     for row in frame.head(_MOST_ROWS).to_dict("records"):
         (folded if row["is_folded"] else shown).append([_cell(row, column) for column in columns])
@@ -40,8 +45,8 @@ def comparisons_table(comparisons: pd.DataFrame) -> Table:
     frame["runs"] = [f"{row.first_runs}, {row.second_runs}" for row in comparisons.itertuples()]
     columns = ["from", "to", "outcome", "runs", "difference", "test", "p_holm", "detectable"]
     caption = (
-        "Each row is the second arm minus the first. The last column is about the smallest true "
-        "difference that would be significant four times in five."
+        "Each change is the second arm minus the first. The last column is the smallest real "
+        "difference that this many runs would find, four times in five."
     )
     return frame_table("Arms compared", frame, columns, caption, frame.p_holm.isna())
 

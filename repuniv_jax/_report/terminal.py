@@ -3,16 +3,17 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from repuniv_jax._report import sentences
+from repuniv_jax._report import forks, outline, sentences
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.grids import Grid, cell_text
-from repuniv_jax._report.reporter import Table
+from repuniv_jax._report.parts import Part, Table
 
 _WIDTH, _HEIGHT = 100, 36
 
 
 def closing_text(findings: Findings) -> str:
-    text = _paragraph(sentences.opening(findings))
+    opening = outline.opening(findings)
+    text = _paragraph([*opening, sentences.about_intervals(opening)])
     for part in _details(findings):
         if part and f"{text}\n\n{part}".count("\n") < _HEIGHT:
             text += f"\n\n{part}"
@@ -21,19 +22,24 @@ def closing_text(findings: Findings) -> str:
 
 def _details(findings: Findings) -> Iterator[str]:
     """The most important first."""
+    if len(findings.forks):
+        yield from _printed([forks.part(findings.forks, findings.arms)])
+        return
     if findings.grid:
         yield from map(_as_text, _grid_tables(findings.grid))
         return
     if len(findings.arms) == 1:
         ((arm, found),) = findings.own.items()
-        yield from _printed(arm.reporter.tables(arm, found))
-    for reporter, own in findings.by_reporter.items():
-        yield from _printed(reporter.pooled_tables(own))
-    if 1 < len(findings.arms) <= sentences.MOST_ARMS_DESCRIBED:
-        yield "\n\n".join(
-            f"== {arm.name} ==\n{_paragraph(sentences.about_arm(arm, findings))}"
-            for arm in findings.arms
-        )
+        yield from _printed(arm.reporter.parts(arm, found))
+    tables = [
+        x
+        for reporter, own in findings.by_reporter.items()
+        for x in _printed(reporter.pooled_parts(own))
+    ]
+    yield from tables
+    if 1 < len(findings.arms) <= sentences.MOST_ARMS_DESCRIBED and not tables:
+        for arm in findings.arms:
+            yield f"== {arm.name} ==\n{_paragraph(outline.answer_for(arm, findings))}"
 
 
 def _grid_tables(grid: Grid) -> Iterator[Table]:
@@ -56,11 +62,11 @@ def _grid_tables(grid: Grid) -> Iterator[Table]:
 
 
 def _paragraph(lines: list[str]) -> str:
-    return "\n".join(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in lines)
+    return "\n".join(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in lines if line)
 
 
-def _printed(tables: Iterable[Table]) -> list[str]:
-    return [_as_text(table) for table in tables if table.in_terminal and table.rows]
+def _printed(parts: Iterable[Part]) -> list[str]:
+    return [_as_text(x) for part in parts for x in part.tables if x.in_terminal and x.rows]
 
 
 def _as_text(table: Table) -> str:

@@ -15,7 +15,7 @@ from repuniv_jax._core.files import write_atomically
 from repuniv_jax._core.task import Measures
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-_COUNT_ENDINGS = ("seed", "_step", "_end", "_passed")
+_COUNT_ENDINGS = ("seed", "fork", "fork_at", "_step", "_end", "_passed")
 
 
 def labelled(measures: Measures, leading: Sequence[str], axes: Mapping[str, Any]) -> xr.Dataset:
@@ -111,3 +111,13 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 def _as_text(cell: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def by_run(found: object, method: str) -> xr.Dataset:
+    """What one of a task's methods has returned, if it can be joined with the rest."""
+    if not isinstance(found, xr.Dataset) or any("run" not in x.dims for x in found.values()):
+        raise InputError(
+            f"A task's {method} returns an xarray Dataset whose variables have a run axis. "
+            "repuniv_jax.study.labelled makes one from a dict."
+        )
+    return found

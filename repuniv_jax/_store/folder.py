@@ -1,6 +1,7 @@
 """The sweep folder: its layout, and its format version."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import itertools
@@ -16,7 +17,8 @@ import numpy as np
 import yaml
 
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.files import PARTIAL, write_atomically
+from repuniv_jax._core.files import PARTIAL, read_arrays, write_atomically
+from repuniv_jax._core.weight_files import Tree, unflatten
 
 FORMAT_VERSION = 1
 KEPT = ".damaged"
@@ -193,6 +195,21 @@ class Folder:
             # No other name has "%-" in it.
             name = f"{name[:100]}%-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
         return self.networks / name / "data.npz"
+
+    def fixed_file(self, digest: str) -> Path:
+        """Where an array is kept that all runs share. Each run's data has its digest instead."""
+        return self.networks / f"%fixed-{quote(digest, safe='')}.npz"
+
+    def read_data(self, runs: Iterable[str]) -> list[Tree]:
+        """Each run's data. An array that they share is read once."""
+        read_fixed = functools.cache(lambda digest: read_arrays(self.fixed_file(digest))["array"])
+
+        def of_run(run: str) -> Tree:
+            arrays = read_arrays(self.data_file(run))
+            shared = {k: read_fixed(str(x)) for k, x in arrays.items() if x.dtype.kind == "U"}
+            return unflatten(arrays | shared)
+
+        return list(map(of_run, runs))
 
     def weights_file(self, run: str, step: int) -> Path:
         return self.data_file(run).with_name(f"step{step}.npz")

@@ -37,6 +37,7 @@ from ._controls import random_neuron_network as random_neuron_network
 from ._controls import rho_set_network as rho_set_network
 from ._exchange.reading import Network as Network
 from ._exchange.reading import read_network as read_network
+from ._exchange.recording import record as record
 from ._model.editing import edit_irreps as edit_irreps
 from ._settings import GroupSettings as GroupSettings
 from ._task import GroupTask as GroupTask

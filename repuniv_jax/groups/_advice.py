@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from repuniv_jax.groups._analysis.outcomes import Outcome
 from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.groups._splits import coset_subgroup
+from repuniv_jax.study import shorten
 
 Settings = Mapping[str, Any]
 
@@ -29,7 +31,25 @@ class _Doubt(NamedTuple):
     better: float
 
 
+def describe(settings: Settings) -> str:
+    group = settings["group"]
+    if settings["split"] != "cosets" or settings["train_mask"]:
+        return f"{group} has order {group.order:,}."
+    elements = shorten(", ".join(map(str, coset_subgroup(group))))
+    return (
+        f"{group} has order {group.order:,}. The cosets are those of the subgroup {{{elements}}}."
+    )
+
+
 def cautions(settings: Settings) -> Iterator[str]:
+    if _has_unseen_elements(settings):
+        yield (
+            "These runs cannot generalise to a held-out row or column, since its embedding is "
+            "never trained. With embedding=tied, a and b share their embeddings."
+        )
+    is_forked = settings.get("fork_at") is not None
+    if is_forked and not settings["fork_noise"] and settings["batch_size"] == "full":
+        yield "With full batches and no fork_noise, siblings stay identical. Try fork_noise=1e-3."
     if doubts := list(_doubts(settings)):
         reasons = "; ".join(doubt.reason for doubt in doubts)
         changes = _as_typed({doubt.name: doubt.better for doubt in doubts})
@@ -38,6 +58,8 @@ def cautions(settings: Settings) -> Iterator[str]:
 
 def remedy(outcome: Outcome, settings: Settings) -> str:
     """Settings to type."""
+    if _has_unseen_elements(settings):
+        return "embedding=tied, since a held-out row's own embedding is never trained"
     changes = {doubt.name: doubt.better for doubt in _doubts(settings)}
     advice = _as_typed(changes or _next_best(outcome, settings))
     if settings["group"].order < _SMALLEST_RELIABLE_ORDER:
@@ -45,9 +67,26 @@ def remedy(outcome: Outcome, settings: Settings) -> str:
     return advice
 
 
+def _has_unseen_elements(settings: Settings) -> bool:
+    """Whether some element is never trained on as a, or never as b, and has its own embedding."""
+    if (
+        settings["model"] != "mlp"
+        or settings["embedding"] == "tied"
+        or settings["own_neurons"] is not None
+    ):
+        return False
+    if mask := settings["train_mask"]:
+        return not (mask.cells.any(axis=0).all() and mask.cells.any(axis=1).all())
+    return settings["split"] == "rows" and settings["train_frac"] < 1
+
+
 def _doubts(settings: Settings) -> Iterator[_Doubt]:
     group, model, lr = settings["group"], settings["model"], settings["lr"]
-    if settings["train_frac"] < min(_MOST_TRAIN_FRAC, _LEAST_PAIRS / math.sqrt(group.order)):
+    if settings["own_neurons"] is not None:  # the rules of thumb are for our models
+        return
+    if not settings["train_mask"] and settings["train_frac"] < min(
+        _MOST_TRAIN_FRAC, _LEAST_PAIRS / math.sqrt(group.order)
+    ):
         reason = f"{settings['train_frac']:.0%} of the pairs is too few for order {group.order}"
         yield _Doubt(reason, "train_frac", _ample_train_frac(settings))
     if settings["optimizer"] != "adamw" or settings["train_frac"] == 1:
@@ -85,6 +124,8 @@ def _next_best(outcome: Outcome, settings: Settings) -> dict[str, Any]:
         if settings["weight_decay"] > 1:
             return {"weight_decay": 1}
         return {"lr": good_rate if lr != good_rate else good_rate / 3}
+    if settings["train_mask"]:
+        return {"steps": max(2 * settings["steps"], _ample_steps(settings))}
     if settings["train_frac"] < _ample_train_frac(settings):
         return {"train_frac": _ample_train_frac(settings)}
     if settings["steps"] < _ample_steps(settings):

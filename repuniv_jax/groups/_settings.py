@@ -11,6 +11,7 @@ from jaxtyping import Int
 
 from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._algebra.spec import make_group
+from repuniv_jax.groups._splits import TrainMask, block_size, make_train_mask
 from repuniv_jax.study import (
     InputError,
     Settings,
@@ -69,8 +70,19 @@ def _unless_boosted(settings: Mapping[str, Any]) -> str | None:
     return "It is scaled by boost, which is 1. Give another, as in boost=2." if is_idle else None
 
 
+def _unless_masked(settings: Mapping[str, Any]) -> str | None:
+    return "train_mask already says which pairs are trained on." if settings["train_mask"] else None
+
+
+class _TakingLoss(type):
+    """Lets a class take `loss=`, although a task's `loss` is a method and so cannot be a field."""
+
+    def __call__(cls, *arguments: Any, loss: str | None = None, **settings: Any) -> Any:
+        return super().__call__(*arguments, **settings | ({"loss_name": loss} if loss else {}))
+
+
 @dataclass(frozen=True)
-class GroupSettings(Settings):
+class GroupSettings(Settings, metaclass=_TakingLoss):
     """The settings of `GroupTask`, which is what the analyses take.
 
     Attributes:
@@ -95,6 +107,11 @@ class GroupSettings(Settings):
         operation: product (ab) or quotient (a b^-1).
         boost_irrep: an irrep to scale in the initial embeddings.
         boost: what to scale it by.
+        train_mask: the pairs to train on, as an n x n array of booleans or an .npy file.
+        split: what is held out: random pairs, whole rows, or whole cosets.
+        label_noise: share of the training pairs that get a wrong label.
+        loss_name: cross_entropy or mse. Give it as `loss=`.
+        own_neurons: the number of neurons of a subclass that has its own `forward`, or else None.
     """
 
     group: Group = setting(
@@ -104,7 +121,9 @@ class GroupSettings(Settings):
         takes_files=True,
     )
     model: str = setting("mlp", _model, "mlp or transformer")
-    train_frac: float = setting(0.4, number(0, 1, above=True), "share of the pairs to train on")
+    train_frac: float = setting(
+        0.4, number(0, 1, above=True), "share of the pairs to train on", why_unused=_unless_masked
+    )
     activation: str = setting("relu", ACTIVATION, "relu, gelu or square")
     d_embed: int = setting(256, _width, "mlp: width of each embedding", why_unused=_unless_embedded)
     d_hidden: int = setting(128, _width, "mlp: neurons", why_unused=_of("mlp", instead="d_mlp"))
@@ -146,15 +165,33 @@ class GroupSettings(Settings):
         why_unused=_unless_boosted,
     )
     boost: float = _added(1.0, number(0, 1e6), "what to scale it by")
+    train_mask: TrainMask | None = setting(
+        None,
+        optional(make_train_mask),
+        "an .npy of the n x n pairs to train on",
+        takes_files=True,
+        is_addition=True,
+    )
+    split: str = _added(
+        "random",
+        choice("random", "rows", "cosets"),
+        "what is held out: random (single pairs), rows or cosets",
+        why_unused=_unless_masked,
+    )
+    label_noise: float = _added(0.0, number(0, 1), "share of the training pairs to label wrongly")
+    loss_name: str = _added(
+        "cross_entropy", choice("cross_entropy", "mse"), "cross_entropy or mse", typed_as="loss"
+    )
+    own_neurons: int | None = _added(
+        None,
+        optional(integer(0, 2**30)),
+        "recorded for a subclass with its own forward pass",
+        why_unused=lambda _: "It is only recorded. Override GroupTask.forward for your own model.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.n_train == 0 or (self.train_frac < 1 and not self.has_test_pairs):
-            empty = "training" if self.n_train == 0 else "test"
-            raise InputError(
-                f"train_frac={self.train_frac:g} leaves the {empty} set empty: {self.group} has "
-                f"only {self.group.order**2} pairs. Choose a value nearer to 0.5."
-            )
+        self._check_data()
         has_fixed_tokens = (self.model, self.embedding) == ("transformer", "one_hot")
         if has_fixed_tokens and self.d_model <= self.group.order:
             raise InputError(
@@ -169,6 +206,34 @@ class GroupSettings(Settings):
             names = shorten(", ".join(self.group.irrep_names[1:]), 200)
             raise InputError(f"boost={self.boost:g} needs boost_irrep=, which is one of {names}.")
 
+    def _check_data(self) -> None:
+        n = self.group.order
+        if self.train_mask:
+            if len(self.train_mask.cells) != n or not self.n_train:
+                raise InputError(
+                    f"train_mask={self.train_mask} has {len(self.train_mask.cells)} rows and "
+                    f"{self.n_train} training pairs. For {self.group} it must be {n} x {n}, and "
+                    "mark at least one pair."
+                )
+        elif self.n_train == 0 or (self.train_frac < 1 and not self.has_test_pairs):
+            empty = "training" if self.n_train == 0 else "test"
+            blocks = "pairs" if self.split == "random" else f"blocks under split={self.split}"
+            raise InputError(
+                f"train_frac={self.train_frac:g} leaves the {empty} set empty: {self.group} has "
+                f"only {n**2 // block_size(self.group, self.split)} {blocks}. Choose a value "
+                "nearer to 0.5."
+            )
+        if self.label_noise and (n == 1 or not round(self.label_noise * self.n_train)):
+            raise InputError(
+                f"label_noise={self.label_noise:g} would change none of the {self.n_train} "
+                "training pairs. Raise it."
+            )
+
+    @property
+    def has_known_weights(self) -> bool:
+        """Whether it is one of our architectures, so that the analyses can read its weights."""
+        return not self.is_recorded and self.own_neurons is None
+
     @property
     def is_recorded(self) -> bool:
         """Whether only the network's outputs are known, and not its weights."""
@@ -177,12 +242,14 @@ class GroupSettings(Settings):
     @property
     def n_neurons(self) -> int:
         """The width of the last layer."""
+        if self.own_neurons is not None:
+            return self.own_neurons
         return {"transformer": self.d_mlp, "logits": 0}.get(self.model, self.d_hidden)
 
     @property
     def is_shallow(self) -> bool:
         """Whether it has one layer and no norm, as the paper's networks do."""
-        return self.n_layers == 1 and self.norm == "none" and not self.is_recorded
+        return self.n_layers == 1 and self.norm == "none" and self.has_known_weights
 
     @property
     def answers(self) -> Int[np.ndarray, "n n"]:
@@ -196,5 +263,8 @@ class GroupSettings(Settings):
 
     @property
     def n_train(self) -> int:
+        if self.train_mask:
+            return int(self.train_mask.cells.sum())
+        size = block_size(self.group, self.split)
         # Rounding first keeps 0.29 * 100 from flooring to 28.
-        return math.floor(round(self.train_frac * self.group.order**2, 6))
+        return size * math.floor(round(self.train_frac * self.group.order**2 / size, 6))

@@ -9,29 +9,44 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from repuniv_jax.groups._analysis import runs
+from repuniv_jax.groups._analysis.alignment import best_renamings
+from repuniv_jax.groups._analysis.compare import compare_runs
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 from repuniv_jax.groups._analysis.pairs import evaluate
 from repuniv_jax.groups._model import kernel
+from repuniv_jax.groups._model.data import Mask, check_data, data_for, draw_mask, with_label_noise
 from repuniv_jax.groups._model.editing import boosted
+from repuniv_jax.groups._model.folded import compared_layers
 from repuniv_jax.groups._model.loss import minibatch, training_loss
+from repuniv_jax.groups._model.own import count_neurons
+from repuniv_jax.groups._model.permutable import permutable
 from repuniv_jax.groups._model.plain import Elements, Logits, forward
+from repuniv_jax.groups._model.view import as_seen
 from repuniv_jax.groups._model.weights import initial_weights
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import (
     Cache,
     Data,
     Goal,
+    Hook,
     InputError,
     Measures,
     Params,
     Replacements,
+    RunMapper,
     Trained,
     full_precision,
     run_hooked,
 )
+
+_FOR_A_MODEL = "Override forward(params, x, hook) instead."
+_NOT_TO_OVERRIDE = {
+    **dict.fromkeys(("logits", "run_with_cache", "run_with_hooks"), _FOR_A_MODEL),
+    "answers": "They are about a group's own table. For another table, write a Task of your own.",
+}
 
 
 @dataclass(frozen=True)
@@ -49,24 +64,54 @@ class GroupTask(GroupSettings):
 
         def __init__(self, group: Any = ..., *others: Any, **settings: Any) -> None: ...
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, advice in _NOT_TO_OVERRIDE.items():
+            if getattr(type(self), name) is not getattr(GroupTask, name):
+                raise InputError(
+                    f"{type(self).__name__} overrides {name}, which training and the analyses "
+                    f"would not follow. {advice}"
+                )
+        if type(self).forward is not GroupTask.forward:
+            object.__setattr__(self, "own_neurons", count_neurons(self))
+
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
         """The untrained weights, and the run's split of the pairs."""
-        n = self.group.order
-        ranks = jax.random.permutation(data_key, n * n).reshape(n, n)
-        return boosted(self, initial_weights(self, init_key)), self.data_for(ranks < self.n_train)
+        weights, data = self.init_weights(init_key), self.data_for(draw_mask(self, data_key))
+        return weights, with_label_noise(self, data, data_key)
 
-    def data_for(self, train_mask: Bool[Array, "n n"]) -> Data:
-        """A run's data, given which `n_train` pairs it trains on: True at row a, column b."""
-        # `jnp.nonzero`, which is slow to compile.
-        pairs = jnp.argsort(~jnp.ravel(train_mask), stable=True)[: self.n_train]
-        a, b = jax.lax.div(pairs, self.group.order), jax.lax.rem(pairs, self.group.order)
-        examples = jnp.stack([a, b, jnp.asarray(self.answers)[a, b]])
-        return {"train_mask": train_mask, "train_examples": examples}
+    def init_weights(self, key: PRNGKeyArray) -> Params:
+        """The untrained weights. For a model of your own, override this and `forward`."""
+        return boosted(self, initial_weights(self, key))
+
+    def forward(self, params: Params, x: Int[Array, "pairs 2"], hook: Hook) -> Logits:
+        """The logits for pairs `x`, whose columns are a and b.
+
+        A subclass that overrides it is trained, measured and analysed through it. To have its
+        neurons analysed, it calls `hook("neurons", activations)` with a row for each pair.
+        """
+        if self.own_neurons is not None and type(self).forward is GroupTask.forward:
+            raise InputError(
+                "These runs had a forward pass of their own, and a folder holds no code. Give "
+                "your task, as in load(folder, task) or run_sweep(task=task, out=folder)."
+            )
+        return compared_layers(self, params, x[:, 0], x[:, 1], hook)
+
+    def data_for(self, train_mask: Mask) -> Data:
+        """A run's data, given which pairs it trains on: True at row a, column b.
+
+        A mask that is made inside `init` must mark exactly `n_train` pairs.
+        """
+        return data_for(self, train_mask)
+
+    def check_data(self, data: Data) -> None:
+        """Refuse data whose examples are not the pairs that its mask marks."""
+        check_data(data)
 
     def loss(
         self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        """The mean cross-entropy on the training pairs, or on a minibatch of them."""
+        """The mean loss on the training pairs, or on a minibatch of them."""
         return training_loss(self, params, minibatch(self, data["train_examples"], key))
 
     @property
@@ -142,6 +187,24 @@ class GroupTask(GroupSettings):
         left, right = jnp.broadcast_arrays(jnp.asarray(a), jnp.asarray(b))
         return left.ravel(), right.ravel()
 
+    def inputs(self, key: PRNGKeyArray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs and their answers. Each run has its own split, so they come from all pairs."""
+        random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        x = random.integers(self.group.order, size=(count, 2))
+        return x, self.answers[x[:, 0], x[:, 1]].astype(int)
+
+    def best_symmetry(
+        self, params: Params, other: "GroupTask", other_params: Params, x: Int[Array, "pairs 2"]
+    ) -> Int[Array, "pairs 2"]:
+        """The pairs that are to another network what `x` is to this one, as in `aligned_cka`."""
+        for_a, for_b, _ = best_renamings(self, params, other, other_params)
+        return jnp.stack([for_a[x[:, 0]], as_seen(self, for_b[as_seen(self, x[:, 1])])], axis=1)
+
+    @property
+    def permutable(self) -> dict[str, list[tuple]] | None:
+        """The axes that `repuniv_jax.align` permutes together."""
+        return permutable(self) if self.has_known_weights else None
+
     @property
     def axes(self) -> dict[str, Any]:
         return {"irrep": self.group.irrep_names}
@@ -153,3 +216,7 @@ class GroupTask(GroupSettings):
     def analyse(self, trained: Trained) -> xr.Dataset:
         """The variables of analysis.nc, from the final weights and the snapshots."""
         return runs.analyse(self, trained)
+
+    def compare(self, params: Params, analysis: xr.Dataset, each_run: RunMapper) -> xr.Dataset:
+        """The loss barriers between runs, and how alike their circuits are."""
+        return compare_runs(runs.shape_of(self), params, analysis, each_run)

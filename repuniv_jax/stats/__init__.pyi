@@ -17,6 +17,9 @@ from ._intervals import Estimate as Estimate
 from ._intervals import agreement as agreement
 from ._intervals import mean_interval as mean_interval
 from ._intervals import wilson as wilson
+from ._pairs import Families as Families
+from ._pairs import families as families
+from ._pairs import mean_of_pairs as mean_of_pairs
 from ._power import detectable_difference as detectable_difference
 from ._similarity import barrier as barrier
 from ._similarity import match_neurons as match_neurons
@@ -24,3 +27,4 @@ from ._similarity import pairwise_cka as pairwise_cka
 from ._survival import Survival as Survival
 from ._survival import compare_times as compare_times
 from ._survival import survival as survival
+from ._threshold import threshold as threshold

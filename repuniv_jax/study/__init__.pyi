@@ -63,6 +63,8 @@ from ._reporting import SIGNIFICANT as SIGNIFICANT
 from ._reporting import TRAINING_CURVES as TRAINING_CURVES
 from ._reporting import Arm as Arm
 from ._reporting import Drawing as Drawing
+from ._reporting import Part as Part
+from ._reporting import Question as Question
 from ._reporting import Reporter as Reporter
 from ._reporting import Response as Response
 from ._reporting import Results as Results
@@ -81,6 +83,7 @@ from ._reporting import frame_table as frame_table
 from ._reporting import interval as interval
 from ._reporting import label_ticks as label_ticks
 from ._reporting import legend as legend
+from ._reporting import listed as listed
 from ._reporting import literal as literal
 from ._reporting import number_text as number_text
 from ._reporting import pick_arm as pick_arm

@@ -7,10 +7,12 @@ from repuniv_jax._report.formats import (
     SIGNIFICANT,
     change,
     interval,
+    listed,
     number_text,
     time_to_goal,
 )
-from repuniv_jax._report.reporter import Drawing, Reporter, Response, Success, Table
+from repuniv_jax._report.parts import Drawing, Part, Question, Table
+from repuniv_jax._report.reporter import Reporter, Response, Success
 from repuniv_jax._report.saved import SavedSweep
 from repuniv_jax._report.style import (
     FAILED,
@@ -36,6 +38,8 @@ __all__ = [
     "TRAINING_CURVES",
     "Arm",
     "Drawing",
+    "Part",
+    "Question",
     "Reporter",
     "Response",
     "Results",
@@ -54,6 +58,7 @@ __all__ = [
     "interval",
     "label_ticks",
     "legend",
+    "listed",
     "literal",
     "number_text",
     "pick_arm",

@@ -1,32 +1,42 @@
 """Predicting a machine's next state as a Task."""
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import xarray as xr
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from repuniv_jax.study import (
     Cache,
     Data,
     Goal,
+    Hook,
+    InputError,
     Measures,
     Params,
     Replacements,
     Trained,
+    compute,
     draw_weights,
     unchecked_replace,
 )
 from repuniv_jax.subleq._analysis import runs
 from repuniv_jax.subleq._analysis.behaviour import held_out_states
 from repuniv_jax.subleq._analysis.geometry import k_off
+from repuniv_jax.subleq._computer import interpreter
 from repuniv_jax.subleq._computer.machine import Machine, make_machine
+from repuniv_jax.subleq._computer.sampling import random_states
 from repuniv_jax.subleq._model.construction import construct, native_shape
 from repuniv_jax.subleq._model.loss import training_loss
 from repuniv_jax.subleq._model.network import Batch, affordable_states, evaluate, run_hooked_network
-from repuniv_jax.subleq._model.transformer import Transformer
+from repuniv_jax.subleq._model.transformer import Transformer, permutable
 from repuniv_jax.subleq._settings import GOOD_ACCURACY, SubleqSettings
+
+_COMPARED = ("attn.hook_pattern", "mlp.hook_post")
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,15 @@ class SubleqTask(SubleqSettings):
     if TYPE_CHECKING:  # the field holds a `Machine`, but takes whatever `make_machine` does
 
         def __init__(self, machine: Any = ..., *others: Any, **settings: Any) -> None: ...
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("forward", "run_with_cache", "run_with_hooks"):
+            if getattr(type(self), name) is not getattr(SubleqTask, name):
+                raise InputError(
+                    f"{type(self).__name__} overrides {name}, which training and the analyses "
+                    "would not follow. For a model of your own, write a Task."
+                )
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
         """The untrained weights, and no data: states are drawn at every step."""
@@ -79,6 +98,29 @@ class SubleqTask(SubleqSettings):
         """
         return run_hooked_network(self, params, states, hooks)[0]
 
+    def inputs(self, key: PRNGKeyArray, count: int) -> tuple[Batch, Batch]:
+        """Random states, and the class of each value in the states that follow them."""
+        return compute(_states_and_answers, (self.machine, count), jax.random.key_data(key))
+
+    def forward(
+        self, params: Params, x: Batch, hook: Hook
+    ) -> Float[Array, "batch positions outputs"]:
+        """The logits. The hook gets each block's neurons and attention pattern."""
+        layers = [f"blocks.{k}.{name}" for k in range(self.n_layers) for name in _COMPARED]
+        return self.run_with_hooks(params, x, {k: functools.partial(hook, k) for k in layers})
+
+    def scored(self, x: np.ndarray) -> Bool[np.ndarray, "batch positions"]:
+        """The pc and the cell that is written. Every other cell is only copied."""
+        if self.instruction == "reverse":
+            return np.ones(x.shape, bool)
+        written = np.take_along_axis(x, x[:, :1] + 2, axis=1) + 1
+        return (np.arange(x.shape[1]) == 0) | (np.arange(x.shape[1]) == written)
+
+    @property
+    def permutable(self) -> dict[str, list[tuple]]:
+        """The axes that `repuniv_jax.align` permutes together."""
+        return permutable(self)
+
     @property
     def traceable(self) -> dict[str, str]:
         """The settings in which the runs of one stack may differ."""
@@ -99,6 +141,12 @@ class SubleqTask(SubleqSettings):
     def analyse(self, trained: Trained) -> xr.Dataset:
         """The variables of analysis.nc, from the final weights and the snapshots."""
         return runs.analyse(self, trained)
+
+
+def _states_and_answers(asked: tuple[Machine, int], key_data: Array) -> tuple[Batch, Batch]:
+    machine, count = asked
+    states = random_states(machine, jax.random.wrap_key_data(key_data), count)
+    return states, interpreter.step(machine, states) - machine.lowest
 
 
 def constructed_network(machine: Machine | str = "8bit") -> tuple[SubleqTask, Params]:

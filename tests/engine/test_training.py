@@ -164,10 +164,10 @@ def test_a_sweep_compiles_its_step_once_and_agrees_with_train(tmp_path, caplog):
 def test_parts_from_python_that_a_folder_cannot_hold_are_refused(tmp_path):
     class Listed(Quadratic):
         def init(self, init_key, data_key):
-            return [jnp.zeros(3)], {}
+            return {"layers": [jnp.zeros(3), jnp.tanh]}, {}
 
     out = tmp_path / "out"
-    with pytest.raises(InputError, match="two dicts"):
+    with pytest.raises(InputError, match="the leaf layers/1 is a"):
         run_sweep(task=Listed(), out=out)
     with pytest.raises(InputError, match=r"goal must be a study\.Goal"):
         run_sweep(task=type("Aiming", (Quadratic,), {"goal": 0.5})(), out=out)

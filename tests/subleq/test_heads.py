@@ -14,8 +14,6 @@ from repuniv_jax.subleq._analysis.paths import rescaled_copy
 from repuniv_jax.subleq._model.construction import SLOTS
 from repuniv_jax.subleq._report.reporter import _about_interpolation
 
-pytestmark = pytest.mark.optimised
-
 TASK, BUILT = subleq.constructed_network()
 ROLES, SOURCES = subleq.role_names(TASK.machine), subleq.source_names(TASK.machine)
 probe = jax.jit(partial(subleq.probe_heads, TASK))

@@ -16,10 +16,10 @@ from repuniv_jax.groups._analysis.pairs import (
     sum_over_rows,
 )
 from repuniv_jax.groups._model.editing import element_weights
-from repuniv_jax.groups._model.loss import Block, in_blocks
+from repuniv_jax.groups._model.loss import Block, in_blocks, pair_losses
 from repuniv_jax.groups._model.view import as_seen, view_of
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Data, Measures, Params, cross_entropy, full_precision, sum_over_blocks
+from repuniv_jax.study import Data, Measures, Params, full_precision, sum_over_blocks
 
 
 @full_precision
@@ -57,11 +57,11 @@ def ablations_given(
             "unembed_only": key_part,
             "unembed_residual": hidden - key_part,
         }
-        return {name: loss_by_product(logits).mean() / n for name, logits in edited.items()}
+        return {name: loss_by_product(task, logits).mean() / n for name, logits in edited.items()}
 
     # These depend on the product alone, so one row stands for all pairs.
     kept = {"logits_only": characters, "hidden_ab_only": from_ab, "exact_matrices": exact}
-    alone = {name: loss_by_product(logits).mean() for name, logits in kept.items()}
+    alone = {name: loss_by_product(task, logits).mean() for name, logits in kept.items()}
     return alone | sum_over_rows(task, params, losses)
 
 
@@ -81,12 +81,15 @@ def progress_measures(task: GroupSettings, params: Params, data: Data, irreps: I
     circuits = jax.lax.map(lambda mask: fourier.project(group, by_product, mask), masks)
 
     def excluded_losses(block: Block) -> Array:
-        (a, b, ab), weights = block
+        (a, b, labels), weights = block
+        ab = jnp.asarray(task.answers)[a, b]
         logits = view.run(a, as_seen(task, b))[0] @ view.readout.T
-        return jax.lax.map(lambda x: jnp.sum(weights * cross_entropy(logits - x[ab], ab)), circuits)
+        return jax.lax.map(
+            lambda x: jnp.sum(weights * pair_losses(task, logits - x[ab], labels)), circuits
+        )
 
     measures = {
-        "restricted_loss": loss_by_product(circuits).mean(-1),
+        "restricted_loss": loss_by_product(task, circuits).mean(-1),
         "excluded_loss": sum_over_blocks(excluded_losses, in_blocks(task, data["train_examples"])),
         "key_norm_sq": masks @ fourier.energy(group, element_weights(task, params)).sum(1),
     }

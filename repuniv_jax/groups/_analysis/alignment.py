@@ -14,9 +14,9 @@ from jaxtyping import Array, Float, Int
 from repuniv_jax.groups._algebra.automorphisms import automorphisms
 from repuniv_jax.groups._analysis.applicability import require_neurons
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means, sampled_pairs
-from repuniv_jax.groups._model.view import view_of
+from repuniv_jax.groups._model.view import network_of, view_of
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Params, full_precision, ratio
+from repuniv_jax.study import Params, RunMapper, full_precision, ratio, take
 
 Renaming = Int[Array, "n"]
 
@@ -43,22 +43,38 @@ def aligned_cka(task: GroupSettings, params_a: Params, params_b: Params) -> Floa
 
 @full_precision
 def align(task: GroupSettings, first: Params, second: Params) -> Alignment:
+    renamings, (a, b) = best_renamings(task, first, task, second), sampled_pairs(task)
+    ours, _ = view_of(task, first).run(a, b)
+    theirs, _ = view_of(task, second).run(renamings[0, a], renamings[1, b])
+    return Alignment(_cka(ours, theirs), renamings)
+
+
+def align_mlps(
+    task: GroupSettings, weights: Float[np.ndarray, "runs 3 n neurons"], each_run: RunMapper
+) -> Alignment:
+    """Run 0 with run 1, 2 with 3, and so on. Whole networks and single circuits share a program."""
+    tasks, networks = zip(*(network_of(task, one) for one in weights), strict=True)
+    stack = jax.tree.map(lambda *x: np.stack(x), *networks)
+    pairs = take(stack, slice(0, -1, 2)), take(stack, slice(1, None, 2))
+    return each_run("comparing runs", align, tasks[0], *pairs)
+
+
+def best_renamings(
+    task: GroupSettings, first: Params, other_task: GroupSettings, second: Params
+) -> Int[Array, "3 n"]:
     table, inverse = jnp.asarray(task.group.table), jnp.asarray(task.group.inverse)
-    means, everyone = [neuron_means(task, x) for x in (first, second)], jnp.arange(len(table))
+    means = neuron_means(task, first), neuron_means(other_task, second)
+    everyone = jnp.arange(len(table))
     wanted = _overlaps(task, first, means[0], everyone)
 
     def likeness_by_h(automorphism: Renaming) -> Float[Array, "h"]:
-        found = _overlaps(task, second, means[1], automorphism)
+        found = _overlaps(other_task, second, means[1], automorphism)
         return jnp.take_along_axis(wanted @ found.T, table, axis=1).sum(axis=0)
 
     tried = _promising_automorphisms(task, *means)
     likeness = jax.lax.map(likeness_by_h, tried)
     best, h = jnp.unravel_index(likeness.argmax(), likeness.shape)
-    renamings = tried[best, jnp.stack([table[:, h], table[inverse[h]], everyone])]
-    a, b = sampled_pairs(task)
-    ours, _ = view_of(task, first).run(a, b)
-    theirs, _ = view_of(task, second).run(renamings[0, a], renamings[1, b])
-    return Alignment(_cka(ours, theirs), renamings)
+    return tried[best, jnp.stack([table[:, h], table[inverse[h]], everyone])]
 
 
 def _promising_automorphisms(

@@ -41,8 +41,10 @@ def has_distance_irrelevance(task: GroupSettings) -> bool:
 
 
 def require_weights(task: GroupSettings, measure: str) -> None:
-    if task.is_recorded:
-        raise InputError(f"{measure} needs the network's weights, and only its outputs are known.")
+    if not task.has_known_weights:
+        raise InputError(
+            f"{measure} reads the weights of our own models, and this is none of them."
+        )
 
 
 def require_neurons(task: GroupSettings, measure: str) -> None:
@@ -60,15 +62,17 @@ def left_out(task: GroupSettings, has_split: bool, is_tested: bool) -> Iterator[
         yield "test measures, grokking and phases", "the starting weights may have seen every pair"
     if not task.n_neurons:
         yield "measures of neurons and weights", "only the logits are known"
-    elif task.is_recorded:
-        yield "measures of weights, and ablations of neurons", "the weights are not known"
+    elif not task.has_known_weights:
+        yield "measures of weights, and ablations of neurons", "only logits and neurons are known"
     elif (task.model, task.embedding) == ("transformer", "one_hot"):
         yield "the embeddings' shares", "one-hot embeddings are not learned"
+    if task.loss_name == "mse":
+        yield "which irreps are used", "its test is set for the cross-entropy loss"
     if task.n_neurons and not subgroups(task.group):
         yield "cosets", _TOO_LARGE
     if not is_narrow(task):
         too_wide = f"there are over {_MOST_NEURONS_COMPARED:,} neurons"
-        yield "comparisons between runs, and recovery_error", too_wide
+        yield "comparisons of neurons between runs, and recovery_error", too_wide
     if not has_plain_neurons(task):
         yield "rebuilding", NEEDS_PLAIN_NEURONS
     if reason := why_no_circuits(task):

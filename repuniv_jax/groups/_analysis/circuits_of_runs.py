@@ -1,4 +1,4 @@
-"""The circuits of a stack of one-layer MLPs: rebuilt, tabulated, and compared between runs."""
+"""The circuits of a stack of one-layer MLPs, rebuilt and tabulated."""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -9,17 +9,14 @@ from jaxtyping import Bool, Float
 
 from repuniv_jax.groups._algebra.subgroups import subgroups
 from repuniv_jax.groups._analysis import rebuilding
-from repuniv_jax.groups._analysis.applicability import is_narrow, why_no_circuits
-from repuniv_jax.groups._analysis.circuit_table import by_kind, circuit_table
-from repuniv_jax.groups._analysis.definitions import CIRCUIT_MEASURES, is_circuit
+from repuniv_jax.groups._analysis.applicability import why_no_circuits
+from repuniv_jax.groups._analysis.circuit_table import circuit_table
+from repuniv_jax.groups._analysis.definitions import CIRCUIT_MEASURES
 from repuniv_jax.groups._analysis.pairs import shown_pairs
 from repuniv_jax.groups._analysis.reading import Reading, described, read_circuits
-from repuniv_jax.groups._analysis.same_circuits import compare_circuits
 from repuniv_jax.groups._analysis.symmetry import Profile
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Measures, RunMapper, labelled, take
-
-_MOST_PAIRS = 25
+from repuniv_jax.study import Measures, labelled, take
 
 
 class Stack(NamedTuple):
@@ -28,13 +25,7 @@ class Stack(NamedTuple):
     logits: Profile
 
 
-def circuits_of_runs(
-    task: GroupSettings,
-    trained: Stack,
-    untrained: Stack,
-    is_accurate: Bool[np.ndarray, "runs"],
-    each_run: RunMapper,
-) -> xr.Dataset:
+def circuits_of_runs(task: GroupSettings, trained: Stack, untrained: Stack) -> xr.Dataset:
     readings, initial = (
         [read_circuits(task.group, task.activation, weights) for weights in stack.weights]
         for stack in (trained, untrained)
@@ -48,9 +39,6 @@ def circuits_of_runs(
     for name in ("neurons", "variance_share"):
         found[f"untrained_circuit_{name}[irrep,subgroup]"] = at_first[name].values
     found |= _fit_by_chance(task, table.neurons.values.any(axis=-1), untrained.weights)
-    if is_narrow(task):
-        has_circuit = is_circuit(table).values & is_accurate[:, None, None]
-        found |= _compared(task, readings, trained.weights, has_circuit, each_run)
     return labelled(found, ["run"], _axes(task))
 
 
@@ -97,30 +85,3 @@ def _fit_by_chance(
         chance[:, run, irrep] = neurons.rank_one.mean(), neurons.alignment.mean()
     names = (f"untrained_circuit_{name}[irrep]" for name in ("rank_one", "alignment"))
     return dict(zip(names, chance, strict=True))
-
-
-def _compared(
-    task: GroupSettings,
-    readings: list[Reading],
-    weights: Float[np.ndarray, "runs 3 n neurons"],
-    has_circuit: Bool[np.ndarray, "runs irrep subgroup"],
-    each_run: RunMapper,
-) -> Measures:
-    """Runs that have a kind of circuit are paired off. Both of a pair get its number and CKA."""
-    irreps, classes = _axes(task).values()
-    pair, cka, null = np.full((3, *has_circuit.shape), np.nan, np.float32)
-    for irrep, subgroup in np.argwhere(has_circuit.sum(axis=0) > 1):
-        if task.group.irreps[irrep].dimension == 1:  # it has no x in which to differ
-            continue
-        having = np.flatnonzero(has_circuit[:, irrep, subgroup])
-        runs = having[: 2 * min(_MOST_PAIRS, len(having) // 2)]
-        alike = (by_kind(readings[run])[irreps[irrep], classes[subgroup]] for run in runs)
-        largest = [max(circuits, key=lambda x: x.neurons.size.sum()) for circuits in alike]
-        compared = compare_circuits(task, weights[runs], largest, each_run)
-        pair[runs, irrep, subgroup] = np.arange(len(runs)) // 2
-        cka[runs, irrep, subgroup], null[runs, irrep, subgroup] = np.repeat(compared, 2, axis=1)
-    return {
-        "circuit_pair[irrep,subgroup]": pair,
-        "circuit_cka[irrep,subgroup]": cka,
-        "null_circuit_cka[irrep,subgroup]": null,
-    }

@@ -17,18 +17,17 @@ LEAST_REBUILT_R2 = 0.9
 
 ABLATIONS = {
     "baseline": "nothing changed",
-    "logits_only": "only the logits' character directions",
-    "logits_removed": "without the logits' character directions",
-    "hidden_ab_only": "only the neurons' rho(ab) directions",
-    "hidden_ab_removed": "without the neurons' rho(ab) directions",
-    "hidden_a_removed": "without the neurons' rho(a) directions",
-    "hidden_b_removed": "without the neurons' rho(b) directions",
-    "exact_matrices": "neurons replaced by exact matrix elements",
-    "unembed_only": "only the unembedding's key part",
-    "unembed_residual": "only the unembedding's residual",
+    "logits_only": "logits: keep only the irreps",
+    "logits_removed": "logits: remove the irreps",
+    "hidden_ab_only": "neurons: keep only the part about ab",
+    "hidden_ab_removed": "neurons: remove the part about ab",
+    "hidden_a_removed": "neurons: remove the part about a",
+    "hidden_b_removed": "neurons: remove the part about b",
+    "exact_matrices": "neurons: replace with exact matrices",
+    "unembed_only": "unembedding: keep only the irreps",
+    "unembed_residual": "unembedding: remove the irreps",
 }
 
-MOST_RUNS_ALL_WITH_ALL = 16
 PREDICTORS = ("size", "drive")
 CIRCUIT_MEASURES = (
     *("neurons", "variance_share", "orbit_size", "grid_fill", "rank_one", "alignment"),

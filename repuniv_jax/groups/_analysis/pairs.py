@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from repuniv_jax.groups._algebra import fourier
+from repuniv_jax.groups._model.loss import pair_losses
 from repuniv_jax.groups._model.view import as_seen, view_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import (
     Data,
     Measures,
     Params,
-    cross_entropy,
     full_precision,
     ratio,
     sum_over_blocks,
@@ -70,9 +70,13 @@ def sum_over_rows(task: GroupSettings, params: Params, read: Callable[[Row], PyT
     )
 
 
-def loss_by_product(logits: Float[Array, "*batch n n"]) -> Float[Array, "*batch n"]:
+def loss_by_product(
+    task: GroupSettings, logits: Float[Array, "*batch n n"]
+) -> Float[Array, "*batch n"]:
     """The loss of logits whose row g belongs to a pair with product g."""
-    return cross_entropy(logits, jnp.broadcast_to(jnp.arange(logits.shape[-1]), logits.shape[:-1]))
+    return pair_losses(
+        task, logits, jnp.broadcast_to(jnp.arange(logits.shape[-1]), logits.shape[:-1])
+    )
 
 
 def neuron_means(task: GroupSettings, params: Params) -> NeuronMeans:
@@ -104,7 +108,9 @@ def evaluate(task: GroupSettings, params: Params, data: Data) -> Measures:
     def read(row: Row) -> tuple[Array, ...]:
         sets = masks[:, row.a, as_seen(task, row.b)]
         best_wrong = jnp.where(jnp.eye(n, dtype=bool), -jnp.inf, row.logits).max(-1)
-        scores = jnp.stack([loss_by_product(row.logits), jnp.diagonal(row.logits) > best_wrong])
+        scores = jnp.stack(
+            [loss_by_product(task, row.logits), jnp.diagonal(row.logits) > best_wrong]
+        )
         centred = row.logits - row.logits.mean(-1, keepdims=True)
         on_test = jnp.where(sets[1][:, None], centred, 0)
         squares = jnp.stack([jnp.sum(centred**2), jnp.sum(on_test**2)])
@@ -125,11 +131,39 @@ def evaluate(task: GroupSettings, params: Params, data: Data) -> Measures:
     if not task.has_test_pairs or "seen_mask" in data:
         all_loss, all_acc = jnp.where(is_tested, jnp.nan, on_whole)
         whole = {"all_loss": all_loss, "all_acc": all_acc}
-    return whole | {
+    measures = {
         "train_loss": train[0],
         "test_loss": test[0],
         "train_acc": train[1],
         "test_acc": test[1],
         "similarity[irrep]": similarity(on_all, squares[0], n * n),
         "test_similarity[irrep]": test_similarity,
+    }
+    return whole | measures | (_against_labels(task, params, data) if "labels" in data else {})
+
+
+def _against_labels(task: GroupSettings, params: Params, data: Data) -> Measures:
+    """Under label noise: the fit to the labels that were trained on, and to the corrupted ones."""
+    labels, train_mask = jnp.asarray(data["labels"]), jnp.asarray(data["train_mask"])
+    is_corrupted = labels != task.answers
+
+    def read(row: Row) -> Array:
+        pair, answers = (row.a, as_seen(task, row.b)), row.logits.argmax(-1)
+        trained, corrupted, as_taught = (
+            train_mask[pair],
+            is_corrupted[pair],
+            answers == labels[pair],
+        )
+        losses = jnp.where(trained, pair_losses(task, row.logits, labels[pair]), 0)
+        is_true = answers == jnp.arange(len(answers))
+        return jnp.stack(
+            [losses, trained & as_taught, corrupted & as_taught, corrupted & is_true]
+        ).sum(1)
+
+    loss, fitted, taught, true = sum_over_rows(task, params, read)
+    return {
+        "train_loss": loss / train_mask.sum(),
+        "train_acc": fitted / train_mask.sum(),
+        "corrupted_label_acc": taught / is_corrupted.sum(),
+        "corrupted_true_acc": true / is_corrupted.sum(),
     }

@@ -1,6 +1,5 @@
 """Every analysis of the group study, applied to a stack of runs."""
 
-import dataclasses
 import zlib
 from typing import NamedTuple
 
@@ -21,7 +20,6 @@ from repuniv_jax.groups._analysis.applicability import (
 )
 from repuniv_jax.groups._analysis.circuit import DEAD, clusters_given, recovery_errors, shares_given
 from repuniv_jax.groups._analysis.circuits_of_runs import Stack, circuits_of_runs
-from repuniv_jax.groups._analysis.compare import compare_runs
 from repuniv_jax.groups._analysis.cosets import cosets_given, turned_at_random
 from repuniv_jax.groups._analysis.definitions import (
     ABLATIONS,
@@ -38,7 +36,15 @@ from repuniv_jax.groups._analysis.usage import is_used
 from repuniv_jax.groups._model.view import neuron_weights, view_of
 from repuniv_jax.groups._model.weights import initial_weights
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Measures, Params, Trained, first_step, labelled, ratio
+from repuniv_jax.study import (
+    Measures,
+    Params,
+    Trained,
+    first_step,
+    labelled,
+    ratio,
+    unchecked_replace,
+)
 
 _PARTS = ("embed_a", "embed_b", "unembed", "hidden_a", "hidden_b", "hidden_ab")
 
@@ -81,33 +87,41 @@ def _learned_at(history: xr.Dataset) -> xr.DataArray:
     return first_step(is_for_good & has_generalised & (history.sizes["step"] > 1))
 
 
+def shape_of(task: GroupSettings) -> GroupSettings:
+    """Arms that differ only in how they were started or fed share their compiled analyses."""
+    started = {"init_scale": 1, "boost_irrep": None, "boost": 1}
+    fed = {
+        "batch_size": "full",
+        "label_noise": 0,
+        "train_mask": None,
+        "split": "random",
+        "train_frac": 1,
+    }
+    return unchecked_replace(task, **started, **fed) if task.has_known_weights else task
+
+
 def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
-    # Arms that differ only in how they were started or fed share their compiled analyses.
-    shape = dataclasses.replace(task, init_scale=1, batch_size="full", boost_irrep=None, boost=1)
+    shape = shape_of(task)
     last, each_run = trained.history.isel(step=-1), trained.each_run
     is_key = last.similarity.values > KEY_THRESHOLD
     is_accurate = judged_accuracy(last).values >= GROK_ACCURACY
     final = each_run("irreps and cosets", _describe, shape, trained.params)
     dissected = each_run("ablations", _dissect, shape, trained.params, final.means, is_key)
     dataset = _labelled(task, final.measures | dissected | {"fve_equivariant": final.logits.share})
-    parts, stacks = [_fractions_explained(dataset.share, is_key), dataset], {"": trained.params}
-    if not task.is_recorded:
+    parts = [_fractions_explained(dataset.share, is_key), dataset]
+    if task.has_known_weights:
         has_history = len(trained.snapshot_steps) > 1
-        untrained = _untrained_weights(task, trained)
-        stacks["untrained_"], progress = untrained, _progress(shape, trained, is_key)
+        untrained, progress = _untrained_weights(task, trained), _progress(shape, trained, is_key)
         parts.insert(1, progress)
-        parts += _beside_untrained(shape, trained, untrained, final, is_accurate)
+        parts += _beside_untrained(shape, trained, untrained, final)
         parts.append(_phases(trained.history, progress))
         if has_history and has_plain_neurons(task):
             start = trained.snapshot(0)
             leaning = each_run("the neurons' starts", lottery.head_starts, shape, start)
             parts.append(lottery.lottery(task.group, leaning, dataset.neuron_irrep.values))
-    healthy = np.flatnonzero(np.isfinite(last.similarity).all("irrep"))
-    if len(healthy) > 1 and task.n_neurons and is_narrow(task):
-        accurate_first = healthy[np.argsort(~is_accurate[healthy], kind="stable")]
-        parts.append(compare_runs(shape, stacks, last.run.values, accurate_first, each_run))
     analysis = _with_verdicts(xr.merge(parts, join="exact", compat="equals"), is_accurate)
-    return analysis if task.is_recorded else analysis.assign(_usage(analysis, is_accurate))
+    has_usage = task.has_known_weights and task.loss_name == "cross_entropy"
+    return analysis.assign(_usage(analysis, is_accurate)) if has_usage else analysis
 
 
 def _beside_untrained(
@@ -115,7 +129,6 @@ def _beside_untrained(
     trained: Trained,
     untrained: Params,
     final: _Described,
-    is_accurate: Bool[np.ndarray, "runs"],
 ) -> list[xr.Dataset]:
     initial = trained.each_run("untrained weights", _describe, task, untrained)
     found = {f"untrained_{name}": x for name, x in initial.measures.items() if "coset" in name}
@@ -132,7 +145,7 @@ def _beside_untrained(
         return Stack(weights, described.means.variance, described.logits)
 
     stacks = stack_of(trained.params, final), stack_of(untrained, initial)
-    circuits = circuits_of_runs(task, *stacks, is_accurate, trained.each_run)
+    circuits = circuits_of_runs(task, *stacks)
     return [_labelled(task, found), circuits]
 
 

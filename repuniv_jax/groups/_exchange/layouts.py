@@ -11,9 +11,8 @@ from repuniv_jax.study import InputError, shorten
 Arrays = dict[str, np.ndarray]
 
 BY_ITS_LOGITS = (
-    "Any other network can be analysed by its outputs. From Python, save them with "
-    "numpy.savez('net.npz', table=table, logits=logits), where logits[a, b] has a score for each "
-    "element."
+    "Any other network can be analysed by its outputs. From Python, give groups.record a function "
+    "from a and b to the logits, and give what it returns to run_analysis."
 )
 _ALIASES = {"W_x": "W_a", "W_y": "W_b", "W": "W_in", "b": "b_in"}
 _WEIGHT = re.compile(

@@ -48,7 +48,7 @@ def read_network(path: Path | str, **options: Any) -> Network:
     path, given = Path(path), ReadingOptions(**options)
     arrays = released_arrays(path) if path.is_dir() else read_weights(path)
     try:
-        return _network(arrays, given)
+        return network_in(arrays, given)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -70,7 +70,7 @@ def starting_weights(task: GroupTask, arrays: Arrays) -> Params:
     return weights | ({"train_mask": _train_mask(arrays, None, task.group)} if is_known else {})
 
 
-def _network(arrays: Arrays, given: ReadingOptions) -> Network:
+def network_in(arrays: Arrays, given: ReadingOptions) -> Network:
     group, from_table = _group(arrays, given.group)
     weights, keys = _weights(arrays, group)
     mask = _train_mask(arrays, given.train_mask, group)
@@ -84,7 +84,9 @@ def _network(arrays: Arrays, given: ReadingOptions) -> Network:
     if not any(name.startswith("ln") for name in weights):  # folded into the other weights
         weights |= {k: np.full(shape, neutral_value(k)) for k, shape in norm_shapes(task).items()}
     params = configs.honoured(task, as_weights_of(task, weights, keys), arrays)
-    return Network(task, params, task.data_for(jnp.asarray(mask)))
+    # Where the split is not known, the measures that need training pairs take all pairs.
+    data = task.data_for(jnp.asarray(mask | ~mask.any())) | {"train_mask": jnp.asarray(mask)}
+    return Network(task, params, data)
 
 
 def _weights(arrays: Arrays, group: Group) -> tuple[Arrays, dict[str, str]]:

@@ -26,6 +26,8 @@ def state_dict(task: GroupTask, params: Params, data: Data) -> tuple[Arrays, dic
 
 
 def _described(task: GroupTask, data: Data) -> Arrays:
+    if task.own_neurons is not None:
+        raise InputError("Our layouts cannot describe a model of your own. Use params(run).")
     described = {"group": np.array(task.group.name), "table": task.group.table.astype(np.int16)}
     if np.any(data["train_mask"]):  # all that it was ever trained on
         described["train_mask"] = np.asarray(data["train_mask"] | data.get("seen_mask", False))

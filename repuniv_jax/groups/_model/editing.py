@@ -76,7 +76,7 @@ def element_weights(task: GroupSettings, params: Params) -> Float[Array, "n widt
 
 
 def _places(task: GroupSettings) -> list[_Place]:
-    if task.is_recorded:
+    if not task.has_known_weights:
         return []
     unembed = _Place("unembed", "W_U", axis=1)
     if task.model == "mlp":

@@ -13,8 +13,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from repuniv_jax.groups._model.own import OwnNetwork
 from repuniv_jax.groups._model.plain import (
     Elements,
+    Logits,
     mlp_embeddings,
     mlp_layers,
     token_embeddings,
@@ -25,6 +27,7 @@ from repuniv_jax.groups._model.plain import (
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import (
     ACTIVATIONS,
+    Hook,
     Params,
     full_precision,
     lookup,
@@ -100,7 +103,7 @@ class LayeredTransformer(NamedTuple):
         return (cache[_last_neurons(settings)] / cache.get("ln_final.hook_scale", 1))[:, 0], logits
 
 
-Folded = FoldedMLP | FoldedTransformer | LayeredMLP | LayeredTransformer
+Folded = FoldedMLP | FoldedTransformer | LayeredMLP | LayeredTransformer | OwnNetwork
 
 
 def folds_fully(settings: GroupSettings) -> bool:
@@ -108,6 +111,8 @@ def folds_fully(settings: GroupSettings) -> bool:
 
 
 def fold(settings: GroupSettings, params: Params) -> Folded:
+    if settings.own_neurons is not None:
+        return OwnNetwork(params)
     if settings.model == "transformer":
         if folds_fully(settings):
             return _fold_transformer(settings, params)
@@ -116,6 +121,27 @@ def fold(settings: GroupSettings, params: Params) -> Folded:
         return fold_mlp(settings, params)
     later = {name: x for name, x in params.items() if name not in ("W_a", "W_b", "W_ab", "W_in")}
     return LayeredMLP(first_layer(settings, params), later)
+
+
+def compared_layers(
+    settings: GroupSettings, params: Params, a: Elements, b: Elements, hook: Hook
+) -> Logits:
+    """The logits. The hook gets each layer's neurons, and each attention pattern."""
+
+    def chosen(name: str, activation: Array) -> Array:
+        return hook(name, activation) if name.endswith(("mlp.hook_post", "pattern")) else activation
+
+    params = jax.tree.map(jnp.asarray, params)
+    if settings.is_recorded:
+        if settings.n_neurons:
+            hook("blocks.0.mlp.hook_post", params["neurons"][a, b])
+        return params["logits"][a, b]
+    if settings.model == "mlp":
+        summed = sum_of_rows(first_layer(settings, params), (a, b), settings.embedding_grad)
+        return mlp_layers(settings, params, summed, chosen)
+    W_E = token_embeddings(settings, params)
+    embedded = lookup(W_E, tokens(settings, a, b), settings.embedding_grad)
+    return transformer_layers(settings, params, embedded, chosen, outputs=1)
 
 
 def fold_mlp(settings: GroupSettings, params: Params) -> FoldedMLP:

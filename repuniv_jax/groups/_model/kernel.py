@@ -23,7 +23,8 @@ def covers(settings: GroupSettings) -> bool:
     asks_for_xla = (
         settings.embedding_grad not in ("auto", own_lookup) or settings.block_rows != "auto"
     )
-    if settings.model != "mlp" or not folds_fully(settings) or asks_for_xla:
+    is_its_model = settings.model == "mlp" and folds_fully(settings)
+    if not is_its_model or settings.loss_name != "cross_entropy" or asks_for_xla:
         return False
     return not jax.config.values["jax_enable_x64"] and (on_cpu() or gpu_kernel.covers(settings))
 

@@ -29,6 +29,15 @@ def minibatch(settings: GroupSettings, examples: Examples, key: PRNGKeyArray) ->
     return jnp.asarray(examples)[:, jax.random.randint(key, (size,), 0, pairs)]
 
 
+def pair_losses(
+    settings: GroupSettings, logits: Float[Array, "*batch n"], labels: Int[Array, "*batch"]
+) -> Float[Array, "*batch"]:
+    """`mse` is the mean over the n logits of their squared distance from a one-hot label."""
+    if settings.loss_name == "mse":
+        return jnp.mean((logits - jax.nn.one_hot(labels, logits.shape[-1])) ** 2, axis=-1)
+    return cross_entropy(logits, labels)
+
+
 def training_loss(settings: GroupSettings, params: Params, examples: Examples) -> Float[Array, ""]:
     return folded_loss(settings, fold(settings, params), examples)
 
@@ -58,7 +67,7 @@ def _block_rows(settings: GroupSettings) -> int:
 def _block_loss(settings: GroupSettings, network: Folded, block: Block) -> Float[Array, ""]:
     (a, b, ab), weights = block
     _, logits = network(settings, a, b)
-    return jnp.sum(weights * cross_entropy(logits, ab))
+    return jnp.sum(weights * pair_losses(settings, logits, ab))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -1,5 +1,7 @@
 """The networks, written plainly and with TransformerLens's hooks. Training runs `folded` forms."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -19,6 +21,9 @@ def forward(
     settings: GroupSettings, params: Params, a: Elements, b: Elements, hook: Hook = no_hook
 ) -> Logits:
     params = jax.tree.map(jnp.asarray, params)
+    if settings.own_neurons is not None:
+        task: Any = settings
+        return task.forward(params, jnp.stack([a, b], axis=1), hook)
     if settings.is_recorded:
         return params["logits"][a, b]
     if settings.model == "mlp":

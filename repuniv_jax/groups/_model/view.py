@@ -28,14 +28,15 @@ class View(NamedTuple):
 
 
 def view_of(settings: GroupSettings, params: Params) -> View:
-    if settings.is_recorded:
-        run, readout, embeddings = _recorded(settings, params)
-    else:
-        network = fold(settings, params)
+    network = _recorded(params) if settings.is_recorded else fold(settings, params)
+    if settings.has_known_weights:
         readout, embeddings = _readout(settings, params), _embeddings(settings, params)
+    else:
+        n, width = settings.group.order, max(1, settings.n_neurons)
+        readout, embeddings = jnp.full((n, width), jnp.nan), jnp.full((2, n, 1), jnp.nan)
 
-        def run(a: Elements, b: Elements) -> Outputs:
-            return network(settings, a, b)
+    def run(a: Elements, b: Elements) -> Outputs:
+        return network(settings, a, b)
 
     if settings.operation == "product":
         return View(run, readout, embeddings)
@@ -85,11 +86,7 @@ def _embeddings(settings: GroupSettings, params: Params) -> Float[Array, "2 n wi
     return jnp.stack([params["W_E"][:-1]] * 2)
 
 
-def _recorded(settings: GroupSettings, params: Params) -> View:
-    n = settings.group.order
-    neurons = jnp.asarray(params.get("neurons", jnp.full((n, n, 1), jnp.nan)))
-    return View(
-        lambda a, b: (neurons[a, b], jnp.asarray(params["logits"])[a, b]),
-        jnp.full((n, neurons.shape[-1]), jnp.nan),
-        jnp.full((2, n, 1), jnp.nan),
-    )
+def _recorded(params: Params) -> Callable[..., Outputs]:
+    logits = jnp.asarray(params["logits"])
+    neurons = jnp.asarray(params.get("neurons", jnp.full((*logits.shape[:2], 1), jnp.nan)))
+    return lambda _, a, b: (neurons[a, b], logits[a, b])

@@ -10,18 +10,9 @@ from repuniv_jax.study import Arm
 _EARLY_SHARE_OF_MEDIAN = 0.1
 
 
-def grokking(arm: Arm) -> stats.Survival:
-    found, of_independent = (
-        stats.survival(x.column("grok_step"), x.column("final_step"))
-        for x in (arm, arm.independent)
-    )
-    median, (_, low, high) = found.median.value, of_independent.median
-    return found._replace(median=stats.Estimate(median, min(low, median), max(high, median)))
-
-
 def prediction(arm: Arm) -> pd.DataFrame:
     """Whether an irrep's presence at step 0, or its early similarity, foretells that it is key."""
-    horizon = min(grokking(arm).median.value, arm.column("final_step").max())
+    horizon = min(arm.survival("grok_step").median.value, arm.column("final_step").max())
     arm = _whole_block(arm) if arm.is_crossed else arm.where(~arm.runs.diverged.values) or arm
     curves = arm.results.metrics.similarity.sel(run=list(arm.runs.run), irrep=irreps_of(arm))
     curves = curves.sel(step=arm.metrics.train_acc.dropna("step").step)  # that all runs have

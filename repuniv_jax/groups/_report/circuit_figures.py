@@ -1,7 +1,11 @@
 """Figures of the GCR circuit inside the runs."""
 
+import itertools
+
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from repuniv_jax.groups._analysis.definitions import ABLATIONS
 from repuniv_jax.groups._report.features import by_irrep, has_test_pairs, irreps_of
@@ -29,7 +33,7 @@ from repuniv_jax.study import (
 )
 
 BLUE, ORANGE, GREEN, PINK = PALETTE[:4]
-_PHASES = {"memorisation": "#EEEEEE", "circuit_formation": "#FFF3D6", "cleanup": "#DFF0FA"}
+_PHASES = {"memorisation": "#E4E4E4", "circuit_formation": "#FFE6A8", "cleanup": "#CFE8F7"}
 _TINY = 1e-12
 
 
@@ -46,20 +50,51 @@ def progress_measures(
     for name, colour in (("train", BLUE), ("test", ORANGE)):
         if f"{name}_loss" in metrics:
             top.plot(metrics.step, metrics[f"{name}_loss"], color=colour, label=f"{name} loss")
-    for name, colour in (("restricted", GREEN), ("excluded", PINK)):
+    for name, label, colour in (
+        ("restricted", "only the circuit", GREEN),
+        ("excluded", "without the circuit", PINK),
+    ):
         curve = found[f"progress_{name}_loss"].dropna("snapshot")
-        top.plot(curve.snapshot, curve, "o--", ms=3.5, color=colour, label=f"{name} loss")
+        top.plot(curve.snapshot, curve, "o--", ms=3.5, color=colour, label=label)
     bottom.plot(metrics.step, metrics.weight_norm_sq, color="black")
-    start = 0.0
-    for phase, shade in _PHASES.items():
-        if np.isfinite(end := float(found.get(f"{phase}_end", np.nan))):
-            top.axvspan(start, end, color=shade, zorder=0, label=phase.replace("_", " "))
-            bottom.axvspan(start, end, color=shade, zorder=0)
-            start = end
     top.set(yscale="log", ylabel="loss", title=literal(run))
     bottom.set_ylabel("squared norm")
     step_axis(bottom, float(metrics.step[-1]))
+    edges = np.array([0, *(float(found.get(f"{phase}_end", np.nan)) for phase in _PHASES)])
+    if np.isfinite(edges).all():
+        for (phase, shade), span in zip(_PHASES.items(), itertools.pairwise(edges), strict=True):
+            top.axvspan(*span, color=shade, zorder=0, label=phase.replace("_", " "))
+            bottom.axvspan(*span, color=shade, zorder=0)
+        _widen_phases(bottom, edges, float(metrics.step[-1]))
     legend(figure, top)
+    return figure
+
+
+def _widen_phases(axes: Axes, edges: np.ndarray, last: float) -> None:
+    """Give most of the width to the phases, on the scale that leaves the shortest most room."""
+    start, end = max(1, edges[1] / 4), min(last, 1.3 * edges[-1])
+    on_log = np.diff(np.log([start, *np.maximum(edges[1:], start)])).min() / np.log(end / start)
+    is_log = on_log > np.diff(edges).min() / end
+    axes.set(xscale="log" if is_log else "linear", xlim=(start * is_log, end))
+    if is_log:
+        axes.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+        axes.xaxis.set_minor_formatter("{x:,.0f}")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+
+
+def corrupted_pairs(results: Results | Arm, arm: str | None = None) -> Figure:
+    """Draw how the runs answer the pairs that `label_noise` gave a wrong label."""
+    chosen = pick_arm(results, arm, needs="corrupted_label_acc")
+    figure, axes = canvas(height=2.8, of=chosen)
+    for name, label, colour in (
+        ("label", "the wrong label", ORANGE),
+        ("true", "the true answer", BLUE),
+    ):
+        curves = chosen.metrics[f"corrupted_{name}_acc"]
+        axes.plot(curves.step, curves.T, color=colour, lw=0.9, alpha=0.7)[0].set_label(label)
+    step_axis(axes, float(chosen.metrics.step[-1]))
+    axes.set(ylabel="share of those pairs", ylim=(-0.03, 1.03))
+    legend(figure, axes)
     return figure
 
 
@@ -73,8 +108,9 @@ def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
     for row, name in enumerate(known):
         axes.plot(losses[name], row + spread, "o", ms=4, color=BLUE, alpha=0.5, mew=0)
         axes.vlines(losses[name].median(), row - 0.35, row + 0.35, color="black")
-    axes.axvline(np.log(chosen.setting("group").order), color=GREY, ls=":")
-    axes.set_yticks(range(len(known)), [ABLATIONS[name] for name in known], fontsize=9)
+    order, is_mse = chosen.setting("group").order, chosen.setting("loss") == "mse"
+    axes.axvline((order - 1) / order**2 if is_mse else np.log(order), color=GREY, ls=":")
+    axes.set_yticks(range(len(known)), [ABLATIONS[name] for name in known], fontsize="small")
     axes.set(xscale="log", xlabel="loss on all pairs")
     low, high = axes.get_xlim()
     axes.set_xlim(min(low, 0.1), max(high, 10))  # a narrow log axis crowds its labels
@@ -119,10 +155,10 @@ def paper_table(results: Sweeps) -> Figure:
     axes.imshow(shades, cmap="Blues", vmin=0, vmax=1.1, aspect="auto")
     annotate(axes, shades, texts)
     headers = [name.removeprefix("fve_").replace("_", "\n") for name in means.columns]
-    axes.set_xticks(range(len(headers)), headers, fontsize=9)
+    axes.set_xticks(range(len(headers)), headers, fontsize="small")
     label_ticks(axes.yaxis, [f"{shorten(arm.label, 34)} ({len(arm)})" for arm in arms])
     if not arms[0].successful:
-        figure.suptitle("no run generalised", x=0.01, ha="left", size=10, color=FAILED)
+        figure.suptitle("no run generalised", x=0.01, ha="left", size="medium", color=FAILED)
     axes.xaxis.tick_top()
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -136,9 +172,11 @@ def survival_curves(results: Sweeps) -> Figure:
 
 
 def _typical_run(arm: Arm) -> str:
-    """The run with the median grok step, among those with phases if any have them."""
-    for column in ("cleanup_end", "grok_step"):
-        having = arm.runs.dropna(subset=column).sort_values("grok_step").run
-        if len(having):
-            return having.iloc[len(having) // 2]
+    """The run whose phases have the most typical lengths, or else that of the median grok step."""
+    ends = arm.runs.set_index("run").reindex(columns=[f"{x}_end" for x in _PHASES]).dropna()
+    if len(ends):
+        lengths = np.log1p(np.diff(ends.to_numpy(float), prepend=0))
+        return ends.index[np.abs(lengths - np.median(lengths, axis=0)).sum(axis=1).argmin()]
+    if len(having := arm.runs.dropna(subset="grok_step").sort_values("grok_step").run):
+        return having.iloc[len(having) // 2]
     return arm.runs.sort_values("diverged", kind="stable").run.iloc[0]

@@ -1,5 +1,6 @@
 """Which rho-set circuits the runs have: circuits.csv, and the periodic table."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -20,8 +21,8 @@ from repuniv_jax.study import (
     arms_with,
     canvas,
     frame_table,
-    interval,
     label_ticks,
+    listed,
     literal,
 )
 
@@ -63,14 +64,22 @@ def frequencies(arm: Arm) -> pd.DataFrame | None:
 
 
 def sentences(found: pd.DataFrame) -> Iterator[str]:
-    named = [
-        f"{row.irrep} on {row.subgroup} in {interval((row.share, row.low, row.high), '.0%')}"
-        if row.runs > 1
-        else f"{row.irrep} on {row.subgroup}"
-        for row in found.head(_MOST_NAMED).itertuples()
-    ]
-    more = f", and {len(found) - _MOST_NAMED} more" * (len(found) > _MOST_NAMED)
-    yield f"Rho-set circuits: {', '.join(named) or 'none'}{more}."
+    yield (
+        "In a circuit, each neuron asks which coset of one subgroup a is in, and likewise for b. "
+        "So a circuit is known by its irrep and its subgroup."
+    )
+    for row in found.head(_MOST_NAMED).itertuples():
+        have = f"{row.count} of {row.runs} runs have" if row.runs > 1 else "This run has"
+        yield f"{have} {named(row.irrep, row.subgroup)}."
+    if found.empty:
+        yield "No such circuit was found here."
+
+
+def named(irrep: object, subgroup: object) -> str:
+    order = re.fullmatch(r"G(\d+)(#\d+)?", str(subgroup))
+    return f"the {irrep} circuit on " + (
+        f"a subgroup of {order[1]} elements" if order else f"the subgroup {subgroup}"
+    )
 
 
 def shared_by(found: Sequence[pd.DataFrame]) -> Iterator[str]:
@@ -78,31 +87,29 @@ def shared_by(found: Sequence[pd.DataFrame]) -> Iterator[str]:
     in_most = [
         {*zip(x.irrep[x.share > 0.5], x.subgroup[x.share > 0.5], strict=True)} for x in found
     ]
-    named = [f"{irrep} on {subgroup}" for irrep, subgroup in sorted(set.intersection(*in_most))]
-    yield (
-        f"Circuits that most runs have in each of the {len(found)} arms where they were fitted: "
-        f"{', '.join(named) or 'none'}."
-    )
+    if shared := [named(*kind) for kind in sorted(set.intersection(*in_most))]:
+        yield f"In each of {len(found)} arms, most runs have {listed(shared)}."
+    else:
+        yield f"No circuit is found in most runs of each of the {len(found)} arms."
 
 
 def table(found: pd.DataFrame) -> Table:
     caption = (
-        "How many runs have each circuit, and in how many its grid is full. The rest are medians "
-        "over those runs. In a circuit, the neurons' directions are much nearer to an orbit than "
-        "the null distance, which random directions give. circuits.csv has every run."
+        "A circuit is complete if it has a neuron for every two cosets. The last four columns are "
+        "medians over the runs that have it. Its distance from the ideal circuit should be much "
+        "less than the null, which random directions give. circuits.csv has every run."
     )
-    columns = [
-        *_KEYS[1:],
-        "count",
-        "share",
-        "full_grids",
-        "neurons",
-        "grid_fill",
-        "logit_share",
-        "orbit_distance",
-        "null_orbit_distance",
-    ]
-    return frame_table("Rho-set circuits", found, columns, caption)
+    columns = {
+        **dict.fromkeys(_KEYS[1:], ""),
+        "count": "runs",
+        "share": "",
+        "full_grids": "complete in",
+        "neurons": "",
+        "logit_share": "size in the logits",
+        "orbit_distance": "distance",
+        "null_orbit_distance": "null distance",
+    }
+    return frame_table("Each circuit", found, columns, caption)
 
 
 def periodic_table(results: Sweeps) -> Figure:
@@ -121,20 +128,20 @@ def periodic_table(results: Sweeps) -> Figure:
     for axes, arm in zip(panels.flat, arms, strict=False):
         _draw_cells(axes, found[arm], *axes_by_arm[arm])
         axes.set_title(
-            literal(arm.title, 110 // across), size=9, c="k" if arm.successful else FAILED
+            literal(arm.title, 110 // across), size="small", c="k" if arm.successful else FAILED
         )
     for axes in panels.flat[len(arms) :]:
         axes.set_visible(False)
-    figure.supxlabel("the subgroup whose cosets the circuit tells apart", size=10)
+    figure.supxlabel("subgroup", size="medium")
     return figure
 
 
 def periodic_caption(sweeps: Sweeps) -> str:
     arms = [arm for arm in arms_with("circuit_neurons", sweeps) if arm.successful]
     return (
-        "The share of runs that have each rho-set circuit, with its 95% Wilson interval. A circuit "
-        "is a set of neurons in one irrep that detect the cosets of one class of subgroups. "
-        "Subgroups that no run uses are left out."
+        "Each row is an irrep, and each column a subgroup. A cell shows the share of runs that "
+        "have that circuit, with its interval below. A subgroup with a name such as G20 has that "
+        "many elements."
     ) + f" These are the first {_MOST_PANELS} arms." * (len(arms) > _MOST_PANELS)
 
 

@@ -1,194 +1,141 @@
-"""The report's figures, in order, with captions that fit the runs at hand."""
+"""The report's figures, with captions that fit the runs at hand."""
 
-import numpy as np
+from functools import partial
 
-from repuniv_jax.groups._report import (
-    circuit_figures,
-    circuits,
-    irrep_figures,
-    likeness,
-    lottery,
-    mechanisms,
-)
+from repuniv_jax.groups._report import circuit_figures, circuits, irrep_figures, lottery, mechanisms
 from repuniv_jax.groups._report.features import (
     are_on_several_groups,
-    has_test_pairs,
     irreps_of,
     is_the_papers_problem,
     key_table,
     used_or_key,
 )
-from repuniv_jax.study import TRAINING_CURVES, Arm, Drawing, Sweeps, arms_with, waiting_caption
+from repuniv_jax.study import Arm, Drawing, Sweeps, arms_with, waiting_caption
+
+_of_mechanism = partial(Drawing, shows_mechanism=True)
 
 
 def _frequencies(arm: Arm) -> str:
-    caption = "How often each irrep is key, with 95% Wilson intervals."
+    caption = "A bar shows the share of runs in which an irrep is key, and its line the interval."
     if not key_table(arm.successful).equals(used_or_key(arm.successful)):
-        caption += " A diamond marks how often it is used, where ablation disagrees."
-    return caption + " The paper's 50 seeds are in grey." * is_the_papers_problem(arm)
+        caption += " Where fewer or more runs really use it, a diamond marks how many do."
+    return caption + " The paper's 50 runs are in grey." * is_the_papers_problem(arm)
 
 
 def _heat_map(arm: Arm) -> str:
     caption = (
-        "Each run's final logit similarity with each irrep. Darker is stronger, and white is below "
-        "the threshold for a key irrep."
+        "Each column is one network, and each row is one irrep. A cell is blue if that irrep shows "
+        "in that network's answers, and darker means more strongly."
     )
     key, used = key_table(arm.successful), used_or_key(arm.successful)
-    caption += " A cross marks a key irrep that is not used." * bool((key & ~used).any(axis=None))
-    caption += " A ring marks a used irrep that is not key." * bool((used & ~key).any(axis=None))
-    if len(arm.successful) < len(arm):
-        caption += " The hatched runs did not generalise, so theirs is no mechanism."
-    return caption
+    if (key & ~used).any(axis=None):
+        caption += " A cross means that it shows, but the network does not need it."
+    if (used & ~key).any(axis=None):
+        caption += " A ring means that the network needs it, though it hardly shows."
+    return caption + " The hatched networks did not learn the task." * (
+        len(arm.successful) < len(arm)
+    )
 
 
 def _over_time(arm: Arm) -> str:
     is_cut = len(irreps_of(arm)) > irrep_figures.MOST_PANELS
-    which = f"the {irrep_figures.MOST_PANELS} strongest irreps" if is_cut else "each irrep"
-    caption = f"Logit similarity with {which} through training, one line per run."
+    which = f"one of the {irrep_figures.MOST_PANELS} strongest irreps" if is_cut else "one irrep"
+    caption = (
+        f"Each panel shows how strongly {which} shows in the logits, with a line for each run."
+    )
     if "test_similarity" not in arm.metrics:
         return f"{caption} Memorising the training pairs raises it too."
     return (
-        f"{caption} It is taken on the test pairs, where memorising earns nothing. A key irrep "
+        f"{caption} It is measured on held-out pairs, so memorising cannot raise it. An irrep "
         "counts as learned once it stays above the dotted line."
     )
-
-
-def _phases(arm: Arm) -> str:
-    runs = arm.successful
-    caption = (
-        "One typical run. Restricted loss keeps only the neurons' key rho(ab) directions, and "
-        "excluded loss removes them; both come from the snapshots."
-    )
-    if not has_test_pairs(arm):
-        return caption
-    if with_phases := np.isfinite(runs.column("cleanup_end")).sum():
-        return f"{caption} {with_phases} of {len(runs)} pass through the three shaded phases."
-    return (
-        f"{caption} No run has three phases. For that, the circuit must take the lead after "
-        "memorising and before grokking, and the norm must then fall."
-    )
-
-
-def _likeness(arm: Arm) -> str:
-    caption = (
-        "How alike the neurons of two runs are, for the first few runs and for untrained networks. "
-        "It is the linear CKA at its best over the task's symmetries. Runs with the same key "
-        "irreps stand together."
-    )
-    if arm.successful.runs.final_step.nunique() > 1:
-        caption += " Runs that ended at different steps are not compared."
-    return caption
 
 
 def _group_arms(sweeps: Sweeps) -> list[Arm]:
     return arms_with("n_key_irreps", sweeps)
 
 
-DRAWINGS = (
-    Drawing(
-        "A real network and its rebuilt one",
-        mechanisms.rebuilt_network,
-        "The logits of a typical run on some pairs, where red is high. Beside them are those of a "
-        "network built only from the circuits that were read in its weights.",
-        needs="rebuilt_logits",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "How often each irrep is key",
-        irrep_figures.irrep_frequencies,
-        _frequencies,
-        needs="n_key_irreps",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Irreps by run",
-        irrep_figures.irrep_heatmap,
-        _heat_map,
-        needs="n_key_irreps",
-        shows_mechanism=True,
-    ),
-    TRAINING_CURVES,
-    Drawing(
-        "Irreps over time",
-        irrep_figures.similarity_over_time,
-        _over_time,
-        needs="n_key_irreps",
-        needs_history=True,
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Phases",
-        circuit_figures.progress_measures,
-        _phases,
-        needs="progress_restricted_loss",
-        needs_history=True,
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Ablations",
-        circuit_figures.ablations,
-        "The loss on all pairs under each ablation of a run's key irreps: one dot per run, and a "
-        "bar at the median. The dotted line is the loss of a uniform guess.",
-        needs="ablated_loss",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Neuron clusters",
-        circuit_figures.neuron_clusters,
-        "Each run's neurons, by the irrep that explains most of their variance.",
-        needs="cluster_size",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Are two runs the same?",
-        likeness.run_similarity,
-        _likeness,
-        needs="cka",
-        shows_mechanism=True,
-        when=lambda arm: len(arm.successful) > 1 and mechanisms.has_verdicts(arm),
-    ),
-    Drawing(
-        "Dose and response",
-        lottery.dose_response,
-        "An irrep was scaled in the initial embeddings. Each point is an arm's runs that "
-        "generalised, with a 95% interval.",
-        needs="cluster_size",
-        across_arms=True,
-        shows_mechanism=True,
-        when=lambda sweeps: bool(lottery.dose_series(arms_with("cluster_size", sweeps))),
-    ),
-    Drawing(
-        "The periodic table of circuits",
-        circuits.periodic_table,
-        circuits.periodic_caption,
-        needs="circuit_neurons",
-        across_arms=True,
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Irreps by dimension and type",
-        irrep_figures.irreps_by_type,
-        "The share of a group's irreps of each complex dimension and type that a run uses: the "
-        "mean over the runs that generalised, with its 95% interval. Grey shows what a group has.",
-        needs="n_key_irreps",
-        across_arms=True,
-        when=lambda sweeps: are_on_several_groups(_group_arms(sweeps)),
-    ),
-    Drawing(
-        "Time to grok",
-        circuit_figures.survival_curves,
-        lambda sweeps: waiting_caption(_group_arms(sweeps), "grok_step", "grokked"),
-        needs="grok_step",
-        needs_history=True,
-        across_arms=True,
-    ),
-    Drawing(
-        "The paper's table",
-        circuit_figures.paper_table,
-        "The paper's table, averaged over the runs that generalised: the share of variance that "
-        "the key irreps explain in each part of the network, and three losses.",
-        needs="fve_hidden",
-        across_arms=True,
-        shows_mechanism=True,
-    ),
+HEAT_MAP = _of_mechanism("Irreps by run", irrep_figures.irrep_heatmap, _heat_map, "n_key_irreps")
+FREQUENCIES = _of_mechanism(
+    "How often each irrep is key", irrep_figures.irrep_frequencies, _frequencies, "n_key_irreps"
+)
+OVER_TIME = _of_mechanism(
+    "Irreps over time",
+    irrep_figures.similarity_over_time,
+    _over_time,
+    "n_key_irreps",
+    needs_history=True,
+)
+REBUILT = _of_mechanism(
+    "A real network and its rebuilt one",
+    mechanisms.rebuilt_network,
+    "On the left are a typical network's logits for some pairs, where red is high. In the middle "
+    "are those of its rebuilt copy. On the right, each dot is one logit, and it lies on the line "
+    "if the two agree.",
+    "rebuilt_logits",
+)
+PHASES = _of_mechanism(
+    "Phases",
+    circuit_figures.progress_measures,
+    "This is one typical run. Green is the loss that it would have with only its circuit, and pink "
+    "the loss on its training pairs without the circuit. The circuit has taken over where pink "
+    "rises above green. The lower panel shows the size of the weights.",
+    "progress_restricted_loss",
+    needs_history=True,
+)
+ABLATIONS = _of_mechanism(
+    "Ablations",
+    circuit_figures.ablations,
+    "Each row is one ablation of the key irreps. A dot is one run's loss after it, and the bar is "
+    "their median. Further right is worse, and the dotted line is a blind guess.",
+    "ablated_loss",
+)
+CLUSTERS = _of_mechanism(
+    "Neuron clusters",
+    circuit_figures.neuron_clusters,
+    "Each bar is one run. Its neurons are coloured by the irrep that they mostly work in, and a "
+    "dead neuron never fires.",
+    "cluster_size",
+)
+CORRUPTED = Drawing(
+    "The wrongly labelled pairs",
+    circuit_figures.corrupted_pairs,
+    "For the pairs that were given a wrong label, one line for each run shows how often it "
+    "repeats that label, and another how often it gives the true answer.",
+    "corrupted_label_acc",
+    needs_history=True,
+)
+DOSES = _of_mechanism(
+    "Dose and response",
+    lottery.dose_response,
+    "One irrep's part of the first embeddings was multiplied by the boost. Each point is for the "
+    "runs of one arm that generalised, and its bar is its interval.",
+    "cluster_size",
+    across_arms=True,
+    when=lambda sweeps: bool(lottery.dose_series(arms_with("cluster_size", sweeps))),
+)
+PERIODIC_TABLE = _of_mechanism(
+    "The periodic table of circuits",
+    circuits.periodic_table,
+    circuits.periodic_caption,
+    "circuit_neurons",
+    across_arms=True,
+)
+BY_TYPE = Drawing(
+    "Irreps by dimension and type",
+    irrep_figures.irreps_by_type,
+    "Irreps of different groups can be compared by the size of their matrices, and by the kind of "
+    "number in them. A bar shows what share of such irreps a run uses. Grey marks the kinds that "
+    "a group has.",
+    "n_key_irreps",
+    across_arms=True,
+    when=lambda sweeps: are_on_several_groups(_group_arms(sweeps)),
+)
+TIME_TO_GROK = Drawing(
+    "Time to grok",
+    circuit_figures.survival_curves,
+    lambda sweeps: waiting_caption(_group_arms(sweeps), "grok_step", "grokked"),
+    "grok_step",
+    needs_history=True,
+    across_arms=True,
 )

@@ -12,6 +12,7 @@ from repuniv_jax.groups._report import published
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Arm
 
+SETTINGS = [x.metadata["typed_as"] or x.name for x in dataclasses.fields(GroupSettings)]
 _TYPES = {1: "real", 0: "complex", -1: "quaternionic"}
 
 
@@ -30,7 +31,7 @@ def can_grok(arm: Arm) -> bool:
 
 
 def task_of(arm: Arm) -> GroupSettings:
-    return GroupSettings(**{x.name: arm.setting(x.name) for x in dataclasses.fields(GroupSettings)})
+    return GroupSettings(**{name: arm.setting(name) for name in SETTINGS})
 
 
 def irreps_of(arm: Arm) -> list[str]:
@@ -51,7 +52,7 @@ def key_table(arm: Arm) -> pd.DataFrame:
 
 def used_table(arm: Arm) -> pd.DataFrame | None:
     """None before the analysis."""
-    if not can_tell_usage(arm.analysis):
+    if not can_tell_usage(arm.analysis) or arm.setting("loss") == "mse":
         return None
     used = is_used(arm.analysis, has_generalised(arm))
     return used.sel(irrep=irreps_of(arm)).to_pandas()
@@ -89,6 +90,6 @@ def is_the_papers_problem(arm: Arm) -> bool:
     task = task_of(arm)
     is_their_mlp = task.model == "mlp" and task.is_shallow and not task.bias
     is_as_theirs = is_their_mlp and task.embedding == "learned" and task.boost == 1
-    return (
-        is_as_theirs and task.has_test_pairs and set(irreps_of(arm)) == set(published.S5_KEY_COUNTS)
-    )
+    data = task.train_mask, task.split, task.label_noise, task.loss_name
+    has_their_data = task.has_test_pairs and data == (None, "random", 0, "cross_entropy")
+    return is_as_theirs and has_their_data and set(irreps_of(arm)) == set(published.S5_KEY_COUNTS)

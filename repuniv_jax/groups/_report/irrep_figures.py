@@ -57,13 +57,15 @@ def irrep_heatmap(results: Results | Arm, arm: str | None = None) -> Figure:
     image = axes.imshow(values.T, _STRENGTHS, norm, aspect="auto", interpolation="nearest")
     generalised = values.index[: np.sum(~failed)]
     _mark_disagreements(axes, key.loc[generalised], used_or_key(chosen).loc[generalised])
-    label_ticks(axes.xaxis, [chosen.short_names[run] for run in values.index], upright_up_to=5)
+    names = [chosen.short_names[run].removeprefix("seed") for run in values.index]
+    label_ticks(axes.xaxis, names, upright_up_to=24 if max(map(len, names)) < 3 else 5)
+    axes.set(xlabel="network" + ", by its seed" * names[0].isdigit(), ylabel="irrep")
     label_ticks(axes.yaxis, irreps_of(chosen))
     if failed.any():
         veil = {"facecolor": (1, 1, 1, 0.55), "edgecolor": FAILED, "hatch": "//", "lw": 0}
         axes.axvspan(len(generalised) - 0.5, len(key) - 0.5, **veil)
-        axes.set_title("did not generalise", loc="right", size=10, color=FAILED)
-    figure.colorbar(image, label="logit similarity", pad=0.02)
+        axes.set_title("did not learn", loc="right", size="medium", color=FAILED)
+    figure.colorbar(image, label="strength", pad=0.02, ticks=[0.01, 0.1, 1], format="{x:g}")
     return figure
 
 
@@ -100,7 +102,7 @@ def irrep_frequencies(results: Results | Arm, arm: str | None = None) -> Figure:
         bars(0.2, np.array(paper), color="#CCCCCC", label="the paper's 50 seeds")
     legend(figure, axes)
     label_ticks(axes.xaxis, irreps_of(chosen))
-    axes.set(ylim=(0, 1.02), ylabel=f"key in, of {len(chosen)} run{'s' * (len(chosen) > 1)}")
+    axes.set(ylim=(0, 1.02), ylabel="runs in which it is key")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.margins(x=0.01)
     return figure
@@ -146,10 +148,10 @@ def similarity_over_time(results: Results | Arm, arm: str | None = None) -> Figu
             axes.plot(curve.dropna(), color=palette[irrep], lw=0.9, alpha=opacity)
         if is_on_test_pairs:
             axes.axhline(LEARNED_THRESHOLD, color=GREY, ls=":", lw=1)
-        axes.set_title(irrep, size=10)
+        axes.set_title(irrep, size="medium")
         axes.locator_params(axis="x", nbins=4)
     for axes in panels.flat[len(shown) :]:
         axes.set_visible(False)
-    figure.supxlabel("step", size=10)
-    figure.supylabel("logit similarity" + " on test pairs" * is_on_test_pairs, size=10)
+    figure.supxlabel("step", size="medium")
+    figure.supylabel("strength in the logits", size="medium")
     return figure

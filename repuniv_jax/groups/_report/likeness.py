@@ -1,37 +1,26 @@
-"""Whether two runs are the same up to the task's symmetries: whole, and circuit by circuit."""
+"""Whether two one-layer MLPs are the same: by the loss between them, and circuit by circuit."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from repuniv_jax import stats
-from repuniv_jax.groups._analysis.definitions import MOST_RUNS_ALL_WITH_ALL
-from repuniv_jax.groups._report.features import key_table
-from repuniv_jax.study import Arm, Results, Table, canvas, interval, pick_successful
+from repuniv_jax.groups._report.circuits import named
+from repuniv_jax.study import Arm, Table, interval
 
 _LEAST_CKA_OF_THE_SAME = 0.95
-_WHOLE = {
-    "cka": "CKA of two runs' neurons, after aligning them",
-    "barrier_direct": "loss barrier between two runs",
-    "barrier_matched": "the same, after aligning them and matching neurons",
-}
 
 
 def same_solution(arm: Arm) -> dict[str, stats.Estimate]:
-    """Means over disjoint pairs of runs, which are independent where all pairs are not."""
-    found = {}
-    for prefix in ("", "untrained_"):
-        if f"{prefix}cka" not in arm.analysis:
-            continue
-        cka = arm.analysis[f"{prefix}cka"].to_pandas()
-        found[f"{prefix}cka"] = stats.mean_interval([cka.at[x] for x in _disjoint(cka)], 0, 1)
-        if f"{prefix}barrier" in arm.analysis:
-            barriers = arm.analysis[f"{prefix}barrier"].dropna("run", how="all").to_pandas()
-            have_partners = [name for name in barriers.index if _partner(cka, name) in cka.index]
-            for kind, heights in barriers.loc[have_partners].items():
-                found[f"{prefix}barrier_{kind}"] = stats.mean_interval(heights, least=0)
+    found, compared = {}, arm.independent.analysis
+    for name in [x for x in ("cka", "untrained_cka") if x in compared]:
+        pairs = compared[name].reindex(other_run=compared.run.values)
+        found[name] = stats.mean_of_pairs(pairs.mean("hook") if "hook" in pairs.dims else pairs)
+    # An older analysis also paired runs that had failed.
+    if "barrier" in compared and "same_function" in compared:
+        for kind, heights in compared.barrier.to_pandas().items():
+            found[f"barrier_{kind}"] = stats.mean_interval(heights, least=0)
     return found
 
 
@@ -53,61 +42,29 @@ def same_circuits(arm: Arm) -> pd.DataFrame | None:
 
 
 def sentences(whole: dict[str, stats.Estimate], circuits: pd.DataFrame | None) -> Iterator[str]:
-    if "cka" in whole and np.isfinite(whole["cka"].value):
-        null = whole.get("untrained_cka")
-        yield (
-            f"Up to the task's symmetries, two runs' neurons have a CKA of "
-            f"{interval(whole['cka'], '.2f')}"
-            + (f", against {interval(null, '.2f')} before training." if null else ".")
-        )
     for _, row in () if circuits is None else circuits.head(1).iterrows():
         yield (
-            f"Two runs' circuits of {row.irrep} on {row.subgroup} are {row.verdict}: their CKA is "
-            f"{_estimate(row, 'cka')}, against {_estimate(row, 'null')} if each is turned to a "
-            "random direction x."
+            f"Take two runs that both have {named(row.irrep, row.subgroup)}. Their two circuits "
+            f"are {row.verdict}: the CKA is {_estimate(row, 'cka')}. The group leaves one "
+            "direction in such a circuit free, and if that is chosen at random, the CKA is "
+            f"{_estimate(row, 'null')}."
+        )
+    if "barrier_direct" in whole and np.isfinite(whole["barrier_direct"].value):
+        direct, matched = (interval(whole[f"barrier_{x}"], ".2f") for x in ("direct", "matched"))
+        yield (
+            f"The loss barrier between two runs is {direct}. Once their elements and neurons are "
+            f"put in corresponding orders, it is {matched}."
         )
 
 
-def table(whole: dict[str, stats.Estimate], circuits: pd.DataFrame | None) -> Table:
+def table(circuits: pd.DataFrame | None) -> Table:
     rows = [
-        [
-            text,
-            interval(whole[name], ".2f"),
-            interval(whole[f"untrained_{name}"], ".2f"),
-            "untrained",
-        ]
-        for name, text in _WHOLE.items()
-        if f"untrained_{name}" in whole and np.isfinite(whole[name].value)
+        [row.irrep, row.subgroup, str(row.pairs), _estimate(row, "cka"), _estimate(row, "null")]
+        for _, row in (() if circuits is None else circuits.iterrows())
     ]
-    for _, row in () if circuits is None else circuits.iterrows():
-        text = f"CKA of {row.irrep} on {row.subgroup}, in {row.pairs} pair{'s' * (row.pairs > 1)}"
-        rows.append([text, _estimate(row, "cka"), _estimate(row, "null"), "a random x"])
-    caption = (
-        "Means over pairs of runs, with 95% intervals. CKA is 1 if two sets of neurons respond "
-        "alike. The nulls are aligned in the same way. A circuit's x is the one direction in it "
-        "that the group leaves free, and each run's largest circuit of a kind is taken."
-    )
-    return Table(
-        "How alike two runs are", ["", "these runs", "null", "the null is"], rows, caption=caption
-    )
-
-
-def run_similarity(results: Results | Arm, arm: str | None = None) -> Figure:
-    """Draw `aligned_cka` between every two of the first 16 runs."""
-    chosen = pick_successful(results, arm, needs="cka")
-    key = key_table(chosen)
-    compared = [name for name in chosen.analysis.other_run.values if name in key.index]
-    key = key.loc[compared[:MOST_RUNS_ALL_WITH_ALL]]
-    names = list(key.index[np.lexsort(~key.to_numpy().T[::-1])])
-    shown = {"cka": "trained", "untrained_cka": "untrained"}
-    shown = {variable: title for variable, title in shown.items() if variable in chosen.analysis}
-    figure, panels = canvas(1, len(shown), height=3.9, of=chosen, squeeze=False)
-    for axes, (variable, title) in zip(panels.flat, shown.items(), strict=True):
-        matrix = chosen.analysis[variable].sel(run=names, other_run=names)
-        image = axes.imshow(matrix, vmin=0, vmax=1, cmap="cividis", interpolation="nearest")
-        axes.set(title=title, xlabel="run", ylabel="run", xticks=[], yticks=[])
-    figure.colorbar(image, ax=panels, label="CKA", shrink=0.9)
-    return figure
+    header = ["irrep", "subgroup", "pairs of runs", "CKA", "with a random direction"]
+    caption = "Where a run has several circuits of one kind, its largest is taken."
+    return Table("Circuit against circuit", header, rows, caption=caption)
 
 
 def _verdict(cka: stats.Estimate, gain: stats.Estimate) -> str:
@@ -120,18 +77,3 @@ def _verdict(cka: stats.Estimate, gain: stats.Estimate) -> str:
 
 def _estimate(row: pd.Series, name: str) -> str:
     return interval([row[name], row[f"{name}_low"], row[f"{name}_high"]], ".2f")
-
-
-def _disjoint(cka: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    waiting = [name for name in cka.columns if name in cka.index]
-    while waiting:
-        first = waiting.pop(0)
-        if second := next((name for name in waiting if np.isfinite(cka.at[first, name])), None):
-            waiting.remove(second)
-            yield first, second
-
-
-def _partner(cka: pd.DataFrame, run: str) -> str | None:
-    """A barrier is filed under the first of two runs. The second is the next that was compared."""
-    compared = list(cka.loc[run].dropna().index)
-    return compared[compared.index(run) + 1] if run in compared[:-1] else None

@@ -23,6 +23,7 @@ from repuniv_jax.study import (
     frame_table,
     interval,
     legend,
+    listed,
     literal,
 )
 
@@ -53,18 +54,25 @@ def prediction_sentences(found: pd.DataFrame) -> Iterator[str]:
         best = overall.loc[overall.auc.idxmax()]
         if best.p_holm < SIGNIFICANT and best.auc > 0.5:
             yield (
-                f"A neuron's initial weights bear on its irrep, with an AUC of "
-                f"{interval((best.auc, best.low, best.high), '.2f')}; chance is 0.5, certainty 1."
+                "A neuron's first weights help to predict the irrep that it ends in. The AUC is "
+                f"{interval((best.auc, best.low, best.high), '.2f')}, where guessing gives 0.5."
             )
 
 
 def prediction_table(found: pd.DataFrame) -> Table:
     caption = (
-        "The chance that a neuron which ends in an irrep leant further to it at the start than "
-        "another of the same run: the mean over runs, with its 95% interval. Chance is 0.5. Size "
-        "is the length of its weights in the irrep, and drive how well they already fit together."
+        "There are two predictors. Size is how much of the neuron's first weights lies in the "
+        "irrep. Drive is how well those weights already work together there."
     )
-    columns = ["predictor", "irrep", "runs", "auc", "low", "high", "p_holm"]
+    columns = {
+        "predictor": "",
+        "irrep": "",
+        "runs": "",
+        "auc": "AUC",
+        "low": "from",
+        "high": "to",
+        "p_holm": "",
+    }
     return frame_table("Can a neuron's irrep be foreseen?", found, columns, caption)
 
 
@@ -80,7 +88,7 @@ def dose_series(arms: Sequence[Arm]) -> list[list[Arm]]:
 
 def boosted_share(arm: Arm) -> stats.Estimate:
     """Of the runs that generalised, the share that use the boosted irrep."""
-    return stats.wilson(*_boosted_count(arm))
+    return arm.successful.share(_boosted_count(arm)[0]) if arm.successful else stats.wilson(0, 0)
 
 
 def dose_sentences(arms: Sequence[Arm]) -> Iterator[str]:
@@ -89,7 +97,7 @@ def dose_sentences(arms: Sequence[Arm]) -> Iterator[str]:
             "{} of {} at {:g}".format(*_boosted_count(arm), arm.setting("boost")) for arm in series
         ]
         irrep = series[0].setting("boost_irrep")
-        yield f"Runs that use {irrep}, by its boost: {', '.join(counts)}."
+        yield f"As the boost of the irrep {irrep} rises, the runs that use it are {listed(counts)}."
 
 
 def dose_response(results: Sweeps) -> Figure:
@@ -113,7 +121,7 @@ def dose_response(results: Sweeps) -> Figure:
         axes.xaxis.set_minor_locator(NullLocator())
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.set(xlabel="boost", ylim=(-0.04, 1.04))
-        axes.set_title(title, size=10)
+        axes.set_title(title, size="medium")
     legend(figure, panels[0])
     return figure
 
@@ -140,9 +148,10 @@ def twin_sentences(arms: Sequence[Arm]) -> Iterator[str]:
     for row in twins(arms).head(_MOST_NAMED).itertuples():
         strangers = interval((row.strangers, row.strangers_low, row.strangers_high), ".0%")
         yield (
-            f"Twins that differ only by noise of {row.noise:g} end on the same key irreps in "
-            f"{row.same} of {row.pairs} seeds: {interval((row.share, row.low, row.high), '.0%')}. "
-            f"For two different seeds the chance is {strangers}."
+            f"Twins start from the same weights, apart from noise of {row.noise:g}. They end with "
+            f"the same key irreps for {row.same} of {row.pairs} seeds, or "
+            f"{interval((row.share, row.low, row.high), '.0%')}. For two different seeds it is "
+            f"{strangers}."
         )
 
 

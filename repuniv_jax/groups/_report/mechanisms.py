@@ -22,6 +22,7 @@ from repuniv_jax.study import (
     Table,
     canvas,
     interval,
+    listed,
     literal,
     pick_arm,
     pick_successful,
@@ -29,32 +30,27 @@ from repuniv_jax.study import (
 
 _EVIDENCE = {
     "rebuilt_r2": (
-        "share of the logits that the rebuilt network gives",
+        "logits that the rebuilt copy gives",
         "untrained_rebuilt_r2",
         "untrained networks",
     ),
     "logits_in_irreps": (
-        "share of the logits in a few irreps",
+        "logits that lie in a few irreps",
         "null_logits_in_irreps",
         "a lookup table",
     ),
     "neurons_in_irreps": (
-        "share of a neuron's response to the answer in one irrep",
+        "a neuron's response that lies in one irrep",
         "null_neurons_in_irreps",
-        "the inputs' elements shuffled",
+        "shuffled elements",
     ),
     "coset_explained": (
-        "share of a neuron's response to an input that cosets explain",
+        "a neuron's response that cosets explain",
         "null_coset_explained",
-        "the same irreps, in random directions",
+        "random directions",
     ),
 }
 AVERAGED = tuple(name for own, (_, null, _) in _EVIDENCE.items() for name in (own, null))
-_MEANINGS = {
-    REBUILT: f"a network built from its circuits gives {LEAST_REBUILT_R2:.0%} of its logits",
-    IRREPS: "its logits and its neurons lie in a few irreps",
-    UNEXPLAINED: "it is accurate, but does not keep to a few irreps",
-}
 _MOST_UNEXPLAINED_NAMED = 4
 
 
@@ -79,30 +75,61 @@ def universality(arm: Arm) -> dict[str, stats.Estimate]:
     return shares
 
 
-def sentences(arm: Arm) -> Iterator[str]:
+def answer(arms: Sequence[Arm]) -> Iterator[str]:
     """Of runs that all generalised."""
-    if (found := counts(arm)) is None:
-        if "share" in arm.analysis and not has_verdicts(arm):
+    judged = [arm for arm in arms if counts(arm)]
+    if not judged:
+        if any("share" in arm.analysis and not has_verdicts(arm) for arm in arms):
             yield (
                 "An earlier release analysed these runs, so they have no verdict. To get one, give "
                 "this folder to python -m repuniv_jax.analyze."
             )
         return
-    if len(arm) == 1:
-        verdict = arm.runs.mechanism.item()
-        yield f"Its mechanism is '{verdict}': {_MEANINGS[verdict]}."
+    runs = sum(map(len, judged))
+    explained = runs - sum(arm.runs.mechanism.eq(UNEXPLAINED).sum() for arm in judged)
+    method = "by turning the elements into small matrices, called irreps, and multiplying those"
+    if runs == 1:
+        yield f"It does it {method}." if explained else f"It is not shown to do it {method}."
+    elif len(judged) == 1:
+        share = interval(judged[0].share(explained), ".0%")
+        yield f"{explained} of those {runs}, or {share}, do it {method}."
     else:
-        explained = universality(arm)["explained"]
-        yield (
-            f"Composition through irreps explains {found[REBUILT] + found[IRREPS]} of the "
-            f"{len(arm)}: {interval(explained, '.0%')}. A lookup table fails this test."
-        )
-    if "rebuilt_r2" in arm.analysis:
-        yield _about_rebuilding(arm, found[REBUILT])
+        yield f"{explained} of those {runs} do it {method}."
+
+
+def sentences(arm: Arm) -> Iterator[str]:
+    if (found := counts(arm)) is None:
+        return
+    yield (
+        "Chughtai, Chan and Nanda (2023) call the method group composition via representations, or "
+        "GCR. The embeddings look up the matrices of a and b in a few irreps. The neurons multiply "
+        "them, and each answer is scored by how well its own matrix fits the product."
+    )
+    yield (
+        "A network passes our test if its logits and its neurons keep to a few irreps, or if it "
+        f"can be rebuilt from its circuits. A lookup table fails. Here "
+        f"{found[REBUILT] + found[IRREPS]} of {len(arm)} pass."
+    )
     if len(arm) > 1 and found[UNEXPLAINED]:
         names = [arm.short_names[x] for x in arm.runs.run[arm.runs.mechanism == UNEXPLAINED]]
-        more = ", and more" * (len(names) > _MOST_UNEXPLAINED_NAMED)
-        yield f"Accurate, but unexplained: {', '.join(names[:_MOST_UNEXPLAINED_NAMED])}{more}."
+        more = ["more"] * (len(names) > _MOST_UNEXPLAINED_NAMED)
+        yield (
+            "These are accurate, but unexplained: "
+            f"{listed(names[:_MOST_UNEXPLAINED_NAMED] + more)}."
+        )
+
+
+def about_rebuilding(arm: Arm) -> Iterator[str]:
+    if "rebuilt_r2" not in arm.analysis or (found := counts(arm)) is None:
+        return
+    r2, null, numbers = arm.runs[["rebuilt_r2", "untrained_rebuilt_r2", "rebuilt_numbers"]].median()
+    yield (
+        "We read each network's circuits from its weights, and build a new network from that "
+        f"description alone. For the median run, the description has {numbers:.0f} numbers, and "
+        f"the copy gives {r2:.0%} of the real logits. For untrained networks it gives "
+        f"{max(0, null):.0%}. In {found[REBUILT]} of {len(arm)} it gives at least "
+        f"{LEAST_REBUILT_R2:.0%}, and those are called rebuilt."
+    )
 
 
 def pooled_sentences(arms: Sequence[Arm]) -> Iterator[str]:
@@ -110,9 +137,9 @@ def pooled_sentences(arms: Sequence[Arm]) -> Iterator[str]:
     if judged:
         rebuilt, irreps, unexplained = (sum(x[name] for x in judged) for name in MECHANISMS)
         yield (
-            f"Composition through irreps explains {rebuilt + irreps} of the "
-            f"{rebuilt + irreps + unexplained} that were judged, and {rebuilt} can be rebuilt from "
-            "their circuits alone. A lookup table fails both tests."
+            f"Of {rebuilt + irreps + unexplained} networks that were judged, {rebuilt} can be "
+            f"rebuilt from their circuits alone. Another {irreps} keep to a few irreps, in their "
+            "logits and in their neurons. A lookup table fails both tests."
         )
 
 
@@ -123,12 +150,11 @@ def table(means: dict[str, stats.Estimate]) -> Table:
         if null in means and np.isfinite(means[name].value)
     ]
     caption = (
-        f"Means over runs, with 95% intervals. A run is '{REBUILT}' if {_MEANINGS[REBUILT]}. Short "
-        f"of that it is '{IRREPS}' if {_MEANINGS[IRREPS]}: both shares must go at least half of "
-        "the way from their null to 1."
+        "These are means over the runs. To keep to a few irreps, a network's logits and its "
+        "neurons must both be over half of the way from their null to 1."
     )
-    header = ["", "these runs", "null", "the null is"]
-    return Table("The evidence on mechanism", header, rows, caption=caption)
+    header = ["share of", "these runs", "null", "the null is"]
+    return Table("The evidence", header, rows, caption=caption)
 
 
 def rebuilt_network(
@@ -153,20 +179,9 @@ def rebuilt_network(
     for axes, logits, title in zip(panels, (real, rebuilt), titles, strict=False):
         axes.imshow(logits, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
         axes.set(xlabel="answer", ylabel="pair", xticks=[], yticks=[])
-        axes.set_title(title, size=10)
+        axes.set_title(title, size="medium")
     panels[2].axline((0, 0), slope=1, color=GREY, lw=1)
     panels[2].plot(rebuilt.ravel(), real.ravel(), ".", ms=2, color=PALETTE[0], rasterized=True)
     panels[2].set(xlabel="rebuilt logit", ylabel="real logit")
-    panels[2].set_title(f"R\N{SUPERSCRIPT TWO} = {found.rebuilt_r2.item():.2f}", size=10)
+    panels[2].set_title(f"R\N{SUPERSCRIPT TWO} = {found.rebuilt_r2.item():.2f}", size="medium")
     return figure
-
-
-def _about_rebuilding(arm: Arm, rebuilt: int) -> str:
-    r2, null, numbers = arm.runs[["rebuilt_r2", "untrained_rebuilt_r2", "rebuilt_numbers"]].median()
-    gives = (
-        f"{numbers:.0f} numbers give {r2:.0%} of the logits, against {max(0, null):.0%} before "
-        "training."
-    )
-    if len(arm) == 1:
-        return f"Rebuilt from its circuits alone, {gives}"
-    return f"{rebuilt} can be rebuilt from their circuits alone. In the median run, {gives}"

@@ -11,16 +11,15 @@ from repuniv_jax import stats
 from repuniv_jax.groups._analysis.outcomes import Outcome
 from repuniv_jax.groups._report import (
     circuits,
+    drawings,
     lottery,
     mechanisms,
+    parts,
     sentences,
     statistics,
-    tables,
     verdict,
 )
-from repuniv_jax.groups._report.drawings import DRAWINGS
 from repuniv_jax.groups._report.features import (
-    are_on_several_groups,
     can_grok,
     has_generalised,
     has_test_pairs,
@@ -29,8 +28,9 @@ from repuniv_jax.groups._report.features import (
     used_or_key,
     used_table,
 )
+from repuniv_jax.groups._report.glossary import TERMS
 from repuniv_jax.groups._report.statistics import GroupStatistics
-from repuniv_jax.study import Arm, Reporter, Response, Success, Table
+from repuniv_jax.study import Arm, Part, Reporter, Response, Success
 
 _RANGES = {
     "grok_step": ("The grok step", ",.0f"),
@@ -51,11 +51,20 @@ class GroupReporter(Reporter[GroupStatistics]):
         "rebuilt_numbers",
     )
     ranges = _RANGES
-    figures = DRAWINGS
+    pictures = (drawings.HEAT_MAP, drawings.DOSES, drawings.BY_TYPE, drawings.PERIODIC_TABLE)
+    glossary = TERMS
+    same_mechanism_means = "the same irreps"
 
     def success(self, arm: Arm) -> Success:
         verb = Outcome.GENERALISED if has_test_pairs(arm) else Outcome.FITTED
         return Success(str(verb), has_generalised(arm))
+
+    def endings(self, arm: Arm) -> Sequence[str]:
+        return statistics.outcomes_of(arm)
+
+    def same_mechanism(self, arm: Arm) -> np.ndarray:
+        used = used_or_key(arm).to_numpy()
+        return (used[:, None] == used).all(axis=-1).astype(float)
 
     def is_mechanism(self, name: str) -> bool:
         return name not in ("generalised", "grok_step")
@@ -74,13 +83,18 @@ class GroupReporter(Reporter[GroupStatistics]):
     def verdict(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
         return verdict.verdict(list(found))
 
-    def sentences(self, arm: Arm, found: GroupStatistics) -> Iterable[str]:
-        return sentences.about_arm(arm, found)
+    def answer(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
+        arm, own = next(iter(found.items()))
+        if len(found) == 1 and own.among_generalised:
+            return sentences.answer(arm.successful, own.among_generalised)
+        successful = [arm.successful for arm in found if arm.successful]
+        return [*mechanisms.answer(successful), *lottery.dose_sentences(list(found))]
 
-    def tables(self, arm: Arm, found: GroupStatistics) -> Iterable[Table]:
-        if found.among_generalised:
-            yield from tables.of_arm(arm.successful, found.among_generalised)
-        yield tables.left_out(found)
+    def parts(self, arm: Arm, found: GroupStatistics) -> Iterable[Part]:
+        return parts.of_arm(arm, found)
+
+    def pooled_parts(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[Part]:
+        return parts.across_arms(found)
 
     def outcomes(self, arm: Arm, other: Arm) -> Mapping[str, np.ndarray]:
         found = {name: arm.column(name) for name in ("n_key_irreps", "fve_logits")}
@@ -98,30 +112,15 @@ class GroupReporter(Reporter[GroupStatistics]):
         return found | {f"{kind} irreps used": kinds[kind].to_numpy(float) for kind in kinds}
 
     def responses(self, arm: Arm, found: GroupStatistics) -> Iterator[Response]:
-        grokked = found.grokking.events if found.grokking else found.generalised
         if has_test_pairs(arm):
-            yield Response("share grokked", arm.share(grokked), ".0%")
+            yield Response("share that end generalised", arm.share(found.generalised), ".0%")
         if found.grokking:
             yield Response("median grok step", found.grokking.median, ",.0f")
         counts = used_or_key(arm.successful).sum(axis=1) if arm.successful else []
         yield Response("mean number of irreps used", stats.mean_interval(counts, least=0), ".1f")
-
-    def pooled_sentences(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
-        yield from mechanisms.pooled_sentences(list(found))
-        yield from lottery.dose_sentences(list(found))
-        yield from lottery.twin_sentences(list(found))
-        shared = [x.among_generalised for x in found.values() if x.among_generalised]
-        fitted = [x.circuits for x in shared if x.circuits is not None]
-        if are_on_several_groups(list(found)):
-            yield from sentences.kinds_side_by_side(found)
-        elif len(fitted) > 1:
-            yield from circuits.shared_by(fitted)
 
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
         return {"twins": twins} if len(twins := lottery.twins(arms)) else {}
 
     def csv_files(self, arm: Arm) -> Mapping[str, pd.DataFrame]:
         return {} if (rows := circuits.circuit_rows(arm)) is None else {"circuits.csv": rows}
-
-    def pooled_tables(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[Table]:
-        return tables.across_arms(found)

@@ -97,7 +97,7 @@ def statistics(arm: Arm) -> GroupStatistics:
     return GroupStatistics(
         generalised=len(generalised),
         outcomes=dict(Counter(outcomes_of(arm))),
-        grokking=causes.grokking(arm) if can_grok(arm) else None,
+        grokking=arm.survival("grok_step") if can_grok(arm) else None,
         among_generalised=_mechanism(generalised) if generalised else None,
         left_out=dict(left_out(task_of(arm), "train_acc" in arm.metrics, has_test_pairs(arm))),
     )

@@ -9,20 +9,18 @@ import pandas as pd
 from repuniv_jax.groups._advice import remedy
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 from repuniv_jax.groups._analysis.outcomes import Outcome, judged_accuracy
-from repuniv_jax.groups._report.features import has_generalised, has_test_pairs
+from repuniv_jax.groups._report.features import SETTINGS, has_generalised, has_test_pairs
 from repuniv_jax.groups._report.statistics import outcomes_of
 from repuniv_jax.study import Arm
 
-_ACCURATE = f"{GROK_ACCURACY:.0%} test accuracy"
 _MOST_ACCURACY_BY_ROTE = 0.5
 _WHAT_HAPPENED = {
-    Outcome.MEMORISED: "memorised the training pairs, and test accuracy stalled at {test}",
-    Outcome.UNFITTED: "never fitted the training pairs: accuracy on them stalled at {train}",
-    Outcome.IMPROVING: "still improving, with training accuracy at {train} and test at {test}",
-    Outcome.RELAPSED: "grokked, but fell back to a test accuracy of {test}",
-    Outcome.FITTED: "had no test pair left that the starting weights had not been trained on",
+    Outcome.MEMORISED: "memorised the training pairs, and stalled at {test} on the held-out ones",
+    Outcome.UNFITTED: "never learned even the training pairs, and stalled at {train} on those",
+    Outcome.IMPROVING: "still improving, at {train} on the training pairs and {test} on the others",
+    Outcome.RELAPSED: "had learned the task, but fell back to {test} on the held-out pairs",
+    Outcome.FITTED: "had no pair left that the starting weights had not been trained on",
 }
-_KINDS = {"mlp": "MLP", "transformer": "transformer"}
 
 
 def verdict(arms: Sequence[Arm]) -> Iterator[str]:
@@ -50,7 +48,7 @@ def _verdict(arms: Sequence[Arm]) -> Iterator[str]:
         planned = arm.results.settings(nearest.run).get("steps", 0)
         has_failed = not outcome.is_success and nearest.final_step >= planned
         if needs_advice and arm.has_history and has_failed:
-            settings = {name: arm.setting(name) for name in arm.settings}
+            settings = {name: arm.setting(name) for name in (*arm.settings, *SETTINGS)}
             advice = remedy(outcome, settings | {"steps": int(nearest.final_step)})
             where = f", starting from {arm.name}" if len(arms) > 1 else ""
             sentence += "" if advice in advised else f" Try {advice}{where}."
@@ -65,29 +63,34 @@ def _verdict(arms: Sequence[Arm]) -> Iterator[str]:
 
 
 def _headline(arms: Sequence[Arm], generalised: int, runs: int) -> str:
-    problems = {f"{x.setting('group')} {_KINDS.get(x.settings['model'], 'network')}" for x in arms}
-    networks = (problems.pop() if len(problems) == 1 else "network") + "s" * (runs > 1)
-    count = f"{generalised} of {runs} {networks}"
+    groups = {str(arm.setting("group")) for arm in arms}
+    where = f"the group {groups.pop()}" if len(groups) == 1 else "their groups"
+    verb = "divide" if all(x.setting("operation") == "quotient" for x in arms) else "multiply"
+    count, least = f"{generalised} of {runs} network{'s' * (runs > 1)}", f"{GROK_ACCURACY:.0%}"
     if not has_test_pairs(arms[0]):
         return (
-            f"{count} fit the table, to {GROK_ACCURACY:.0%} or more. No pair is known to be held "
-            "out, so a fit may be by rote."
+            f"{count} get at least {least} of the table of {where} right. No pair is known to be "
+            "held-out, so they may have memorised it."
         )
     if not generalised:
         return (
-            f"No run generalised, so there is no mechanism to report: {count} end at {_ACCURATE}."
+            f"No network learned to {verb} in {where}: {count} get {least} of the held-out pairs "
+            "right."
         )
-    if generalised == runs:
-        return f"{count} generalised, to {_ACCURATE} or more."
-    those = "that one" if generalised == 1 else f"those {generalised}"
-    return f"{count} generalised, to {_ACCURATE} or more. Findings on mechanism rest on {those}."
+    rest = f" What follows is about {'those' if generalised > 1 else 'that one'}." * (
+        generalised < runs
+    )
+    return (
+        f"{count} learned to {verb} in {where}: they get at least {least} of the held-out pairs "
+        f"right.{rest}"
+    )
 
 
 def _what_happened(outcome: Outcome, alike: pd.DataFrame, runs: int, is_tested: bool) -> str:
     def typical(column: str) -> str:
         # Rounded down, so that 98.8% does not read as the 99% that it missed.
         share = math.floor(round(100 * float(alike[column].median()), 2))
-        return f"{share:.0f}%" + " (median)" * (len(alike) > 1 and share < 100)
+        return "about " * (len(alike) > 1 and share < 100) + f"{share:.0f}%"
 
     if outcome is Outcome.DIVERGED:
         return f"{len(alike)} of {runs} diverged."

@@ -4,6 +4,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from repuniv_jax.study import ACTIVATIONS, Hook, choose, lookup, no_hook, normal_weight, within
@@ -106,3 +107,24 @@ class Transformer(_Layer):
             block = Block(settings, self.training, name=f"block{layer}")
             x = block(x, rows if is_last else None, within(f"blocks.{layer}", hook))
         return self.affine(self.normalise(x, "ln_final"), "U", self.outputs or machine.values, 0.5)
+
+
+def permutable(settings: SubleqSettings) -> dict[str, list[tuple]]:
+    """The axes that must be permuted together to leave the function as it is."""
+    by_head = np.arange(settings.d_model).reshape(settings.n_heads, -1)
+    in_a_norm = {"none": (), "rms": ("scale",), "layer": ("scale", "bias")}[settings.norm]
+    stream: list[tuple] = [("W_E", 1), ("W_pos", 1), ("W_type", 1), ("W_U", 0)]
+    stream += [(f"ln_final/{name}", 0) for name in in_a_norm]
+    axes: dict[str, list[tuple]] = {}
+    for block in (f"block{layer}" for layer in range(settings.n_layers)):
+        projections = [(f"{block}/{kind}_{x}", -1, by_head) for kind in "Wb" for x in "QKV"]
+        axes[f"{block} heads"] = [*projections, (f"{block}/W_O", 0, by_head)]
+        axes[f"{block} neurons"] = [
+            (f"{block}/W_in", 1),
+            (f"{block}/b_in", 0),
+            (f"{block}/W_out", 0),
+        ]
+        stream += [(f"{block}/W_{x}", 0) for x in ("Q", "K", "V", "in")]
+        stream += [(f"{block}/{kind}_{x}", -1) for kind in "Wb" for x in ("O", "out")]
+        stream += [(f"{block}/{norm}/{name}", 0) for norm in ("ln1", "ln2") for name in in_a_norm]
+    return axes | {"stream": stream}

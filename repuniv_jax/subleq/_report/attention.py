@@ -46,12 +46,16 @@ def attention_on_state(
     for (layer, head), axes in np.ndenumerate(panels):
         pattern = cache[f"blocks.{layer}.attn.hook_pattern"][0, head]
         image = axes.imshow(pattern, vmin=0, vmax=1, cmap="Blues")
-        axes.set_title(f"{layer}.{head}\n{_strongest_link(np.asarray(pattern), roles)}", size=8)
-        axes.tick_params(labelsize=7)
+        axes.set_title(
+            f"{layer}.{head}\n{_strongest_link(np.asarray(pattern), roles)}", size="small"
+        )
+        axes.tick_params(labelsize="x-small")
     places = ", ".join(f"{name} at {position}" for name, position in roles.items())
-    figure.suptitle(f"Attention by layer.head. Positions: {places}", x=0.01, ha="left", size=10)
-    figure.supxlabel("to position", size=10)
-    figure.supylabel("from position", size=10)
+    figure.suptitle(
+        f"Attention by layer.head. Positions: {places}", x=0.01, ha="left", size="medium"
+    )
+    figure.supxlabel("to position", size="medium")
+    figure.supylabel("from position", size="medium")
     figure.colorbar(image, ax=panels, label="attention", shrink=0.6)
     return figure
 

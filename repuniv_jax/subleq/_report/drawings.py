@@ -1,87 +1,78 @@
-"""The report's figures, in order, with their captions."""
+"""The report's figures, with their captions."""
 
-from repuniv_jax.study import TRAINING_CURVES, Drawing
+from functools import partial
+
+from repuniv_jax.study import Drawing
 from repuniv_jax.subleq._report import figures, places_figure
 
-DRAWINGS = (
-    TRAINING_CURVES,
-    Drawing(
-        "Where each quantity is computed",
-        places_figure.where_computed,
-        "For each quantity, by depth and by the role of the position. Probes show where it can be "
-        "read off linearly. Patching shows where the residual stream of a state that differs in "
-        "it brings that state's next pc or written value with it. Means over runs.",
-        needs="probe_of",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Key overlaps",
-        figures.key_overlaps,
-        "Cosines between the position keys of one run's two pointing heads. Those are the heads "
-        "whose reading of mem[a], and of mem[b], the network can least do without.",
-        needs="overlap",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Score against offset",
-        figures.score_offsets,
-        "Attention score against the distance from the target, relative to the score at the "
-        "target, for each run's two pointing heads. A parabola is a Gaussian pointer; a spike is "
-        "not.",
-        needs="offset_score",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Interpolation",
-        figures.interpolation_curves,
-        "Exact-step accuracy along straight lines in weight space that end at a trained network. "
-        "The rescaled copy is the control: it computes exactly what that network does.",
-        needs="path_acc",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "Head roles",
-        figures.head_roles,
-        "The attention that each head of one run pays to each role, from the query position that "
-        "pays most; and the exact-step accuracy when that head is removed.",
-        needs="head_attention",
-        shows_mechanism=True,
-    ),
-    Drawing(
-        "k_off by network",
-        figures.k_off_by_network,
-        "k_off and s_off of each network, trained and untrained, with 95% intervals for arms of "
-        "several seeds. Read k_off beside that of random keys, which is above the Welch bound. "
-        "Also, k_off can change while attention does not; s_off cannot.",
-        needs="k_off_of",
-        shows_mechanism=True,
-        across_arms=True,
-    ),
-    Drawing(
-        "Pointers through training",
-        figures.pointers_over_time,
-        "One line for each run, whether or not it learned the step. The last three panels are of "
-        "the two pointing heads. Where a run ends by needing no head, they are those that "
-        "attend most at each step.",
-        needs="progress_s_off",
-        needs_history=True,
-        across_arms=True,
-    ),
-    Drawing(
-        "Quadratic fit against k_off",
-        figures.fit_against_k_off,
-        "Two measures of how Gaussian a pointer is: the fit of a parabola to score against "
-        "offset, and k_off.",
-        needs="k_off_of",
-        shows_mechanism=True,
-        across_arms=True,
-    ),
-    Drawing(
-        "Programs",
-        figures.program_table,
-        "How many programs of each kind a network runs with every step exact. No written program "
-        "appears in training.",
-        needs="kind_passed",
-        across_arms=True,
-    ),
+_of_mechanism = partial(Drawing, shows_mechanism=True)
+
+SCORES = _of_mechanism(
+    "Score against offset",
+    figures.score_offsets,
+    "Each line shows how strongly one head scores the cells around the one that it must read, "
+    "which is at 0. A smooth hill means that neighbours score nearly as well. A spike means that "
+    "only the right cell stands out.",
+    "offset_score",
+)
+PLACES = _of_mechanism(
+    "Where each quantity is computed",
+    places_figure.where_computed,
+    "Each small map is for one quantity. It shows after which block, and at which position, that "
+    "quantity can be found. Darker means more clearly. The trained maps are means over runs.",
+    "probe_of",
+)
+KEYS = _of_mechanism(
+    "Key overlaps",
+    figures.key_overlaps,
+    "A cell is red where a pointing head's keys for two positions point the same way, and blue "
+    "where they are opposite. The trained network is the first run.",
+    "overlap",
+)
+PATHS = _of_mechanism(
+    "Interpolation",
+    figures.interpolation_curves,
+    "Each line follows the accuracy as the weights move in a straight line to a trained network. "
+    "The rescaled copy computes exactly what that network does, so a dip in its line comes from "
+    "scale alone.",
+    "path_acc",
+)
+HEADS = _of_mechanism(
+    "Head roles",
+    figures.head_roles,
+    "Each column is one head of one run. A cell shows how much attention that head pays to one "
+    "part of the state. The last row is the network's accuracy without that head.",
+    "head_attention",
+)
+OVERLAPS = _of_mechanism(
+    "k_off by network",
+    figures.k_off_by_network,
+    "Each dot is one network, and a bar is an arm's interval. The dashed line is where random keys "
+    "would be. The dotted line, the Welch bound, is a floor for so many keys in so few dimensions.",
+    "k_off_of",
+    across_arms=True,
+)
+OVER_TIME = Drawing(
+    "Pointers through training",
+    figures.pointers_over_time,
+    "Each line is one run, whether or not it learned the task. All panels but the first are about "
+    "the two pointing heads.",
+    "progress_s_off",
+    needs_history=True,
+    across_arms=True,
+)
+FITS = _of_mechanism(
+    "Quadratic fit against k_off",
+    figures.fit_against_k_off,
+    "Each mark is one network. Those that point as the hand-built one does are at the top right.",
+    "k_off_of",
+    across_arms=True,
+)
+PROGRAMS = Drawing(
+    "Programs",
+    figures.program_table,
+    "Each row is one network, and a cell counts the programs of one kind that it runs without a "
+    "single wrong step. Orange marks failures.",
+    "kind_passed",
+    across_arms=True,
 )

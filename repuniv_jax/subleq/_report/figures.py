@@ -48,9 +48,9 @@ def key_overlaps(results: Results | Arm, arm: str | None = None) -> Figure:
             matrix = overlap.sel(network=network, pointer=pointer).to_pandas()
             matrix = matrix.dropna(how="all").dropna(axis=1, how="all")
             image = axes.imshow(matrix if matrix.size else [[0]], vmin=-1, vmax=1, cmap="RdBu_r")
-            axes.set_title(f"{title}: {_pointer_names(chosen)[pointer]}", size=10)
-    figure.supxlabel("position", size=10)
-    figure.supylabel("position", size=10)
+            axes.set_title(f"{title}: {_pointer_names(chosen)[pointer]}", size="medium")
+    figure.supxlabel("position", size="medium")
+    figure.supylabel("position", size="medium")
     figure.colorbar(image, ax=panels, label="cosine", shrink=0.8)
     return figure
 
@@ -181,7 +181,7 @@ def head_roles(results: Results | Arm, arm: str | None = None, run: str | None =
     label_ticks(
         panels[1].xaxis, [f"{layer}.{head}" for layer, head in attention.columns], upright_up_to=24
     )
-    panels[0].set_title(literal(own.run.item()), size=11)
+    panels[0].set_title(literal(own.run.item()), size="medium")
     panels[1].set_xlabel("layer.head")
     return figure
 
@@ -196,7 +196,9 @@ def program_table(results: Sweeps) -> Figure:
     figure, axes = canvas(height=0.8 + 0.26 * len(passed))
     axes.imshow(failed, cmap="Oranges", vmin=0, vmax=1, aspect="auto")
     annotate(axes, failed, [[f"{x:.0f}" for x in row] for row in passed.to_numpy()])
-    axes.set_xticks(range(len(totals)), [f"{k}\nof {x:.0f}" for k, x in totals.items()], fontsize=9)
+    axes.set_xticks(
+        range(len(totals)), [f"{k}\nof {x:.0f}" for k, x in totals.items()], fontsize="small"
+    )
     label_ticks(axes.yaxis, list(passed.index))
     axes.xaxis.tick_top()
     axes.tick_params(length=0)
@@ -213,7 +215,7 @@ def _learned(results: Sweeps) -> list[Arm]:
 def _say_which_runs(figure: Figure, arms: list[Arm]) -> None:
     learned = sum(len(arm.successful) for arm in arms)
     title = f"the {learned} that learned the step" if learned else "no run learned the step"
-    figure.suptitle(title, x=0.01, ha="left", size=10, color=GREY if learned else FAILED)
+    figure.suptitle(title, x=0.01, ha="left", size="medium", color=GREY if learned else FAILED)
 
 
 def _pointer_names(arm: Arm) -> tuple[str, str]:

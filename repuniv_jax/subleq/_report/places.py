@@ -36,7 +36,7 @@ def agreements(arm: Arm) -> dict[str, Agreement]:
         is_as_deep = own.shape[1:] == built.shape[1:]
         to_built = _correlations(own, built)[:, 0] if is_as_deep else np.empty(0)
         found[method] = Agreement(
-            stats.mean_interval(to_built, -1, 1), _mean_of_pairs(_correlations(own, own))
+            stats.mean_interval(to_built, -1, 1), stats.mean_of_pairs(_correlations(own, own))
         )
     return found
 
@@ -50,8 +50,8 @@ def about_agreement(found: dict[str, Agreement]) -> Iterator[str]:
         known = [f"{interval(x, '.2f')} with {k}" for k, x in parts.items() if np.isfinite(x.value)]
         if known:
             yield (
-                f"By {METHODS[method]}, the runs' maps of where each quantity is computed "
-                f"correlate {', and '.join(known)}."
+                f"The maps that {METHODS[method]} give{'s' * (method == 'patch')}, of where each "
+                f"quantity is computed, correlate at {', and at '.join(known)}."
             )
 
 
@@ -63,8 +63,8 @@ def places_table(arm: Arm) -> Table:
             header.append(f"{name}: {labels(arm)[network]}")
             columns.append([_commonest_place(rises.sel(quantity=x)) for x in columns[0]])
     caption = (
-        f"The first depth at which a measure is {_LEAST_RISE} above its level on the embeddings, "
-        "and at which positions. For trained networks, the commonest answer."
+        "Each cell gives the block after which a quantity is first clearly found, and the "
+        "position. For the trained networks it is the commonest answer."
     )
     rows = [list(row) for row in zip(*columns, strict=True)]
     return Table("Where each quantity first appears", header, rows, caption=caption)
@@ -109,14 +109,3 @@ def _correlations(first: xr.DataArray, second: xr.DataArray) -> Float[np.ndarray
         return ratio(centred, np.linalg.norm(centred, axis=1, keepdims=True))
 
     return unit(first) @ unit(second).T
-
-
-def _mean_of_pairs(pairs: Float[np.ndarray, "run run"]) -> stats.Estimate:
-    """Pairs share runs, so the interval is the jackknife's, from leaving out one run at a time."""
-    runs = len(pairs)
-    if runs < 3:
-        return stats.mean_interval(pairs[0, 1:])
-    to_others = (pairs.sum(axis=1) - pairs.diagonal()) / (runs - 1)
-    mean = to_others.mean()
-    pseudovalues = mean + 2 * (runs - 1) / (runs - 2) * (to_others - mean)
-    return stats.mean_interval(pseudovalues, -1, 1)

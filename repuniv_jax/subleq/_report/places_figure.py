@@ -26,18 +26,18 @@ def where_computed(results: Results | Arm, arm: str | None = None) -> Figure:
         image = axes.imshow(wide[:, :-1], vmin=0, vmax=1, cmap=colours, aspect="auto")
         starts = (depths + 1) * np.arange(len(names))
         ticks = np.add.outer(starts, np.arange(depths)).ravel()
-        axes.set_xticks(ticks, list(range(depths)) * len(names), size=7)
-        axes.set_yticks(range(len(values.at)), values.at.values, size=7)
-        axes.set_ylabel(f"{METHODS[method]}:\n{networks[network]}", size=9)
+        axes.set_xticks(ticks, list(range(depths)) * len(names), size="x-small")
+        axes.set_yticks(range(len(values.at)), values.at.values, size="x-small")
+        axes.set_ylabel(f"{METHODS[method]}:\n{networks[network]}", size="small")
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         if network == "constructed":
             top = axes.secondary_xaxis("top")
-            top.set_xticks(starts + (depths - 1) / 2, names, size=10)
+            top.set_xticks(starts + (depths - 1) / 2, names, size="medium")
             top.tick_params(length=0)
             top.spines[:].set_visible(False)
             first = rows.index((method, network))
             label = "held-out R\N{SUPERSCRIPT TWO}" if method == "probe" else "answers that follow"
             figure.colorbar(image, ax=panels[first : first + 3], label=label, shrink=0.8, pad=0.01)
-    figure.supxlabel("depth: 0 is the embeddings, and k is after k blocks", size=10)
+    figure.supxlabel("depth: 0 is the embeddings, and k is after k blocks", size="medium")
     return figure

@@ -1,6 +1,6 @@
 """Statistics of one arm of the SUBLEQ study."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from repuniv_jax import stats
 from repuniv_jax.study import Arm
 from repuniv_jax.subleq._report.mistakes import mistakes
+from repuniv_jax.subleq._report.networks import starts_untrained
 from repuniv_jax.subleq._report.places import Agreement, agreements
 from repuniv_jax.subleq._settings import GOOD_ACCURACY
 
@@ -59,6 +60,7 @@ def statistics(arm: Arm) -> SubleqStatistics:
 
 
 def _means(arm: Arm, shares: Sequence[str]) -> dict[str, stats.Estimate]:
+    arm = arm.independent
     means = {name: _mean(arm.column(name), 1) for name in shares if name in arm.runs}
     if "programs_passed" in arm.runs:
         means["programs_passed"] = _mean(arm.column("programs_passed"), programs_tried(arm))
@@ -107,6 +109,16 @@ def against_untrained(arms: Sequence[Arm]) -> dict[str, stats.Comparison]:
         for name in ("k_off", "s_off")
         if all(name in arm.runs for arm in arms)
     }
+
+
+def computers(arms: Iterable[Arm]) -> list[Arm]:
+    """The arms that were taught to compute, from untrained weights."""
+    return [x for x in arms if x and x.settings["instruction"] != "reverse" and starts_untrained(x)]
+
+
+def changes_in_computers(arms: Iterable[Arm]) -> dict[str, stats.Comparison]:
+    chosen = computers(arms)
+    return against_untrained(chosen) if chosen else {}
 
 
 def role_table(arm: Arm, run: str) -> pd.DataFrame:

@@ -1,0 +1,128 @@
+"""Permuting one network's units to match another's, by their weights (Ainsworth et al. 2023)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy.optimize import linear_sum_assignment
+
+from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.numerics import interpolate
+from repuniv_jax._core.task import Data, Params, Task
+from repuniv_jax._core.trees import by_name
+from repuniv_jax._device.mapping import compute
+
+Weights = dict[str, np.ndarray]
+
+_POINTS_ON_THE_LINE, _MOST_ROUNDS = 11, 100
+_LATE_STEP = 2**30  # past any curriculum
+
+
+class Aligned(NamedTuple):
+    """One network made to correspond to another.
+
+    Attributes:
+        params: The second network's weights, permuted. It computes what it did before.
+        before: The loss at 11 evenly spaced points, from the first network to the second.
+        after: The same, from the first network to the permuted one.
+    """
+
+    params: Params
+    before: Float[np.ndarray, "points"]
+    after: Float[np.ndarray, "points"]
+
+
+class _Axis(NamedTuple):
+    weight: str
+    axis: int
+    places: Int[np.ndarray, "units per_unit"]  # where along the axis each unit lies
+
+
+def align(task: Task, first: Params, second: Params, data: Data = None) -> Aligned:
+    """Reorder the neurons and heads of `second` so that its weights lie nearest those of `first`.
+
+    If the loss then stays low on the straight line between them, the two are one solution.
+    `stats.barrier` gives the height of the rise. `data` is what the loss is taken on, such as
+    `results.data(0)`; by default the task draws some.
+
+    A task of your own says which axes go together in `permutable`, as in
+    `{"neurons": [("W_in", 1), ("b_in", 0), ("W_out", 0)]}`. Nested weights have names such as
+    `Dense_0/kernel`. Where a unit takes several places on an axis, as a head may, add an array
+    with a row of places for each unit.
+
+    Example:
+        >>> from repuniv_jax import groups
+        >>> task = groups.GroupTask(group="S3")
+        >>> first, _ = task.init(jax.random.key(0), jax.random.key(1))
+        >>> second = first | {"W_in": first["W_in"][:, ::-1], "W_U": first["W_U"][::-1]}
+        >>> bool((align(task, first, second).params["W_U"] == first["W_U"]).all())
+        True
+    """
+    ours, theirs = ({k: np.array(x) for k, x in by_name(own).items()} for own in (first, second))
+    keys = jax.random.split(jax.random.key(0))
+    shapes = {name: x.shape for name, x in by_name(jax.eval_shape(task.init, *keys)[0]).items()}
+    if any({name: x.shape for name, x in own.items()} != shapes for own in (ours, theirs)):
+        raise InputError("align takes two single networks of this task, such as results.params(0).")
+    if not all(np.isfinite(x).all() for x in (*ours.values(), *theirs.values())):
+        raise InputError("A network that has diverged cannot be aligned.")
+    layers = _layers(getattr(task, "permutable", None), ours)
+    for _ in range(_MOST_ROUNDS):  # each layer's best order depends on that of its neighbours
+        if not sum(_reorder(layer, ours, theirs) for layer in layers):
+            break
+    permuted = jax.tree.unflatten(jax.tree.structure(second), list(theirs.values()))
+    data = task.init(*keys)[1] if data is None else data
+    lines = [compute(_losses_on_line, task, first, end, data) for end in (second, permuted)]
+    return Aligned(permuted, *lines)
+
+
+def _layers(
+    permutable: Mapping[str, Sequence[tuple]] | None, weights: Weights
+) -> list[list[_Axis]]:
+    if not permutable:
+        raise InputError(
+            "align needs to know which axes go together. Give the task an attribute such as "
+            'permutable = {"neurons": [("W_in", 1), ("W_out", 0)]}.'
+        )
+    layers = []
+    for label, entries in permutable.items():
+        layers.append([_axis(weights, *entry) for entry in entries])
+        if len({len(axis.places) for axis in layers[-1]}) != 1:
+            raise InputError(f"In permutable, the axes of '{label}' differ in length. Check them.")
+    return layers
+
+
+def _axis(weights: Weights, name: str, axis: int, places: Any = None) -> _Axis:
+    if name not in weights:
+        raise InputError(f"In permutable, there is no weight {name}. {suggest(name, weights)}")
+    if not -weights[name].ndim <= axis < weights[name].ndim:
+        raise InputError(f"In permutable, {name} has no axis {axis}: it is {weights[name].shape}.")
+    places = np.arange(weights[name].shape[axis]) if places is None else np.asarray(places)
+    return _Axis(name, axis, places.reshape(len(places), -1))
+
+
+def _reorder(layer: list[_Axis], ours: Weights, theirs: Weights) -> bool:
+    """Put `theirs` in the best order along these axes. Returns whether that was a gain."""
+
+    def by_unit(weights: Weights) -> Float[np.ndarray, "units numbers"]:
+        parts = [np.moveaxis(weights[x.weight], x.axis, 0)[x.places] for x in layer]
+        return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)
+
+    likeness = by_unit(ours) @ by_unit(theirs).T
+    rows, order = linear_sum_assignment(likeness, maximize=True)
+    if likeness[rows, order].sum() <= likeness[rows, rows].sum():
+        return False
+    for name, axis, places in layer:
+        view = np.moveaxis(theirs[name], axis, 0)
+        view[places] = view[places[order]]
+    return True
+
+
+def _losses_on_line(task: Task, start: Params, end: Params, data: Data) -> Float[Array, "points"]:
+    def loss(fraction: Float[Array, ""]) -> Float[Array, ""]:
+        between = interpolate(start, end, fraction)
+        return task.loss(between, data, jax.random.key(0), jnp.int32(_LATE_STEP))
+
+    return jax.lax.map(loss, jnp.linspace(0, 1, _POINTS_ON_THE_LINE))

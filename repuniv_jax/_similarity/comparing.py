@@ -1,0 +1,190 @@
+"""Every two runs of a sweep compared, beside the nulls: the variables of analysis.nc."""
+
+import contextlib
+import itertools
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.task import Params
+from repuniv_jax._similarity import measures, probing
+from repuniv_jax._similarity.measures import Units
+from repuniv_jax._similarity.probing import Network, Probe
+
+_MOST_RUNS, _MOST_CELLS = 512, 512**2
+_MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
+_FEW = 10  # of an arm's runs get the nulls, and are followed through training
+_FOLLOWED = ("same_function", "same_inputs", "same_parts")
+_PAIR = ("run", "other_run")
+
+
+class Saved(NamedTuple):
+    """A run whose weights are on disk."""
+
+    name: str
+    arm: str
+    seeds: tuple[int | None, int | None]
+    task: Any
+    has_succeeded: bool
+    steps: Sequence[int]  # of its snapshots
+    weights: Callable[[int], Params]
+
+    def at(self, step: float = np.inf) -> Network:
+        """As it last was by that step."""
+        return Network(self.task, self.weights(max(x for x in self.steps if x <= step)))
+
+
+def compare_runs(runs: Sequence[Saved], show: Callable[[str], None]) -> xr.Dataset:
+    """Runs are compared if their tasks have the same inputs and answers. Other pairs are NaN."""
+    found: list[xr.Dataset] = []
+    with np.errstate(all="ignore"):  # a network that has diverged, or is constant, gives NaN
+        for probe, alike in _by_problem(runs):
+            most = _MOST_RUNS_SEARCHED if hasattr(alike[0].task, "best_symmetry") else _MOST_RUNS
+            if len(alike := _dealt_out(alike, min(most, _MOST_CELLS // len(runs)))) > 1:
+                found += _compare_on_one_problem(probe, alike, show)
+    merged = xr.Dataset()
+    for dataset in found:
+        merged = merged.combine_first(dataset)
+    if not found:
+        return merged
+    compared = [run.name for run in runs if run.name in merged.indexes["other_run"]]
+    return merged.reindex(run=[run.name for run in runs], other_run=compared).astype(np.float32)
+
+
+def _by_problem(runs: Sequence[Saved]) -> Iterable[tuple[Probe, list[Saved]]]:
+    """Tasks that compute alike are also replaced by one, so that it compiles once."""
+    examples = {run.task: run for run in runs}
+    probes, stand_ins, by_program = {}, {}, dict[tuple[str, str], Any]()
+    for task, run in examples.items():
+        probe = Probe.of(network := run.at())
+        text = probing.program_text(network, probe.x) if len(examples) > 1 else ""
+        stand_in = stand_ins[task] = by_program.setdefault((probe.digest, text), task)
+        probes[stand_in] = probe.digest, probe
+    problems = defaultdict(list)
+    for run in runs:
+        problems[probes[stand_ins[run.task]][0]].append(run._replace(task=stand_ins[run.task]))
+    return [(probes[alike[0].task][1], alike) for alike in problems.values()]
+
+
+def _dealt_out(runs: Sequence[Saved], most: int) -> list[Saved]:
+    """The arms take turns. In each, runs that succeeded and have seeds of their own come first."""
+    siblings, turns = Counter[tuple](), Counter[str]()
+    rank, turn = {}, {}
+    for run in runs:
+        family = run.arm, run.name if run.seeds[0] is None else run.seeds
+        rank[run.name] = not run.has_succeeded, siblings[family]
+        siblings[family] += run.has_succeeded
+    for run in sorted(runs, key=lambda run: rank[run.name]):
+        turn[run.name] = turns[run.arm]
+        turns[run.arm] += 1
+    return sorted(runs, key=lambda run: turn[run.name])[:most]
+
+
+def _compare_on_one_problem(
+    probe: Probe, runs: Sequence[Saved], show: Callable[[str], None]
+) -> Iterable[xr.Dataset]:
+    arms = defaultdict(list)
+    for run in runs:
+        arms[run.arm].append(run)
+    chosen = [([x for x in own if x.has_succeeded] or own)[:_FEW] for own in arms.values()]
+    chosen = [few for few in chosen if len(few) > 1]
+    rotated = {(x.name, y.name) for few in chosen for x in few for y in few}
+    final = _compare(probe, {run.name: run.at() for run in runs}, show, rotated)
+    yield final
+    for few in chosen:
+        show("comparing untrained networks")
+        with contextlib.suppress(InputError):  # a task of which only the outputs are known
+            fresh = {x.name: probing.untrained(x.task, zlib.crc32(x.name.encode())) for x in few}
+            null = _compare(probe, fresh, lambda _: None)
+            yield null.rename({name: f"untrained_{name}" for name in null})
+        if min(len(run.steps) for run in few) > 1:
+            yield _over_time(probe, few, final, show)
+
+
+def _over_time(
+    probe: Probe, runs: Sequence[Saved], final: xr.Dataset, show: Callable[[str], None]
+) -> xr.Dataset:
+    """Each run's mean similarity to the others, at every snapshot."""
+    names, steps, found = [x.name for x in runs], max((x.steps for x in runs), key=max), []
+    for step in steps[:-1]:
+        show(f"comparing runs at step {step}")
+        networks = {run.name: run.at(step) for run in runs}
+        found.append(_compare(probe, networks, lambda _: None, with_reliance=False))
+    found.append(final.sel(run=names, other_run=names))
+    followed = [name for name in _FOLLOWED if name in found[0]]
+    curves = xr.concat([x[followed] for x in found], "compared_at", join="inner")
+    curves = curves.where(curves.run != curves.other_run).assign_coords(compared_at=list(steps))
+    means = curves.mean([axis for axis in ("other_run", "hook") if axis in curves.dims])
+    return means.transpose("run", ...).rename({name: f"progress_{name}" for name in followed})
+
+
+def _compare(
+    probe: Probe,
+    networks: dict[str, Network],
+    show: Callable[[str], None],
+    rotated: Collection[tuple[str, str]] = (),
+    *,
+    with_reliance: bool = True,
+) -> xr.Dataset:
+    """`rotated` has the pairs for which to try a random rotation too."""
+    shape, shuffled_inputs = (len(networks), len(probe.scored), probe.classes), probe.shuffled()
+    outputs, shuffled = np.empty(shape, np.float32), np.empty(shape, np.float32)
+    layers, reliance = [], []
+    for row, network in enumerate(networks.values()):
+        show(f"held-out inputs, run {row + 1} of {len(networks)}")
+        outputs[row], own = probe.respond(network)
+        shuffled[row] = probe.outputs(network, shuffled_inputs)
+        layers.append({name: Units.of(layer) for name, layer in own.items()})
+        reliance += [probe.reliance(network, outputs[row])] if with_reliance else []
+
+    found: dict[str, Any] = {}
+    if probe.mistakes(outputs[0]) is not None:
+        wrong = np.array([probe.mistakes(own) for own in outputs])
+        found["same_mistakes"] = _PAIR, measures.kappa(wrong)
+    found["same_function"] = _PAIR, measures.concordance(outputs)
+    found["same_inputs"] = _PAIR, measures.concordance(shuffled)
+    del outputs, shuffled
+    axes: dict[str, Any] = {axis: list(networks) for axis in _PAIR}
+    if with_reliance:
+        axes["column"] = [places[0] for places in probe.columns]
+        found["reliance"] = ("run", "column"), np.array(reliance)
+        found["same_reliance"] = _PAIR, measures.overlap(np.array(reliance))
+    if hooks := list(dict.fromkeys(name for own in layers for name in own)):
+        axes["hook"] = hooks
+        by_layer = _compare_layers(probe, networks, layers, hooks, rotated, show)
+        names = ["same_parts", "cka", "rotated_same_parts"][: 3 if rotated else 2]
+        found |= {name: ((*_PAIR, "hook"), x) for name, x in zip(names, by_layer, strict=False)}
+    return xr.Dataset(found, axes)
+
+
+def _compare_layers(
+    probe: Probe,
+    networks: dict[str, Network],
+    layers: list[dict[str, Units]],
+    hooks: list[str],
+    rotated: Collection[tuple[str, str]],
+    show: Callable[[str], None],
+) -> np.ndarray:
+    """The match, the CKA and the match after a rotation, each by run, other run and hook."""
+    names, random = list(networks), np.random.default_rng(0)
+    found = np.full((3, len(names), len(names), len(hooks)), np.nan, np.float32)
+    for i, j in itertools.combinations_with_replacement(range(len(names)), 2):
+        first, second, theirs = networks[names[i]], networks[names[j]], layers[j]
+        if i == j:
+            show(f"comparing neurons, run {i + 1} of {len(names)}")
+        elif probing.has_symmetries(first.task):
+            x = probing.corresponding_inputs(first, second, probe.x)
+            theirs = {name: Units.of(layer) for name, layer in probe.respond(second, x)[1].items()}
+        for k, hook in enumerate(hooks):
+            if hook in layers[i] and hook in theirs:
+                found[:2, i, j, k] = measures.match_and_cka(layers[i][hook], theirs[hook])
+                if i != j and (names[i], names[j]) in rotated:
+                    turned = theirs[hook].rotated(random)
+                    found[2, i, j, k] = measures.match_and_cka(layers[i][hook], turned)[0]
+        found[:, j, i] = found[:, i, j]
+    return found
