@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: sweep test lint docs bench h100 accelerator floors
+.PHONY: sweep test manual lint docs bench h100 accelerator floors
 
 sweep: $(VENV)/.installed
 	$(BIN)/python -m repuniv_jax.sweep
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m $(PYTEST)
+
+manual: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 -m manual
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, SingleDeviceSharding
 
 from bench import h100
 from repuniv_jax._config.sweep_config import SweepConfig
-from repuniv_jax._core.numerics import tracing_for, tracing_for_card
+from repuniv_jax._core.numerics import take, tracing_for, tracing_for_card
 from repuniv_jax._core.task import axes_of
 from repuniv_jax._device import compiling
 from repuniv_jax._device.mapping import Trained
@@ -23,6 +23,8 @@ from repuniv_jax._engine import hosts, kernels
 from repuniv_jax._engine.stacks import Stack, make_stacks, stacked_shapes
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.analysis import make_mappers
+from repuniv_jax._similarity.comparing import Saved, compare_runs
+from repuniv_jax._similarity.probing import can_compare
 from repuniv_jax._store.datasets import labelled
 
 _STAGES = {"init": "start", "advance": "training"}
@@ -95,7 +97,18 @@ def _analyse(config: SweepConfig, stacks: list[Stack], measures: list[Any]) -> N
         )
         snapshot = dict.fromkeys(steps, state.params).__getitem__
         with warnings.catch_warnings(action="ignore"):  # blank results divide by zero
-            task.analyse(Trained(state.params, state.data, history, steps, snapshot, each_run))
+            found = task.analyse(
+                Trained(state.params, state.data, history, steps, snapshot, each_run)
+            )
+            if hasattr(task, "compare"):  # as if the runs had succeeded
+                task.compare(
+                    state.params, found.assign(test_acc=history.test_acc[:, -1] + 1), each_run
+                )
+            if can_compare(task):
+                weights = dict.fromkeys(steps, take(state.params, 0)).__getitem__
+                compare_runs(
+                    [Saved(x, "", (0, 0), task, True, steps, weights) for x in "ab"], each_run
+                )
 
 
 def _placed(shapes: Any, card: Any) -> Any:

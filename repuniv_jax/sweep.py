@@ -5,7 +5,7 @@ usage: python -m repuniv_jax.sweep [RECIPE or FILE.yaml] key=value ...
 A comma list makes a grid: weight_decay=0.3,1 group=S5,A5. The same command resumes.
 """
 
-from repuniv_jax._config.declared import Beginning, Invocation, Rates, Seeds, Training
+from repuniv_jax._config.declared import Beginning, Forking, Invocation, Rates, Seeds, Training
 from repuniv_jax._config.recipes import describe_recipes, load_recipe
 from repuniv_jax._config.registry import study_fields, study_names, working_studies
 from repuniv_jax._config.sweep_config import configure
@@ -39,7 +39,7 @@ def _describe_settings() -> str:
     )
     sections = {
         "Runs": f"{describe_fields(fields_of(Seeds), usual.settings)}\n{choosing}",
-        "Training": describe_fields(fields_of(Rates, Training, Beginning), usual.settings),
+        "Training": describe_fields(fields_of(Rates, Training, Beginning, Forking), usual.settings),
     }
     for name in working_studies():
         defaults = load_recipe(None, name).settings

@@ -16,6 +16,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from bs4 import BeautifulSoup
 from forking import Fork
 
 RELEASED = Path(__file__).parent / "released"
@@ -68,6 +69,11 @@ def traced(program):
     from repuniv_jax._engine.trainer import shapes_to_advance
 
     return on_every_device(advance, program).trace(*shapes_to_advance(program), {})
+
+
+def text_of(page):
+    """What a reader sees of a report."""
+    return BeautifulSoup(Path(page).read_text(), "html.parser").text
 
 
 def words(**settings):

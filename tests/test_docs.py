@@ -30,14 +30,18 @@ def blocks(language):
     return [pytest.param(code, id=name) for code, name in names.items()]
 
 
+@pytest.mark.manual
 @pytest.mark.parametrize("code", blocks("python"))
 def test_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     assert code.count("\n") < 40
+    if "import torch" in code:
+        pytest.importorskip("torch")
     exec(code, vars(module))
 
 
+@pytest.mark.manual
 def test_examples_pass_mypy(tmp_path):
     for number, block in enumerate(blocks("python")):
         (tmp_path / f"example{number}.py").write_text(block.values[0])
@@ -59,6 +63,7 @@ def test_sweep_commands_are_valid():
     assert commands
     for command in set(commands):
         recipe, settings = split_arguments(shlex.split(command))
+        settings.pop("init", None)  # which an earlier command writes
         if settings.get("task") != "operation":  # the example study, which is not installed here
             assert configure(recipe[0] if recipe else None, settings).runs
 

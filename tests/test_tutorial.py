@@ -8,7 +8,7 @@ from support import released_manual
 
 import repuniv_jax
 
-pytestmark = [pytest.mark.optimised, pytest.mark.renders]
+pytestmark = [pytest.mark.manual, pytest.mark.optimised, pytest.mark.renders]
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
 
@@ -18,7 +18,8 @@ def code_of(page):
 
 
 PAGES = [text for name, text in released_manual().items() if name.endswith("tutorial")]
-VERSIONS = list(dict.fromkeys(map(code_of, [TUTORIAL.read_text(), *PAGES])))
+CELLS = code_of(TUTORIAL.read_text())
+VERSIONS = [CELLS, *(x for x in dict.fromkeys(map(code_of, PAGES)) if not set(x) <= set(CELLS))]
 
 
 def test_the_notebook_is_the_page():

@@ -1,5 +1,6 @@
 """The part of the analysis that sets runs beside each other, wherever each of them ended."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -36,7 +37,9 @@ def across_runs(
             arms[batch_of[record.run].task, record.arm].append(record)
         found.append(join_runs([_within_arm(folder, own, batch_of) for own in arms.values()]))
     if can_compare(batches[0].task):
-        found.append(compare_runs([_saved(folder, x, batch_of[x.run]) for x in records], show))
+        widest = max((batch.each_run for batch in batches), key=lambda x: x.max_width)
+        runs = [_saved(folder, record, batch_of[record.run]) for record in records]
+        found.append(compare_runs(runs, dataclasses.replace(widest, show=show)))
     return found
 
 

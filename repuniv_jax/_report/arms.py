@@ -79,8 +79,8 @@ class Arm:
     def title(self) -> str:
         """Its label, and which of its runs these are."""
         runs = f"{len(self)} run{'s' * (len(self) > 1)}"
-        if not self.success:
-            return f"{self.label}: {runs}"
+        if not self.success or (self.success.runs.all() and not self.whole):
+            return runs if self.label == "all runs" else f"{self.label}: {runs}"
         count, verb = self.success.runs.sum(), self.success.verb
         if count < len(self):
             return f"{self.label}: {runs}, of which {count or 'none'} {verb}"

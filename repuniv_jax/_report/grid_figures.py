@@ -9,8 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
+from repuniv_jax._config.declared import run_fields
+from repuniv_jax._config.registry import CUSTOM, study_or_none
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._report.arms import Sweeps, arms_of
+from repuniv_jax._report.arms import Arm, Sweeps, arms_of
+from repuniv_jax._report.formats import listed
 from repuniv_jax._report.grids import Grid, cell_text, grid_of
 from repuniv_jax._report.saved import SavedSweep
 from repuniv_jax._report.style import (
@@ -70,7 +73,14 @@ def draw_grid(grid: Grid) -> Figure:
     return _curves(grid) if len(grid.axes) == 1 else _heat_maps(grid)
 
 
-def grid_caption(grid: Grid) -> str:
+def grid_caption(grid: Grid, arm: Arm) -> str:
+    fields = run_fields(arm.study if study_or_none(arm.study) else CUSTOM)
+    settings = [f"{x} ({fields[x].metadata['help']})" if x in fields else x for x in grid.axes]
+    shown = listed([f"the {response}" for response in grid.styles])
+    return f"This shows {shown}, against {listed(settings)}. {_how_to_read(grid)}"
+
+
+def _how_to_read(grid: Grid) -> str:
     if len(grid.axes) == 1:
         caption = "Each point is one arm, and its bar is its interval."
         if not np.isfinite(grid.points.value).all():

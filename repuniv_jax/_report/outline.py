@@ -30,7 +30,7 @@ def opening(findings: Findings) -> list[str]:
     if len(findings.forks):
         return [*said, *forks.answer(findings.forks, findings.arms)]
     if findings.grid:
-        return [*said, *sentences.about_grid(findings.grid, findings.arms)]
+        return [*said[:1], *sentences.about_grid(findings.grid, findings.arms), *said[1:]]
     said += [x for reporter, own in by_reporter.items() for x in reporter.answer(own)]
     between = list(similarity_text.between_arms(findings.between_arms))
     said += between if len(between) == 1 else similarity_text.over_all_arms(findings.between_arms)
@@ -59,7 +59,8 @@ def opening_pictures(findings: Findings) -> Iterator[Drawing]:
 
 def parts_of_arm(arm: Arm, findings: Findings) -> Iterator[Part]:
     found = findings.own[arm]
-    said = [*arm.reporter.verdict({arm: found}), *sentences.about_shared_seeds(arm)]
+    verdict = arm.reporter.verdict({arm: found}) if findings.arms[1:] else ()  # else it is above
+    said = [*verdict, *sentences.about_shared_seeds(arm)]
     yield Part(Question.LEARNED, "How training went", said, TRAINING_CURVES)
     if arm in findings.times_to_goal:
         said = [time_to_goal(findings.times_to_goal[arm], str(arm.goal_verb))]
@@ -97,4 +98,6 @@ def _grid_drawing(findings: Findings) -> Drawing:
     grid = findings.grid
     assert grid
     title = "Phase diagram" if len(grid.axes) == 2 else "Response curves"
-    return Drawing(title, lambda _: draw_grid(grid), grid_caption(grid), across_arms=True)
+    return Drawing(
+        title, lambda _: draw_grid(grid), grid_caption(grid, findings.arms[0]), across_arms=True
+    )

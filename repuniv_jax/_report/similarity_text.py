@@ -1,5 +1,6 @@
 """Whether runs are the same, on any task: the words."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -64,8 +65,10 @@ _BETWEEN = {
 }
 
 _HOW_TO_READ = (
-    "Each small square compares two runs, and darker means more alike. The diagonal compares a "
-    "run with itself. Similar runs stand together, so a family shows as a dark block."
+    "Each small square compares two runs, and darker means more alike. Function compares their "
+    "outputs. Inputs compares their outputs once the input is shuffled, which shows what they "
+    "read. Parts compares their neurons or heads one to one, and geometry their layers as wholes. "
+    "Similar runs stand together, so a family of them shows as a dark block."
 )
 RUN_SIMILARITY = Drawing(
     "Every run beside every other", run_similarity, _HOW_TO_READ, "same_function"
@@ -230,7 +233,7 @@ def _about_inputs(found: Similarity) -> Iterator[str]:
 
 
 def _about_parts(found: Similarity) -> Iterator[str]:
-    how = "Each was paired with its best match in another run. The pairs' activations correlate at"
+    how = f"When two runs' {found.units} are paired off as well as can be, the pairs correlate at"
     yield _finding("parts", found, how)
     if "geometry" in found.measures and found.measures["parts"].verdict is not Likeness.SAME:
         how = "Geometry is which inputs a layer treats as similar, and its CKA between runs is"
@@ -273,8 +276,11 @@ def _relied_on(family: Family, columns: Sequence[int]) -> str:
 def _when(found: Similarity) -> str:
     if not found.agree_from:
         return "The runs end hardly more alike than they began."
-    steps = [f"by step {step:,} for their {kind}" for kind, step in found.agree_from.items()]
-    return f"The runs have made nine tenths of their gain in similarity {listed(steps)}."
+    kinds = defaultdict(list)
+    for kind, step in found.agree_from.items():
+        kinds[step].append(kind)
+    steps = [f"by step {step:,} in their {listed(kinds[step])}" for step in sorted(kinds)]
+    return f"The runs are nearly as alike as they will get {', and '.join(steps)}."
 
 
 def _measures_table(found: Similarity) -> Table:

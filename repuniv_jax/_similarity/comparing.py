@@ -1,6 +1,7 @@
 """Every two runs of a sweep compared, beside the nulls: the variables of analysis.nc."""
 
 import contextlib
+import dataclasses
 import itertools
 import zlib
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ import xarray as xr
 
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.task import Params
+from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._similarity import measures, probing
 from repuniv_jax._similarity.measures import Units
 from repuniv_jax._similarity.probing import Network, Probe
@@ -39,14 +41,14 @@ class Saved(NamedTuple):
         return Network(self.task, self.weights(max(x for x in self.steps if x <= step)))
 
 
-def compare_runs(runs: Sequence[Saved], show: Callable[[str], None]) -> xr.Dataset:
+def compare_runs(runs: Sequence[Saved], each_run: RunMapper) -> xr.Dataset:
     """Runs are compared if their tasks have the same inputs and answers. Other pairs are NaN."""
     found: list[xr.Dataset] = []
     with np.errstate(all="ignore"):  # a network that has diverged, or is constant, gives NaN
         for probe, alike in _by_problem(runs):
             most = _MOST_RUNS_SEARCHED if hasattr(alike[0].task, "best_symmetry") else _MOST_RUNS
             if len(alike := _dealt_out(alike, min(most, _MOST_CELLS // len(runs)))) > 1:
-                found += _compare_on_one_problem(probe, alike, show)
+                found += _compare_on_one_problem(probe, alike, each_run)
     merged = xr.Dataset()
     for dataset in found:
         merged = merged.combine_first(dataset)
@@ -86,7 +88,7 @@ def _dealt_out(runs: Sequence[Saved], most: int) -> list[Saved]:
 
 
 def _compare_on_one_problem(
-    probe: Probe, runs: Sequence[Saved], show: Callable[[str], None]
+    probe: Probe, runs: Sequence[Saved], each_run: RunMapper
 ) -> Iterable[xr.Dataset]:
     arms = defaultdict(list)
     for run in runs:
@@ -94,27 +96,27 @@ def _compare_on_one_problem(
     chosen = [([x for x in own if x.has_succeeded] or own)[:_FEW] for own in arms.values()]
     chosen = [few for few in chosen if len(few) > 1]
     rotated = {(x.name, y.name) for few in chosen for x in few for y in few}
-    final = _compare(probe, {run.name: run.at() for run in runs}, show, rotated)
+    final = _compare(probe, {run.name: run.at() for run in runs}, each_run, rotated)
     yield final
     for few in chosen:
-        show("comparing untrained networks")
+        each_run.show("comparing untrained networks")
         with contextlib.suppress(InputError):  # a task of which only the outputs are known
             fresh = {x.name: probing.untrained(x.task, zlib.crc32(x.name.encode())) for x in few}
-            null = _compare(probe, fresh, lambda _: None)
+            null = _compare(probe, fresh, _quiet(each_run))
             yield null.rename({name: f"untrained_{name}" for name in null})
         if min(len(run.steps) for run in few) > 1:
-            yield _over_time(probe, few, final, show)
+            yield _over_time(probe, few, final, each_run)
 
 
 def _over_time(
-    probe: Probe, runs: Sequence[Saved], final: xr.Dataset, show: Callable[[str], None]
+    probe: Probe, runs: Sequence[Saved], final: xr.Dataset, each_run: RunMapper
 ) -> xr.Dataset:
     """Each run's mean similarity to the others, at every snapshot."""
     names, steps, found = [x.name for x in runs], max((x.steps for x in runs), key=max), []
     for step in steps[:-1]:
-        show(f"comparing runs at step {step}")
+        each_run.show(f"comparing runs at step {step}")
         networks = {run.name: run.at(step) for run in runs}
-        found.append(_compare(probe, networks, lambda _: None, with_reliance=False))
+        found.append(_compare(probe, networks, _quiet(each_run), with_reliance=False))
     found.append(final.sel(run=names, other_run=names))
     followed = [name for name in _FOLLOWED if name in found[0]]
     curves = xr.concat([x[followed] for x in found], "compared_at", join="inner")
@@ -126,7 +128,7 @@ def _over_time(
 def _compare(
     probe: Probe,
     networks: dict[str, Network],
-    show: Callable[[str], None],
+    each_run: RunMapper,
     rotated: Collection[tuple[str, str]] = (),
     *,
     with_reliance: bool = True,
@@ -136,7 +138,7 @@ def _compare(
     outputs, shuffled = np.empty(shape, np.float32), np.empty(shape, np.float32)
     layers, reliance = [], []
     for row, network in enumerate(networks.values()):
-        show(f"held-out inputs, run {row + 1} of {len(networks)}")
+        each_run.show(f"held-out inputs, run {row + 1} of {len(networks)}")
         outputs[row], own = probe.respond(network)
         shuffled[row] = probe.outputs(network, shuffled_inputs)
         layers.append({name: Units.of(layer) for name, layer in own.items()})
@@ -156,7 +158,7 @@ def _compare(
         found["same_reliance"] = _PAIR, measures.overlap(np.array(reliance))
     if hooks := list(dict.fromkeys(name for own in layers for name in own)):
         axes["hook"] = hooks
-        by_layer = _compare_layers(probe, networks, layers, hooks, rotated, show)
+        by_layer = _compare_layers(probe, networks, layers, hooks, rotated, each_run)
         names = ["same_parts", "cka", "rotated_same_parts"][: 3 if rotated else 2]
         found |= {name: ((*_PAIR, "hook"), x) for name, x in zip(names, by_layer, strict=False)}
     return xr.Dataset(found, axes)
@@ -168,23 +170,41 @@ def _compare_layers(
     layers: list[dict[str, Units]],
     hooks: list[str],
     rotated: Collection[tuple[str, str]],
-    show: Callable[[str], None],
+    each_run: RunMapper,
 ) -> np.ndarray:
     """The match, the CKA and the match after a rotation, each by run, other run and hook."""
     names, random = list(networks), np.random.default_rng(0)
     found = np.full((3, len(names), len(names), len(hooks)), np.nan, np.float32)
-    for i, j in itertools.combinations_with_replacement(range(len(names)), 2):
-        first, second, theirs = networks[names[i]], networks[names[j]], layers[j]
-        if i == j:
-            show(f"comparing neurons, run {i + 1} of {len(names)}")
-        elif probing.has_symmetries(first.task):
-            x = probing.corresponding_inputs(first, second, probe.x)
-            theirs = {name: Units.of(layer) for name, layer in probe.respond(second, x)[1].items()}
-        for k, hook in enumerate(hooks):
-            if hook in layers[i] and hook in theirs:
-                found[:2, i, j, k] = measures.match_and_cka(layers[i][hook], theirs[hook])
-                if i != j and (names[i], names[j]) in rotated:
-                    turned = theirs[hook].rotated(random)
-                    found[2, i, j, k] = measures.match_and_cka(layers[i][hook], turned)[0]
-        found[:, j, i] = found[:, i, j]
+    for i, first in enumerate(networks.values()):
+        each_run.show(f"comparing neurons, run {i + 1} of {len(names)}")
+        others = _corresponding(
+            probe, first, list(networks.values())[i + 1 :], layers[i + 1 :], each_run
+        )
+        for j, theirs in enumerate(itertools.chain([layers[i]], others), start=i):
+            for k, hook in enumerate(hooks):
+                if hook in layers[i] and hook in theirs:
+                    found[:2, i, j, k] = measures.match_and_cka(layers[i][hook], theirs[hook])
+                    if i != j and (names[i], names[j]) in rotated:
+                        turned = theirs[hook].rotated(random)
+                        found[2, i, j, k] = measures.match_and_cka(layers[i][hook], turned)[0]
+        found[:, :, i] = found[:, i]
     return found
+
+
+def _corresponding(
+    probe: Probe,
+    first: Network,
+    others: list[Network],
+    layers: list[dict[str, Units]],
+    each_run: RunMapper,
+) -> Iterable[dict[str, Units]]:
+    """The others' layers, under the symmetry that fits the first network best."""
+    if not probing.has_symmetries(first.task):
+        return layers
+    inputs = probing.corresponding_inputs(first, others, probe.x, _quiet(each_run))
+    responses = map(probe.respond, others, inputs)
+    return ({name: Units.of(layer) for name, layer in own.items()} for _, own in responses)
+
+
+def _quiet(each_run: RunMapper) -> RunMapper:
+    return dataclasses.replace(each_run, show=lambda _: None)

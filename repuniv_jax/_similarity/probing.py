@@ -2,7 +2,9 @@
 
 import hashlib
 import inspect
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.networks import Cache, run_hooked
 from repuniv_jax._core.numerics import ratio
 from repuniv_jax._core.task import Params
-from repuniv_jax._device.mapping import compute
+from repuniv_jax._device.mapping import RunMapper, compute
 
 Outputs = Float[np.ndarray, "scored classes"]
 Layer = Float[np.ndarray, "rows units"]
@@ -143,9 +145,14 @@ class Probe:
         return special.expit(rows) if self.classes == 1 else special.softmax(rows, axis=1)
 
 
-def corresponding_inputs(first: Network, second: Network, x: np.ndarray) -> np.ndarray:
-    """`x` under the symmetry at which the second network's geometry is most like the first's."""
-    return compute(_best_symmetry, (first.task, second.task), first.params, second.params, x)
+def corresponding_inputs(
+    first: Network, others: Sequence[Network], x: np.ndarray, each_run: RunMapper
+) -> Iterator[np.ndarray]:
+    """For each of the others, `x` under the symmetry at which it is most like the first."""
+    for task, alike in itertools.groupby(others, lambda network: network.task):
+        stack = jax.tree.map(lambda *each: np.stack(each), *(network.params for network in alike))
+        tasks, shared = (first.task, task), (first.params, x)
+        yield from each_run("finding symmetries", _best_symmetry, tasks, stack, shared=shared)
 
 
 def untrained(task: Any, number: int) -> Network:
@@ -168,7 +175,7 @@ def _fresh_weights(task: Any, number: Int[Array, ""]) -> Params:
     return task.init(*jax.random.split(jax.random.key(number)))[0]
 
 
-def _best_symmetry(tasks: tuple[Any, Any], first: Params, second: Params, x: Array) -> Array:
+def _best_symmetry(tasks: tuple[Any, Any], second: Params, first: Params, x: Array) -> Array:
     if hasattr(tasks[0], "best_symmetry"):
         return tasks[0].best_symmetry(first, tasks[1], second, x)
     ours = _forward(tasks[0], first, x[:_INPUTS_TO_FIND_A_SYMMETRY])[1]

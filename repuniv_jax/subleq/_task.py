@@ -100,7 +100,8 @@ class SubleqTask(SubleqSettings):
 
     def inputs(self, key: PRNGKeyArray, count: int) -> tuple[Batch, Batch]:
         """Random states, and the class of each value in the states that follow them."""
-        return compute(_states_and_answers, (self.machine, count), jax.random.key_data(key))
+        plain, instruction = interpreter.split_instruction(self.machine)
+        return compute(_states_and_answers, (plain, count), instruction, jax.random.key_data(key))
 
     def forward(
         self, params: Params, x: Batch, hook: Hook
@@ -143,8 +144,10 @@ class SubleqTask(SubleqSettings):
         return runs.analyse(self, trained)
 
 
-def _states_and_answers(asked: tuple[Machine, int], key_data: Array) -> tuple[Batch, Batch]:
-    machine, count = asked
+def _states_and_answers(
+    asked: tuple[Machine, int], instruction: Array, key_data: Array
+) -> tuple[Batch, Batch]:
+    machine, count = interpreter.join_instruction(asked[0], instruction), asked[1]
     states = random_states(machine, jax.random.wrap_key_data(key_data), count)
     return states, interpreter.step(machine, states) - machine.lowest
 

@@ -25,9 +25,10 @@ OTHER = {
     **{"changed_weight": 2, "scored_cells": 3, "curriculum": True, "close_calls": 0.5},
     **{"blank_memory": 0.5, "lr": 0.5, "weight_decay": 0.5, "beta1": 0.5, "beta2": 0.5, "eps": 0.5},
     **{"adam_lr_scale": 2, "schedule": "cosine", "warmup_steps": 5, "clip": 0.5},
+    **{"train_mask": np.tri(6), "split": "rows", "label_noise": 0.5, "loss": "mse"},
 }
 # These are no part of an update, and other tests show what they do.
-OF_THE_LOOP = {"optimizer", "steps", "precision", "measure_every", "snapshots"}
+OF_THE_LOOP = {"optimizer", "steps", "precision", "measure_every", "snapshots", "stop_after"}
 BOOSTED = {"group": "S3", "boost_irrep": "sign", "boost": 2}
 MODELS = {
     "mlp": BOOSTED,
@@ -87,7 +88,7 @@ def refused_and_idle(usual, names, computed):
 
 @pytest.mark.parametrize("usual", MODELS.values(), ids=MODELS)
 def test_every_setting_of_each_model(usual):
-    names = study_fields(usual.get("task", "group")).keys() - {"model"}
+    names = study_fields(usual.get("task", "group")).keys() - {"model", "own_neurons"}
     refused, idle = refused_and_idle(usual, names, what_the_task_computes)
     assert refused == idle != names
 
@@ -104,6 +105,7 @@ def test_every_setting_of_each_optimiser(optimizer):
     ("typed", "advice"),
     [
         ({"d_mlp": "16,1024"}, "d_mlp=16,1024 would do nothing.*give d_hidden"),
+        ({"own_neurons": 3}, "Override GroupTask.forward"),
         ({"d_mlp": 512}, "give d_hidden"),
         ({"optimizer": optax.adamw, "beta2": 0.9}, r"partial\(optax.adamw, b2="),
         ({"boost_irrep": "sign"}, "boost=2"),

@@ -48,7 +48,7 @@ def test_a_grid_compiles_what_one_arm_does_and_shows_progress(compilations, tmp_
     (recipe := tmp_path / "arms.yaml").write_text(f"seeds: 2\narms: {arms}")
     assert compilations(recipe, out=tmp_path / "many", **TINY_GROUP) == one
     assert len(one) == len(set(one)) > 2
-    assert "arm 1 of 5: irreps and cosets, run 1 of 2" in capsys.readouterr().out
+    assert "batch 1 of 5: irreps and cosets, run 1 of 2" in capsys.readouterr().out
 
 
 def test_instruction_sets_share_every_program(compilations, few_states, tmp_path):

@@ -118,7 +118,8 @@ def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypa
     widths, build = [], compiling.build
 
     def noting(jitted, first, *rest, effort):
-        widths.extend(x.shape[0] for x in jax.tree.leaves(first)[:1] if hasattr(x, "shape"))
+        if jitted.__name__ not in ("forward", "fresh_weights"):  # a single pass gains nothing
+            widths.extend(x.shape[0] for x in jax.tree.leaves(first)[:1] if hasattr(x, "shape"))
         return build(jitted, first, *rest, effort=effort)
 
     with tracing_for("cpu"):

@@ -153,7 +153,7 @@ def test_the_split_comes_from_train_indices(indices, tmp_path):
         ({"model": STATE, "train_indices": [1, 9]}, r"as a \* 3 \+ b"),
         ({"model": STATE, "head": {"weight": torch.ones(3, 3)}}, "holds head weight"),
         ({"first": STATE, "last": STATE}, "under both first and last"),
-        (torch.nn.Linear(3, 3).state_dict(), r"layout is unknown.*numpy\.savez"),
+        (torch.nn.Linear(3, 3).state_dict(), r"layout is unknown.*groups\.record"),
         (torch.nn.Linear(3, 3), "holds a whole model"),
     ],
     ids=range(5),

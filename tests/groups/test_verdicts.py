@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from support import text_of
 
 import repuniv_jax
 from repuniv_jax import InputError, figures, groups
@@ -105,7 +106,7 @@ def analysed(networks, folder):
         np.savez(folder / name, **params, table=task.group.table)
     files = [folder / f"{name}.npz" for name in networks]
     results = repuniv_jax.run_analysis(*files, out=folder / "out")
-    return results, (results.folder / "report.html").read_text()
+    return results, text_of(results.folder / "report.html")
 
 
 def padded(task, params, width):
@@ -132,7 +133,7 @@ def test_an_analysis_tells_the_controls_apart(side_by_side):
     results, runs, page = side_by_side
     assert runs.mechanism.tolist() == ["rebuilt", "irreps", "unexplained", "unexplained"]
     assert runs.rebuilt_numbers["planted"] == 3 and (runs.untrained_rebuilt_r2 < 0.05).all()
-    assert "explains 2 of the 4" in page and "unexplained: lookup, random" in page
+    assert "2 of the 4 do it" in page and "unexplained: lookup and random" in page
     assert figures.rebuilt_network(results, run="planted").axes[2].get_title().endswith("1.00")
 
 
@@ -260,8 +261,8 @@ def test_a_relabelled_copy_has_no_barrier_once_it_is_aligned():
     [(True, "the same"), (False, "not shown to be more alike than by chance")],
 )
 def test_circuits_are_the_same_only_if_their_x_is(have_one_x, verdict, tmp_path, monkeypatch):
-    monkeypatch.setattr("repuniv_jax.groups._analysis.compare.MOST_RUNS_ALL_WITH_ALL", 2)
+    monkeypatch.setattr("repuniv_jax._similarity.comparing._MOST_RUNS_SEARCHED", 2)
     planted = [groups.rho_set_network("A5", seed=0 if have_one_x else k) for k in range(12)]
     networks = {f"n{k}": (task, moved(task, x, 3 * k)) for k, (task, x) in enumerate(planted)}
     _, page = analysed(networks, tmp_path)
-    assert f"circuits of standard on A4 are {verdict}:" in page
+    assert f"standard circuit on the subgroup A4. Their two circuits are {verdict}:" in page

@@ -26,7 +26,6 @@ def sweep(out, **changes):
 def _without_pages():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("repuniv_jax._report.page._fits", lambda *_: False)
-        patch.setattr("repuniv_jax._report.page._pictures_across_arms", lambda *_: [])
         yield
 
 

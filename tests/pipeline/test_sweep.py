@@ -11,7 +11,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from support import TINY_GROUP, assert_trees_close, released_columns, run, unfinished_copy, words
+from support import (
+    TINY_GROUP,
+    assert_trees_close,
+    released_columns,
+    run,
+    text_of,
+    unfinished_copy,
+    words,
+)
 
 import repuniv_jax
 from repuniv_jax import InputError, groups, load
@@ -39,7 +47,9 @@ def test_what_the_command_prints(grid):
     assert re.search(r"step 800/800 .* left  train \S+  test \S+  grokked 4/8", printed)
     before, after = printed.split("Compiling.")
     assert "Disk:" in before and "without weight decay they only memorise" in before
-    assert "4 of 8 C31 MLPs generalised" in after and "4 memorised" in after
+    assert (
+        "4 of 8 networks learned to multiply in the group C31" in after and "4 memorised" in after
+    )
 
 
 def test_runs_csv_follows_from_the_metrics(grid):
@@ -105,7 +115,7 @@ def test_analyze_takes_a_sweep_and_an_export_with_an_awkward_name(grid, tmp_path
     results.export(1, exported := tmp_path / "=1+<b>$x$.npz")
     sweep = unfinished_copy(results.folder, tmp_path / "sweep")
     printed = run("analyze", sweep, exported, f"out={tmp_path / 'both'}")
-    assert "The paper's table" in printed and "sweep is unfinished" in printed
+    assert "The arms" in printed and "sweep is unfinished" in printed
     runs = load(tmp_path / "both").runs
     assert runs.run.iloc[-1] == "=1+<b>$x$" and pd.isna(runs.grok_step.iloc[-1])
     columns = ["fve_logits", "fve_hidden", "restricted_loss", "test_loss", "n_key_irreps"]
@@ -139,7 +149,7 @@ def test_a_group_run_that_turns_nan_is_counted_and_shown(tmp_path):
     settings = TINY_GROUP | {"optimizer": "sgd", "lr": [0.01, 1e6], "seeds": 2, "steps": 20}
     results = repuniv_jax.run_sweep(out=tmp_path, verbose=False, **settings)
     assert results.runs.diverged.tolist() == [False, False, True, True]
-    assert "2 of 2 diverged" in (tmp_path / "report.html").read_text()
+    assert "2 of 2 diverged" in text_of(tmp_path / "report.html")
 
 
 def test_a_dry_run_writes_nothing(tmp_path, capsys):

@@ -11,7 +11,7 @@ import optax
 import pandas as pd
 import pytest
 from jax.flatten_util import ravel_pytree
-from support import Regression, assert_trees_close, released
+from support import Regression, assert_trees_close, released, text_of
 
 import repuniv_jax
 from repuniv_jax import InputError, load, run_sweep
@@ -39,7 +39,7 @@ def test_its_command_rebuilds_the_report_and_changes_no_result(release, name, tm
     before = load(folder := released(release, tmp_path) / name)
     again = run_sweep(folder / "config.yaml", out=folder, verbose=False)
     assert again.runs.equals(before.runs) and again.analysis.identical(before.analysis)
-    assert "No run " in (folder / "report.html").read_text()
+    assert "No network learned" in text_of(folder / "report.html")
     assert run_sweep(folder / "config.yaml", out=folder, verbose=False).summary == again.summary
 
 
@@ -59,7 +59,7 @@ def test_findings_on_mechanism_do_without_later_variables(release, name, tmp_pat
     else:
         k_off = results.runs.k_off[0]
         assert found["among_learned"]["means"]["k_off"]["value"] == pytest.approx(k_off)
-        assert f"k_off is {k_off:.2f} trained" in page.read_text()
+        assert f"After training, k_off is {k_off:.2f}" in text_of(page)
 
 
 @pytest.mark.parametrize(("release", "name"), ANALYSED)

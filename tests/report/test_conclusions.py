@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from repuniv_jax import InputError, stats
-from repuniv_jax._report import formats
+from repuniv_jax._report import formats, outline
 from repuniv_jax._report.arms import arms_of
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.terminal import closing_text
@@ -18,6 +18,14 @@ def printed(results):
     return closing_text(Findings.of(results)).replace("\n  ", " ")
 
 
+def reported(results):
+    """The words and the tables of its report."""
+    findings = Findings.of(results)
+    parts = [*outline.parts_across_arms(findings)]
+    parts += outline.parts_of_arm(findings.arms[0], findings)
+    return " ".join(f"{' '.join(part.sentences)} {part.tables}" for part in parts)
+
+
 @pytest.fixture(scope="module")
 def dic6(two_groups):
     return two_groups.select(group="Dic6")
@@ -25,7 +33,7 @@ def dic6(two_groups):
 
 def test_a_failed_sweep_says_so_first_then_why_and_nothing_of_irreps(grid):
     lines = printed(grid.select(train_frac=0.5, weight_decay=0.1)).split("\n")
-    assert lines[0].startswith("No run generalised") and "0 of 3 C23 MLPs" in lines[0]
+    assert lines[0].startswith("No network learned to multiply in the group C23: 0 of 3")
     assert re.match(r"3 of 3 memorised .* Try train_frac=0\.8\.", lines[1]) and len(lines) == 2
 
 
@@ -36,9 +44,9 @@ def test_mechanism_rests_on_the_runs_that_generalised(dic6):
         counts = {x["feature"]: x["count"] for x in found["among_generalised"][table] if x["count"]}
         assert counts == generalised[column].str.split().explode().value_counts().to_dict()
         assert table not in found
-    text = printed(dic6)
-    assert text.startswith("5 of 8 Dic6 MLPs generalised") and "rest on those 5" in text
-    assert "/5" in text and "/8" not in text
+    assert printed(dic6).startswith("5 of 8 networks learned to multiply in the group Dic6")
+    counted = re.findall(r"\d/(\d)\b", reported(dic6))
+    assert set(counted) == {"5"}
 
 
 def test_used_irreps_have_neurons_and_differences_are_named(two_groups):
@@ -47,11 +55,11 @@ def test_used_irreps_have_neurons_and_differences_are_named(two_groups):
         sizes = d12.analysis.cluster_size.sel(run=row.run, irrep=row.used_irreps.split())
         assert (sizes > 0).all()
     idle = [set(x.key_irreps.split()) - set(x.used_irreps.split()) for x in d12.runs.itertuples()]
-    assert f"to be used: freq_2 in {sum('freq_2' in x for x in idle)} runs" in printed(d12)
+    assert f"to be used: freq_2 in {sum('freq_2' in x for x in idle)} runs" in reported(d12)
 
 
 def test_a_censored_difference_reads_as_a_bound_and_a_null_gives_its_power(two_groups):
-    text, steps = printed(two_groups), two_groups.runs.grok_step.fillna(2000)
+    text, steps = reported(two_groups), two_groups.runs.grok_step.fillna(2000)
     assert f"grok_step changes by at least +{steps[8:].mean() - steps[:8].mean():.0f}" in text
     assert "would probably miss a difference of less than" in text
     rows = {x["outcome"]: x for x in two_groups.select().summary["statistics"]["fair_comparisons"]}
@@ -73,12 +81,21 @@ def test_a_grid_gets_a_screen_of_responses_and_no_tests_against_a_corner(grid):
     assert findings.fair_comparisons.empty and len(findings.grid.points) > 15
     assert text.count("\n") < 36 and "comparisons" not in text
     counts = (grid.runs.test_acc >= 0.99).groupby(grid.runs.train_frac).sum()
-    assert f"by train_frac: {counts[0.5]} of 12 at 0.5, {counts[0.6]} of 12 at 0.6" in text
+    assert f"are {counts[0.5]} of 12 at 0.5, {counts[0.6]} of 12 at 0.6" in printed(grid)
+
+
+def test_one_setting_gets_its_threshold_for_so_many_steps(grid):
+    along = grid.select(weight_decay=1)
+    ((value, low, high),) = (x.values() for x in along.summary["statistics"]["thresholds"].values())
+    shares = (along.runs.test_acc >= 0.99).groupby(along.runs.train_frac).mean()
+    assert shares.index[shares < 0.5].max() <= value <= shares.index[shares > 0.5].min()
+    assert (low or 0) < value < high
+    assert f"at train_frac = {value:.3g} (" in printed(along) and "1,500 steps" in printed(along)
 
 
 def test_many_arms_off_a_grid_are_summed_up_by_their_extremes(grid):
     runs = grid.runs[grid.runs.arm != grid.runs.arm[0]]
-    text, counts = printed(grid.select(runs.run)), runs[runs.test_acc >= 0.99].n_key_irreps
+    text, counts = reported(grid.select(runs.run)), runs[runs.test_acc >= 0.99].n_key_irreps
     assert "45 runs in 15 arms." in text
     assert re.search(rf"key irreps ranges from {counts.min()} \(.*\) to {counts.max()} ", text)
 
@@ -97,11 +114,9 @@ def test_select_narrows_everything(two_groups):
         two_groups.select(group="S5")
 
 
-def test_a_barrier_counts_only_if_both_of_its_runs_do(two_groups):
-    barriers = two_groups.analysis.barrier.sel(neurons="direct").values
+def test_an_older_analysis_gives_no_barrier_since_it_paired_failed_runs_too(two_groups):
     (arm,) = two_groups.select([0, 2, 3, 5]).summary["statistics"]["arms"].values()
-    barrier = arm["among_generalised"]["same_solution"]["barrier_direct"]
-    assert barrier["value"] == pytest.approx(barriers[2])
+    assert arm["among_generalised"]["same_solution"].keys() == {"cka", "untrained_cka"}
 
 
 def test_an_accuracys_interval_stops_at_one(dic6):

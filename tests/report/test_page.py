@@ -2,12 +2,14 @@
 
 import re
 
+import matplotlib as mpl
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 from support import run, unfinished_copy
 
 from repuniv_jax import InputError, figures
+from repuniv_jax.study import Question
 
 pytestmark = pytest.mark.renders
 
@@ -19,7 +21,7 @@ def page_of(results, tmp_path):
 
 def test_a_failed_sweeps_page_looks_different_and_draws_no_mechanism(grid, tmp_path):
     page = page_of(grid.select(train_frac=0.5, weight_decay=0.1), tmp_path)
-    assert page.select_one(".verdict.none .headline").text.startswith("No run generalised")
+    assert page.select_one(".verdict.none .headline").text.startswith("No network learned")
     assert [image["alt"] for image in page("img")] == ["Training curves"]
 
 
@@ -31,8 +33,9 @@ def test_several_folders_make_one_page_that_stands_alone(two_groups, saved, tmp_
     assert page.select_one(".verdict.some") and "Arms compared" in page.text
     assert all(x.img["src"].startswith("data:") and x.figcaption.text for x in page("figure"))
     assert all(page.find(id=link["href"].removeprefix("#")) for link in page("a"))
-    assert len(page.select("nav a")) > 5 and not re.search(r"\b(nan|inf)\b|http", page.text)
-    assert len(page.select(".caption")) == len(page.select("h3[id]")) > 3
+    assert not re.search(r"\b(nan|inf)\b|http", page.text)
+    assert [x.text for x in page.select("nav a")][:3] == list(Question)[:3]
+    assert all(table.find_parent("details") for table in page("table"))
     hatched = ["hatched runs" in x.text for x in page("figure") if x.img["alt"] == "Irreps by run"]
     assert hatched == [True, False] and page.select("details.folded tr")
     assert "not a sweep folder" in run("report", tmp_path, status=2)
@@ -66,14 +69,51 @@ def test_the_heat_maps_weakest_cells_are_its_faintest(two_groups):
 
 
 def test_the_phase_diagram_and_its_slices(grid, two_groups):
-    grokked = grid.runs.grok_step.notna().groupby([grid.runs.train_frac, grid.runs.weight_decay])
-    expected = grokked.mean().unstack()
+    place = [grid.runs.train_frac, grid.runs.weight_decay]
+    expected = (grid.runs.test_acc >= 0.99).groupby(place).mean().unstack()
+    grokked = grid.runs.grok_step.notna().groupby(place).mean().unstack()
+    assert (expected != grokked).any(axis=None)  # some runs relapsed
     share, step, irreps = figures.phase_diagram(grid).axes
     np.testing.assert_allclose(share.images[0].get_array(), expected)
-    assert step.images[0].get_array().mask.tolist() == (expected < 0.5).values.tolist()
+    assert step.images[0].get_array().mask.tolist() == (grokked < 0.5).values.tolist()
     assert "irreps used" in irreps.get_title() and share.get_xlabel() == "weight_decay"
 
     curve = figures.phase_diagram(grid.select(weight_decay=1)).axes[0].lines[0]
     np.testing.assert_allclose(curve.get_xydata(), expected[1.0].reset_index())
     with pytest.raises(InputError, match="not a whole grid"):
         figures.phase_diagram(two_groups)
+
+
+def test_any_column_can_be_the_response_and_endings_are_drawn(grid):
+    along = grid.select(weight_decay=3)
+    by_level = along.runs.groupby("train_frac")
+    for column, expected in (
+        ("weight_norm_sq", by_level.weight_norm_sq.mean()),
+        ("diverged", [0] * 4),
+    ):
+        line = figures.phase_diagram(along, response=column).axes[0].lines[0]
+        np.testing.assert_allclose(line.get_ydata(), expected, rtol=1e-5)
+    with pytest.raises(InputError, match="Did you mean test_acc"):
+        figures.phase_diagram(along, response="test_ac")
+    for bars in figures.endings(along).axes[0].containers:
+        shares = (along.runs.outcome == bars.get_label()).groupby(along.runs.train_frac).mean()
+        np.testing.assert_allclose([bar.get_width() for bar in bars], shares)
+
+
+def test_a_word_is_explained_where_it_first_appears(two_groups, tmp_path):
+    page = page_of(two_groups.select([0, 1, 2]), tmp_path)
+    explained = set()
+    for part in page.select("header, section, details.part"):
+        explained |= {x.text.lower().removesuffix(":") for x in part.select(".words b")}
+        linked = {page.find(id=x["href"][1:]).text.lower() for x in part.select("a.term")}
+        assert linked <= explained
+        assert part.name != "header" or ({"group", "irrep"} <= linked and len(part("img")) == 1)
+
+
+def test_figures_follow_matplotlibs_settings_and_are_written_as_files(grid, tmp_path):
+    failed = grid.select(train_frac=0.5, weight_decay=0.1)
+    with mpl.rc_context({"figure.figsize": (3.3, 2), "font.size": 6}):
+        figure = figures.loss_curves(failed)
+        assert figure.get_figwidth() == 3.3 and figure.axes[0].title.get_fontsize() == 6
+    figures.write_report(failed, tmp_path / "short.html", figures="svg")
+    assert "<svg" in (tmp_path / "short-figures/training-curves.svg").read_text()

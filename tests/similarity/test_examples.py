@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
+from support import text_of
 
 from repuniv_jax import InputError, align, load, run_sweep, stats
 
@@ -93,7 +94,7 @@ def test_in_one_arm_they_come_out_as_two_families(tmp_path):
     reads_first = results.params()["visible"][:, 0] > 0
     planted = {frozenset(results.runs.run[which]) for which in (reads_first, ~reads_first)}
     assert {frozenset(x["runs"]) for x in found_in(results)["split"]["families"]} == planted
-    page = (tmp_path / "report.html").read_text()
+    page = text_of(tmp_path / "report.html")
     assert "2 clear families" in opening(results)
     assert "mostly on columns 0, 1 and 2" in page and "mostly on columns 3, 4 and 5" in page
 

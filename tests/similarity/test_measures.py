@@ -100,3 +100,15 @@ def test_methods_of_the_wrong_shape_are_told_what_to_return(method, message):
 def test_a_forward_without_a_hook_is_some_other_method():
     assert can_compare(Linear()) and not can_compare(Regression())
     assert not can_compare(type("Own", (Linear,), {"forward": lambda _, params, x: x})())
+
+
+def test_the_interval_of_a_mean_of_pairs_is_the_jackknifes():
+    pairs = np.corrcoef(np.random.default_rng(0).normal(size=(6, 30)))
+
+    def mean(runs):
+        return pairs[np.ix_(runs, runs)][np.triu_indices(len(runs), 1)].mean()
+
+    left_out = [mean(np.delete(np.arange(6), run)) for run in range(6)]
+    value, _, high = stats.mean_of_pairs(pairs, most=None)
+    assert value == pytest.approx(mean(np.arange(6)))
+    assert high - value == pytest.approx(2.5706 * np.sqrt(5 * np.var(left_out)), rel=1e-4)

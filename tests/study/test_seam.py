@@ -11,7 +11,7 @@ import pytest
 from support import TINY_GROUP, Regression, released_columns
 
 import repuniv_jax
-from repuniv_jax import InputError, groups, run_sweep, study, train
+from repuniv_jax import InputError, groups, load, run_sweep, study, train
 
 QUICK = {"seeds": 2, "steps": 20, "verbose": False}
 
@@ -39,10 +39,11 @@ def test_a_studys_task_from_python_gets_its_whole_analysis_and_report(kind, tmp_
     """The subclass has a measure with the name of a variable of the other study."""
     results = run_sweep(task=kind(**TINY_GROUP), out=tmp_path, **QUICK)
     assert released_columns("group") - {"init_seed", "split_seed"} <= set(results.runs)
-    assert results.task() == groups.GroupTask(**TINY_GROUP)
+    assert results.task() == kind(**TINY_GROUP)
+    assert load(tmp_path).task() == groups.GroupTask(**TINY_GROUP)
     assert ("overlap" in results.runs) == (kind is Subclass)
     page = (tmp_path / "report.html").read_text()
-    assert "S3 MLPs end at" in page and "Key overlaps" not in page
+    assert "No network learned to multiply" in page and "Key overlaps" not in page
 
 
 def test_an_own_tasks_fields_make_a_grid(tmp_path):

@@ -12,7 +12,7 @@ from repuniv_jax.study import RunMapper, Trained
 from repuniv_jax.subleq._analysis.geometry import random_key_level, welch_bound
 from repuniv_jax.subleq._analysis.paths import rescaled_copy
 from repuniv_jax.subleq._model.construction import SLOTS
-from repuniv_jax.subleq._report.reporter import _about_interpolation
+from repuniv_jax.subleq._report.parts import _about_interpolation
 
 TASK, BUILT = subleq.constructed_network()
 ROLES, SOURCES = subleq.role_names(TASK.machine), subleq.source_names(TASK.machine)
@@ -98,11 +98,11 @@ def test_a_rescaled_copy_has_the_same_function(activation, norm):
 
 @pytest.mark.parametrize(
     ("built", "control", "words"),
-    [(0, 0, "does not show two"), (0, 1, "does not explain"), (1, 1, "does not collapse")],
+    [(0, 0, "does not show two"), (0, 1, "does not explain"), (1, 1, "no collapse")],
 )
 def test_a_collapse_counts_only_if_the_control_has_none(built, control, words):
     lowest = {"constructed": Estimate(built, 0, 1), "rescaled": Estimate(control, 0, 1)}
-    (sentence,) = _about_interpolation(lowest)
+    _, sentence = _about_interpolation(lowest)
     assert words in sentence
 
 

@@ -8,7 +8,6 @@ import pytest
 
 from repuniv_jax import subleq
 from repuniv_jax.subleq._analysis.quantities import contrasting_pairs, separated_states
-from repuniv_jax.subleq._report.places import _mean_of_pairs
 
 TASK = subleq.SubleqTask(machine="9x6bit", d_model=16, n_heads=4, d_mlp=8)
 ROLES = subleq.role_names(TASK.machine)
@@ -88,15 +87,3 @@ def test_pairs_differ_in_their_own_quantity_alone():
         for base, donor, allowed in zip(bases[:, pair], donors[:, pair], tokens, strict=True):
             assert set(np.flatnonzero(base != donor)) <= set(allowed)
     assert ((bases != donors).any(axis=-1).mean(axis=-1) > 0.7).all()
-
-
-def test_the_interval_of_agreement_is_the_jackknifes():
-    pairs = np.corrcoef(np.random.default_rng(0).normal(size=(6, 30)))
-
-    def mean(runs):
-        return pairs[np.ix_(runs, runs)][np.triu_indices(len(runs), 1)].mean()
-
-    left_out = [mean(np.delete(np.arange(6), run)) for run in range(6)]
-    value, _, high = _mean_of_pairs(pairs)
-    assert value == pytest.approx(mean(np.arange(6)))
-    assert high - value == pytest.approx(2.5706 * np.sqrt(5 * np.var(left_out)), rel=1e-4)

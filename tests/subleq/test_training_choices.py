@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from support import assert_trees_close, take
+from support import assert_trees_close, take, text_of
 
 import repuniv_jax
 from repuniv_jax import subleq
@@ -50,10 +50,10 @@ def test_the_report_tells_a_kept_circuit_from_one_that_is_lost_or_diverges(few_s
     results = repuniv_jax.run_sweep(
         "subleq", init="rescaled", arms=arms, seeds=1, clip=None, out=tmp_path, **settings
     )
-    runs, page = results.runs.set_index("arm"), (tmp_path / "report.html").read_text()
+    runs, page = results.runs.set_index("arm"), text_of(tmp_path / "report.html")
     assert runs.diverged.tolist() == [False, False, True] and np.isnan(runs.s_off["diverged"])
-    assert "1 started with it, and lost it" in page and "Training changes" not in page
-    assert "reach R² 1.00, and 1.00 at step 0" in page
+    assert "1 could do it at the start, and lost that" in page and "training changes" not in page
+    assert "an R² of 1.00, against 1.00 at step 0" in page
     kept = results.summary["statistics"]["arms"]["kept"]["among_learned"]
     assert len(kept["agreement"]) == 2
     for agreement in kept["agreement"].values():

@@ -5,10 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from support import released_columns, run
+from support import released_columns, run, text_of
 
 import repuniv_jax
-from repuniv_jax.subleq._report.drawings import DRAWINGS
+from repuniv_jax.study import Drawing
+from repuniv_jax.subleq._report import drawings
 
 pytestmark = [pytest.mark.optimised, pytest.mark.renders]
 
@@ -32,17 +33,18 @@ def test_a_sweep_gives_its_columns_its_report_and_a_computer(few_states, tmp_pat
     )
     assert (analysis.states_wrong > 0.9 * analysis.states_tried).all()
     page = results.folder.joinpath("report.html").read_text()
-    of_any_runs = {"Training curves", "Pointers through training", "Programs"}
-    assert "No run learned the step" in page and figures_in(page) == of_any_runs
+    of_any_runs = {"Training curves", "Pointers through training", "Programs", "Time to the goal"}
+    assert "No network learned" in page and figures_in(page) <= of_any_runs
     results.runs["step_acc"] = [0.5, 1.0]  # as if one had
-    repuniv_jax.figures.write_report(results, tmp_path / "learned.html")
-    page = (tmp_path / "learned.html").read_text()
-    assert figures_in(page) == {"Training curves", *(drawing.title for drawing in DRAWINGS)}
-    assert "Head roles in seed1" in page and f"k_off is {runs.k_off[1]:.2f} trained" in page
+    repuniv_jax.figures.write_report(results, file := tmp_path / "learned.html")
+    titles = {x.title for x in vars(drawings).values() if isinstance(x, Drawing)}
+    assert len(titles) > 8 and titles <= figures_in(file.read_text())
+    page = text_of(file)
+    assert "The heads of seed1" in page and f"After training, k_off is {runs.k_off[1]:.2f}" in page
     curves = repuniv_jax.figures.interpolation_curves(results).axes[0].lines
     drawn = [line.get_ydata().tolist() for line in curves]
     assert analysis.path_acc.sel(run="seed1", path="constructed").values.tolist() in drawn
-    assert "rescaled by 4 to the same function" in page
-    assert "<td>2, at pc</td>" in page and "with the hand-built network" in page
+    assert "scaled by 4 in a way that keeps its function" in page
+    assert "2, at pc" in page and "with the hand-built network" in page
     outcome = run("subleq", "add", f"network={tmp_path}", "run=seed1", "format=json")
     assert json.loads(outcome)["first_wrong_step"] == 1

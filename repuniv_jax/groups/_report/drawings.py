@@ -24,17 +24,15 @@ def _frequencies(arm: Arm) -> str:
 
 def _heat_map(arm: Arm) -> str:
     caption = (
-        "Each column is one network, and each row is one irrep. A cell is blue if that irrep shows "
-        "in that network's answers, and darker means more strongly."
+        "Each column is one run, numbered by its seed, and each row is one irrep. A cell is blue "
+        "if that irrep shows in that network's answers, and darker means more strongly."
     )
     key, used = key_table(arm.successful), used_or_key(arm.successful)
     if (key & ~used).any(axis=None):
         caption += " A cross means that it shows, but the network does not need it."
     if (used & ~key).any(axis=None):
         caption += " A ring means that the network needs it, though it hardly shows."
-    return caption + " The hatched networks did not learn the task." * (
-        len(arm.successful) < len(arm)
-    )
+    return caption + " The hatched runs have not generalised." * (len(arm.successful) < len(arm))
 
 
 def _over_time(arm: Arm) -> str:

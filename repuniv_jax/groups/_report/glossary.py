@@ -13,6 +13,7 @@ TERMS = {
     "grokked": (
         "It began to generalise, which may be long after it had memorised its training pairs."
     ),
+    "grok step": "The step at which a run first generalised.",
     "logit": "The score that a network gives to one possible answer. The highest score wins.",
     "key": (
         "An irrep is key in a network if its pattern shows in the network's logits. This is the "

@@ -59,7 +59,7 @@ def irrep_heatmap(results: Results | Arm, arm: str | None = None) -> Figure:
     _mark_disagreements(axes, key.loc[generalised], used_or_key(chosen).loc[generalised])
     names = [chosen.short_names[run].removeprefix("seed") for run in values.index]
     label_ticks(axes.xaxis, names, upright_up_to=24 if max(map(len, names)) < 3 else 5)
-    axes.set(xlabel="network" + ", by its seed" * names[0].isdigit(), ylabel="irrep")
+    axes.set(xlabel="run", ylabel="irrep")
     label_ticks(axes.yaxis, irreps_of(chosen))
     if failed.any():
         veil = {"facecolor": (1, 1, 1, 0.55), "edgecolor": FAILED, "hatch": "//", "lw": 0}

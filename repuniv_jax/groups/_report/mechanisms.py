@@ -90,11 +90,13 @@ def answer(arms: Sequence[Arm]) -> Iterator[str]:
     method = "by turning the elements into small matrices, called irreps, and multiplying those"
     if runs == 1:
         yield f"It does it {method}." if explained else f"It is not shown to do it {method}."
-    elif len(judged) == 1:
-        share = interval(judged[0].share(explained), ".0%")
-        yield f"{explained} of those {runs}, or {share}, do it {method}."
+        return
+    who = "All of them" if explained == sum(map(len, arms)) else f"{explained} of the {runs}"
+    if len(judged) > 1:
+        yield f"{who} do it {method}."
     else:
-        yield f"{explained} of those {runs} do it {method}."
+        _, low, high = judged[0].share(explained)
+        yield f"{who} do it {method}. With other seeds, expect {low:.0%} to {high:.0%} to do so."
 
 
 def sentences(arm: Arm) -> Iterator[str]:

@@ -26,6 +26,7 @@ def of_arm(arm: Arm, found: GroupStatistics) -> Iterator[Part]:
         yield from _how_each_does_it(arm.successful, shared)
         yield from _whether_they_are_the_same(arm.successful, shared)
         yield from _when_it_is_decided(arm.successful, shared)
+    if shared or not arm.has_history:
         yield _how("What was not measured", tables=[tables.left_out(found)], is_folded=True)
 
 

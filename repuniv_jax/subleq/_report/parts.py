@@ -20,7 +20,7 @@ _learned, _how, _same, _when = (partial(Part, question) for question in Question
 def verdict(arms: Sequence[Arm]) -> Iterator[str]:
     runs, learned = sum(map(len, arms)), sum(len(arm.successful) for arm in arms)
     is_computer = any(arm.settings["instruction"] != "reverse" for arm in arms)
-    task = "run the SUBLEQ computer" if is_computer else "reverse a state"
+    task = "act as a SUBLEQ computer" if is_computer else "reverse a state"
     criterion = f"the next state exactly right for at least {GOOD_ACCURACY:.0%} of held-out states"
     if learned:
         rest = f" What follows is about {'those' if learned > 1 else 'that one'}." * (
@@ -47,15 +47,21 @@ def answer(arms: Sequence[Arm]) -> Iterator[str]:
         for name in ("quadratic_fit", "pointer_attention")
     )
     is_pointing = attention >= _LEAST_ATTENTION
-    spikes, hills = (
-        np.sum(is_pointing & which)
-        for which in (fit < _LEAST_FIT_OF_A_HILL, fit >= _LEAST_FIT_OF_A_HILL)
-    )
-    yield (
-        f"{is_pointing.sum()} of those {len(fit)} read a memory cell with an attention head that "
-        f"points at it. In {spikes} the head picks out that cell with a sharp spike, and in "
-        f"{hills} with a smooth hill, as a hand-built network does."
-    )
+    hills = np.sum(is_pointing & (fit >= _LEAST_FIT_OF_A_HILL))
+    spikes = is_pointing.sum() - hills
+    who = "All of them" if is_pointing.all() else f"{is_pointing.sum()} of the {len(fit)}"
+    yield f"{who} read a memory cell with an attention head that points at it."
+    if spikes and hills:
+        yield (
+            f"{hills} point with a smooth hill of scores, as a hand-built network does, and "
+            f"{spikes} with a sharp spike."
+        )
+    elif spikes:
+        yield (
+            "They point with a sharp spike of scores, where a hand-built network has a smooth hill."
+        )
+    elif hills:
+        yield "They point with a smooth hill of scores, as a hand-built network does."
 
 
 def of_arm(arm: Arm, found: SubleqStatistics) -> Iterator[Part]:
@@ -100,7 +106,7 @@ def _about_exactness(arm: Arm, found: SubleqStatistics) -> Iterator[str]:
 
 
 def _about_pointing(found: Mechanism) -> Iterator[str]:
-    if "quadratic_fit" in found.means:
+    if {"pointer_attention", "quadratic_fit"} <= found.means.keys():
         attention, fit = (
             interval(found.means[x], ".0%") for x in ("pointer_attention", "quadratic_fit")
         )
