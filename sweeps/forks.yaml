@@ -3,6 +3,6 @@ recipe: fast
 seeds: 12
 steps: 3000
 snapshots: 4
-fork_at: [50, 200, 400, 800, 1600]
+fork_at: [0, 50, 200, 400, 800, 1600]
 forks: 2
 fork_noise: 1e-3

@@ -55,7 +55,7 @@ def read_weights(path: Path) -> Arrays:
     elif _is_from_torch(path):
         arrays = _unwrapped(path, read_torch(path))
     else:
-        return read_arrays(path)
+        arrays = read_arrays(path)
     for file in filter(is_file, map(path.with_name, _CONFIG_FILES)):
         try:
             config = json.loads(read_text(file, max_megabytes=1))

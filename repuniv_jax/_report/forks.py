@@ -10,10 +10,11 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from repuniv_jax import stats
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._report.arms import Arm, Sweeps, arms_of
-from repuniv_jax._report.formats import interval, listed
+from repuniv_jax._report.formats import SIGNIFICANT, interval
 from repuniv_jax._report.parts import Drawing, Part, Question, Table
 from repuniv_jax._report.style import GREY, PALETTE, canvas, legend, literal
 
+_DEALS = 4999
 _SHARES = [f"{who}{end}" for who in ("siblings", "strangers") for end in ("", "_low", "_high")]
 
 
@@ -30,9 +31,21 @@ def sibling_agreement(arms: Sequence[Arm]) -> pd.DataFrame:
         # Pairs that share a run are not independent, but half as many as there are seeds are.
         strangers = _share(same[is_pair & ~are_siblings], len(arm.independent) // 2)
         series = ", ".join(f"{k}={x}" for k, x in arm.swept.items() if k != "fork_at")
-        rows += [(series, arm.swept["fork_at"], seeds, *siblings, *strangers)] * bool(seeds)
-    columns = ["series", "fork_at", "seeds", *_SHARES]
-    return pd.DataFrame(rows, columns=columns).sort_values(["series", "fork_at"], kind="stable")
+        p = _p_of_siblings(same, seed)
+        rows += [(series, arm.swept["fork_at"], seeds, *siblings, *strangers, p)] * bool(seeds)
+    found = pd.DataFrame(rows, columns=["series", "fork_at", "seeds", *_SHARES, "p"])
+    return found.assign(p_holm=stats.holm(found.p)).sort_values(
+        ["series", "fork_at"], kind="stable"
+    )
+
+
+def _p_of_siblings(same: np.ndarray, seed: np.ndarray) -> float:
+    """The chance that runs which are dealt into families at random end alike as often."""
+    first, second = np.nonzero(np.triu(np.equal.outer(seed, seed), 1))
+    runs = np.tile(np.arange(len(seed)), (_DEALS, 1))
+    deals = np.vstack([runs[0], np.random.default_rng(0).permuted(runs, axis=1)])
+    alike = np.nansum(same[deals[:, first], deals[:, second]], axis=1)
+    return float(np.mean(alike >= alike[0]))
 
 
 def _share(are_same: np.ndarray, independent: int) -> stats.Estimate:
@@ -48,15 +61,15 @@ def answer(found: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[str]:
         ]
         yield (
             f"Two siblings{where} are one network until they are forked. They end with "
-            f"{arms[0].reporter.same_mechanism_means} {listed(shares)}."
+            f"{arms[0].reporter.same_mechanism_means} {', and '.join(shares)}."
         )
         if np.isfinite(strangers := own.strangers.mean()):
-            is_above = own.siblings_low > strangers
-            decided = own.fork_at[is_above[::-1].cummin()[::-1].astype(bool)]
+            decided = own.fork_at[own.p_holm < SIGNIFICANT]
             yield f"For two different seeds it is {strangers:.0%}. " + (
-                f"Siblings are clearly above that from the fork at step {decided.iloc[0]:,} on."
+                "The earliest fork after which siblings are more alike than luck would explain is "
+                f"at step {decided.iloc[0]:,}."
                 if len(decided)
-                else "Even the last fork is not clearly above that."
+                else "Luck could explain how alike the siblings are."
             )
 
 
@@ -67,10 +80,11 @@ def part(found: pd.DataFrame, arms: Sequence[Arm]) -> Part:
             str(x.seeds),
             _estimate(x, "siblings"),
             _estimate(x, "strangers"),
+            f"{x.p_holm:.3f}",
         ]
         for _, x in found.iterrows()
     ]
-    header = ["forked at step", "seeds", "siblings end alike", "different seeds end alike"]
+    header = ["forked at step", "seeds", "siblings end alike", "different seeds do", "corrected p"]
     table = Table("Siblings and different seeds", header, rows, in_terminal=True, in_opening=True)
     return Part(Question.WHEN, "Forks", list(answer(found, arms)), FORKS, [table])
 
@@ -95,6 +109,9 @@ def fork_agreement(results: Sweeps) -> Figure:
         axes.axhspan(low, high, color=GREY, alpha=0.12, lw=0)
     steps = found.fork_at.unique()
     axes.set_xscale("symlog", linthresh=min(steps[steps > 0], default=1), linscale=0.4)
+    axes.set_xlim(
+        0.8 * steps.min() or -0.1 * min(steps[steps > 0], default=1), 1.2 * steps.max() + 1
+    )
     axes.set_xticks(steps, [f"{step:,}" for step in steps])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -25,22 +25,28 @@ def opening(findings: Findings) -> list[str]:
     """The answer, with which the report and the terminal begin. The first is the headline."""
     if len(findings.arms) == 1 and findings.forks.empty:
         return answer_for(findings.arms[0], findings)
-    by_reporter = findings.by_reporter
-    said = [x for reporter, own in by_reporter.items() for x in reporter.verdict(own)]
+    verdict = [x for reporter, own in findings.by_reporter.items() for x in reporter.verdict(own)]
+    return [*verdict[:1], *_answer_across_arms(findings), *verdict[1:]]
+
+
+def _answer_across_arms(findings: Findings) -> Iterator[str]:
     if len(findings.forks):
-        return [*said, *forks.answer(findings.forks, findings.arms)]
-    if findings.grid:
-        return [*said[:1], *sentences.about_grid(findings.grid, findings.arms), *said[1:]]
-    said += [x for reporter, own in by_reporter.items() for x in reporter.answer(own)]
-    between = list(similarity_text.between_arms(findings.between_arms))
-    said += between if len(between) == 1 else similarity_text.over_all_arms(findings.between_arms)
-    return [*said, *sentences.clearest_difference(findings.fair_comparisons)]
+        yield from forks.answer(findings.forks, findings.arms)
+    elif findings.grid:
+        yield from sentences.about_grid(findings.grid, findings.arms)
+    else:
+        for reporter, own in findings.by_reporter.items():
+            yield from reporter.answer(own)
+        between = list(similarity_text.between_arms(rows := findings.between_arms))
+        yield from between if len(between) == 1 else similarity_text.over_all_arms(rows)
+        yield from sentences.clearest_difference(findings.fair_comparisons)
 
 
 def answer_for(arm: Arm, findings: Findings) -> list[str]:
     own, similarity = {arm: findings.own[arm]}, findings.similarity[arm]
     alike = similarity_text.answer(similarity) if similarity else ()
-    return [*arm.reporter.verdict(own), *arm.reporter.answer(own), *alike]
+    verdict = list(arm.reporter.verdict(own))
+    return [*verdict[:1], *arm.reporter.answer(own), *alike, *verdict[1:]]
 
 
 def opening_pictures(findings: Findings) -> Iterator[Drawing]:

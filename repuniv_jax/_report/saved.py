@@ -43,17 +43,7 @@ SIMILARITIES = {
 
 
 class SavedSweep:
-    """What a folder holds: its tables, and the networks behind them. It is all that a report reads.
-
-    Attributes:
-        folder: where they are.
-        config: config.yaml.
-        summary: summary.json.
-        metrics: metrics.nc, the measures by run and step.
-        analysis: analysis.nc, everything found about each run.
-        runs: the table in runs.csv.
-        records: networks/index.json, with each run's seeds and settings by its name.
-    """
+    """What a folder holds, which is all that a report reads. `Results` lists its attributes."""
 
     def __init__(self, folder: Path | str, task: Task | None = None) -> None:
         self.folder = Path(folder).expanduser()

@@ -43,9 +43,12 @@ def about_grid(grid: Grid, arms: list[Arm]) -> Iterator[str]:
             "below the grid" if x == -np.inf else "above the grid" if x == np.inf else f"{x:.3g}"
             for x in (low, high)
         ]
+        sureness = f" ({' to '.join(bounds)})"
+        if np.isinf([low, high]).all():
+            sureness = ", though so few seeds leave that very uncertain"
         yield (
             f"{f'For {series}, half' if series else 'Half'} of the runs {arms[0].success.verb} at "
-            f"{grid.axes[0]} = {value:.3g} ({' to '.join(bounds)})."
+            f"{grid.axes[0]} = {value:.3g}{sureness}."
         )
     steps = {arm.settings.get("steps") for arm in arms}
     if known and len(steps) == 1:

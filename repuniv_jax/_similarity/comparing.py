@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-import itertools
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +13,14 @@ import xarray as xr
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._similarity import measures, probing
-from repuniv_jax._similarity.measures import Units
+from repuniv_jax._similarity import probing
+from repuniv_jax._similarity.matrices import Comparer
 from repuniv_jax._similarity.probing import Network, Probe
 
 _MOST_RUNS, _MOST_CELLS = 512, 512**2
 _MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
 _FEW = 10  # of an arm's runs get the nulls, and are followed through training
 _FOLLOWED = ("same_function", "same_inputs", "same_parts")
-_PAIR = ("run", "other_run")
 
 
 class Saved(NamedTuple):
@@ -95,116 +93,32 @@ def _compare_on_one_problem(
         arms[run.arm].append(run)
     chosen = [([x for x in own if x.has_succeeded] or own)[:_FEW] for own in arms.values()]
     chosen = [few for few in chosen if len(few) > 1]
-    rotated = {(x.name, y.name) for few in chosen for x in few for y in few}
-    final = _compare(probe, {run.name: run.at() for run in runs}, each_run, rotated)
-    yield final
+    pairs = frozenset((x.name, y.name) for few in chosen for x in few for y in few)
+    comparer, quiet = (
+        Comparer(probe, each_run, pairs),
+        dataclasses.replace(each_run, show=lambda _: None),
+    )
+    yield (final := comparer({run.name: run.at() for run in runs}))
     for few in chosen:
         each_run.show("comparing untrained networks")
         with contextlib.suppress(InputError):  # a task of which only the outputs are known
             fresh = {x.name: probing.untrained(x.task, zlib.crc32(x.name.encode())) for x in few}
-            null = _compare(probe, fresh, _quiet(each_run))
+            null = Comparer(probe, quiet)(fresh)
             yield null.rename({name: f"untrained_{name}" for name in null})
         if min(len(run.steps) for run in few) > 1:
-            yield _over_time(probe, few, final, each_run)
+            each_run.show("comparing runs through training")
+            # Each pair is followed under the symmetry that fits it at the end.
+            yield _over_time(Comparer(probe, quiet, symmetries=comparer.symmetries), few, final)
 
 
-def _over_time(
-    probe: Probe, runs: Sequence[Saved], final: xr.Dataset, each_run: RunMapper
-) -> xr.Dataset:
+def _over_time(comparer: Comparer, runs: Sequence[Saved], final: xr.Dataset) -> xr.Dataset:
     """Each run's mean similarity to the others, at every snapshot."""
     names, steps, found = [x.name for x in runs], max((x.steps for x in runs), key=max), []
     for step in steps[:-1]:
-        each_run.show(f"comparing runs at step {step}")
-        networks = {run.name: run.at(step) for run in runs}
-        found.append(_compare(probe, networks, _quiet(each_run), with_reliance=False))
+        found.append(comparer({run.name: run.at(step) for run in runs}, with_reliance=False))
     found.append(final.sel(run=names, other_run=names))
     followed = [name for name in _FOLLOWED if name in found[0]]
     curves = xr.concat([x[followed] for x in found], "compared_at", join="inner")
     curves = curves.where(curves.run != curves.other_run).assign_coords(compared_at=list(steps))
     means = curves.mean([axis for axis in ("other_run", "hook") if axis in curves.dims])
     return means.transpose("run", ...).rename({name: f"progress_{name}" for name in followed})
-
-
-def _compare(
-    probe: Probe,
-    networks: dict[str, Network],
-    each_run: RunMapper,
-    rotated: Collection[tuple[str, str]] = (),
-    *,
-    with_reliance: bool = True,
-) -> xr.Dataset:
-    """`rotated` has the pairs for which to try a random rotation too."""
-    shape, shuffled_inputs = (len(networks), len(probe.scored), probe.classes), probe.shuffled()
-    outputs, shuffled = np.empty(shape, np.float32), np.empty(shape, np.float32)
-    layers, reliance = [], []
-    for row, network in enumerate(networks.values()):
-        each_run.show(f"held-out inputs, run {row + 1} of {len(networks)}")
-        outputs[row], own = probe.respond(network)
-        shuffled[row] = probe.outputs(network, shuffled_inputs)
-        layers.append({name: Units.of(layer) for name, layer in own.items()})
-        reliance += [probe.reliance(network, outputs[row])] if with_reliance else []
-
-    found: dict[str, Any] = {}
-    if probe.mistakes(outputs[0]) is not None:
-        wrong = np.array([probe.mistakes(own) for own in outputs])
-        found["same_mistakes"] = _PAIR, measures.kappa(wrong)
-    found["same_function"] = _PAIR, measures.concordance(outputs)
-    found["same_inputs"] = _PAIR, measures.concordance(shuffled)
-    del outputs, shuffled
-    axes: dict[str, Any] = {axis: list(networks) for axis in _PAIR}
-    if with_reliance:
-        axes["column"] = [places[0] for places in probe.columns]
-        found["reliance"] = ("run", "column"), np.array(reliance)
-        found["same_reliance"] = _PAIR, measures.overlap(np.array(reliance))
-    if hooks := list(dict.fromkeys(name for own in layers for name in own)):
-        axes["hook"] = hooks
-        by_layer = _compare_layers(probe, networks, layers, hooks, rotated, each_run)
-        names = ["same_parts", "cka", "rotated_same_parts"][: 3 if rotated else 2]
-        found |= {name: ((*_PAIR, "hook"), x) for name, x in zip(names, by_layer, strict=False)}
-    return xr.Dataset(found, axes)
-
-
-def _compare_layers(
-    probe: Probe,
-    networks: dict[str, Network],
-    layers: list[dict[str, Units]],
-    hooks: list[str],
-    rotated: Collection[tuple[str, str]],
-    each_run: RunMapper,
-) -> np.ndarray:
-    """The match, the CKA and the match after a rotation, each by run, other run and hook."""
-    names, random = list(networks), np.random.default_rng(0)
-    found = np.full((3, len(names), len(names), len(hooks)), np.nan, np.float32)
-    for i, first in enumerate(networks.values()):
-        each_run.show(f"comparing neurons, run {i + 1} of {len(names)}")
-        others = _corresponding(
-            probe, first, list(networks.values())[i + 1 :], layers[i + 1 :], each_run
-        )
-        for j, theirs in enumerate(itertools.chain([layers[i]], others), start=i):
-            for k, hook in enumerate(hooks):
-                if hook in layers[i] and hook in theirs:
-                    found[:2, i, j, k] = measures.match_and_cka(layers[i][hook], theirs[hook])
-                    if i != j and (names[i], names[j]) in rotated:
-                        turned = theirs[hook].rotated(random)
-                        found[2, i, j, k] = measures.match_and_cka(layers[i][hook], turned)[0]
-        found[:, :, i] = found[:, i]
-    return found
-
-
-def _corresponding(
-    probe: Probe,
-    first: Network,
-    others: list[Network],
-    layers: list[dict[str, Units]],
-    each_run: RunMapper,
-) -> Iterable[dict[str, Units]]:
-    """The others' layers, under the symmetry that fits the first network best."""
-    if not probing.has_symmetries(first.task):
-        return layers
-    inputs = probing.corresponding_inputs(first, others, probe.x, _quiet(each_run))
-    responses = map(probe.respond, others, inputs)
-    return ({name: Units.of(layer) for name, layer in own.items()} for _, own in responses)
-
-
-def _quiet(each_run: RunMapper) -> RunMapper:
-    return dataclasses.replace(each_run, show=lambda _: None)

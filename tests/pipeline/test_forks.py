@@ -58,7 +58,9 @@ def test_a_forked_sweep(tmp_path, monkeypatch):
     np.testing.assert_allclose(
         figures.fork_agreement(results).axes[0].lines[0].get_xydata(), [[2, 0], [6, 1]]
     )
-    assert "from the fork at step 6 on" in (tmp_path / "report.html").read_text()
+    # Of the 15 ways to pair six runs, one gives the true siblings.
+    assert (early["p"], late["p"]) == pytest.approx((1, 1 / 15), abs=0.01)
+    assert "Luck could explain" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_one_setting_gets_its_threshold_for_so_many_steps(grid):
     shares = (along.runs.test_acc >= 0.99).groupby(along.runs.train_frac).mean()
     assert shares.index[shares < 0.5].max() <= value <= shares.index[shares > 0.5].min()
     assert (low or 0) < value < high
-    assert f"at train_frac = {value:.3g} (" in printed(along) and "1,500 steps" in printed(along)
+    assert f"at train_frac = {value:.3g}" in printed(along) and "1,500 steps" in printed(along)
 
 
 def test_many_arms_off_a_grid_are_summed_up_by_their_extremes(grid):

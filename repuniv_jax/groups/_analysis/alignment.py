@@ -81,7 +81,8 @@ def _promising_automorphisms(
     task: GroupSettings, first: NeuronMeans, second: NeuronMeans
 ) -> Int[Array, "tried n"]:
     """The neurons' means by answer do not depend on h, so they can choose before h is known."""
-    maps = jnp.asarray(automorphisms(task.group))
+    # Else the compiler works out the large lookups below by itself, which takes it seconds.
+    maps = jax.lax.optimization_barrier(jnp.asarray(automorphisms(task.group)))
     one, other = np.random.default_rng(0).integers(task.group.order, size=(2, _ANSWERS_COMPARED))
     ours, theirs = (_unit(x.by_ab @ x.by_ab.T) for x in (first, second))
     misfit = jnp.sum((theirs[maps[:, one], maps[:, other]] - ours[one, other][None]) ** 2, axis=1)

@@ -139,7 +139,7 @@ def evaluate(task: GroupSettings, params: Params, data: Data) -> Measures:
         "similarity[irrep]": similarity(on_all, squares[0], n * n),
         "test_similarity[irrep]": test_similarity,
     }
-    return whole | measures | (_against_labels(task, params, data) if "labels" in data else {})
+    return whole | measures | (_against_labels(task, params, data) if task.label_noise else {})
 
 
 def _against_labels(task: GroupSettings, params: Params, data: Data) -> Measures:

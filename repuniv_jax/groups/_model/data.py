@@ -40,6 +40,8 @@ def data_for(settings: GroupSettings, mask: Mask) -> Data:
 
 
 def check_data(data: Data) -> None:
+    if not {"train_mask", "train_examples"} <= data.keys():  # a subclass with a loss of its own
+        return
     marked, listed = np.sum(data["train_mask"]), data["train_examples"].shape[1]
     if marked != listed:
         raise InputError(

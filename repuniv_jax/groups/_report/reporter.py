@@ -86,9 +86,11 @@ class GroupReporter(Reporter[GroupStatistics]):
     def answer(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
         arm, own = next(iter(found.items()))
         if len(found) == 1 and own.among_generalised:
-            return sentences.answer(arm.successful, own.among_generalised)
+            how = sentences.answer(arm.successful, own.among_generalised)
+            return [*how, *sentences.about_wrong_labels(arm)]
         successful = [arm.successful for arm in found if arm.successful]
-        return [*mechanisms.answer(successful), *lottery.dose_sentences(list(found))]
+        choices = sentences.about_choices(successful)
+        return [*mechanisms.answer(successful), *choices, *lottery.dose_sentences(list(found))]
 
     def parts(self, arm: Arm, found: GroupStatistics) -> Iterable[Part]:
         return parts.of_arm(arm, found)
@@ -114,7 +116,7 @@ class GroupReporter(Reporter[GroupStatistics]):
     def responses(self, arm: Arm, found: GroupStatistics) -> Iterator[Response]:
         if has_test_pairs(arm):
             yield Response("share that end generalised", arm.share(found.generalised), ".0%")
-        if found.grokking:
+        if found.grokking and found.grokking.median.value > 0:  # else they had it from the start
             yield Response("median grok step", found.grokking.median, ",.0f")
         counts = used_or_key(arm.successful).sum(axis=1) if arm.successful else []
         yield Response("mean number of irreps used", stats.mean_interval(counts, least=0), ".1f")

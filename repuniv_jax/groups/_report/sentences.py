@@ -7,7 +7,7 @@ import pandas as pd
 
 from repuniv_jax import stats
 from repuniv_jax.groups._report import lottery, mechanisms
-from repuniv_jax.groups._report.features import by_irrep, has_test_pairs
+from repuniv_jax.groups._report.features import by_irrep, has_test_pairs, used_table
 from repuniv_jax.groups._report.statistics import AgainstPaper, GroupStatistics, Mechanism
 from repuniv_jax.study import SIGNIFICANT, Arm, interval, listed, time_to_goal
 
@@ -37,12 +37,21 @@ def answer(arm: Arm, found: Mechanism) -> Iterator[str]:
         yield f"Its irreps are: {commonest}."
     elif len(sets) == 1:
         yield f"All {found.runs} choose the same irreps: {commonest}."
+    elif len(sets) == found.runs:
+        yield "No two of them choose exactly the same irreps."
     else:
         agreement = found.universality.get("same_used_irreps", found.universality["same_irreps"])
         chance = f": two of them pick exactly the same set {interval(agreement, '.0%')} of the time"
         yield (
             f"They do not all choose the same irreps{chance * bool(np.isfinite(agreement.value))}."
         )
+
+
+def about_choices(arms: Sequence[Arm]) -> Iterator[str]:
+    """For several arms, of runs that all generalised."""
+    chosen = [x for arm in arms if len(arm) > 1 and (x := used_table(arm)) is not None]
+    if differing := sum(len(used.drop_duplicates()) > 1 for used in chosen):
+        yield f"In {differing} of {len(chosen)} arms, the runs do not all choose the same irreps."
 
 
 def about_grokking(arm: Arm, found: GroupStatistics) -> Iterator[str]:
