@@ -30,7 +30,7 @@ def small(arguments):
     config = configure(*recipe or [None], {k: x for k, x in settings.items() if k != "init"})
     settings |= dict.fromkeys(seeds, "1") | {"steps": "2", "analysis": "false"}
     settings |= {"arms": next(iter(config.arms))} if config.arms else {}
-    settings |= {"fork_at": "1"} if config.runs[0].settings["fork_at"] else {}
+    settings |= {"fork_at": "1"} if config.runs[0].settings["fork_at"] is not None else {}
     return [*recipe, *(f"{name}={value}" for name, value in settings.items())]
 
 
@@ -48,5 +48,6 @@ def test_a_pages_commands_run_in_order(page, tmp_path):
             if "REPUNIV_REFERENCE" not in os.environ:
                 pytest.skip("set REPUNIV_REFERENCE to the folder of reference data")
             command[2] = min(Path(os.environ["REPUNIV_REFERENCE"], "groups").glob(command[2]))
-        with python(*command, cwd=tmp_path) as process:
+        is_long = "repuniv_jax.subleq" in command  # its trace would fill the pipe of a fork
+        with python(*command, cwd=tmp_path, fresh=is_long) as process:
             assert finish(process)

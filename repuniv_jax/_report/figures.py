@@ -33,7 +33,7 @@ def loss_curves(results: SavedSweep | Arm, arm: str | None = None) -> Figure:
         if name.endswith("loss") and (curves > 0).any(axis=None):
             axes.set_yscale("log", nonpositive="mask")
         step_axis(axes, curves.index[-1])
-        axes.set_xticks([0, *(10**k for k in range(len(str(curves.index[-1])) - 1, 0, -2))])
+        axes.set_xticks([10**k for k in range(len(str(curves.index[-1])) - 1, 0, -2)] or [0])
     return figure
 
 

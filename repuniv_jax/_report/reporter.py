@@ -71,7 +71,7 @@ class Reporter(Generic[Found]):
     figures: Sequence[Drawing] = ()
     pictures: Sequence[Drawing] = ()
     glossary: Mapping[str, str] = {}
-    same_mechanism_means = f"neurons or heads that match at {_LEAST_MATCH} or more"
+    same_mechanism_means = "closely matching neurons or heads"
 
     def success(self, arm: Arm) -> Success | None:
         """Say which runs solved the problem. Findings on mechanism rest on those alone.

@@ -83,7 +83,8 @@ def label_ticks(axis: Any, names: Sequence[object], *, upright_up_to: int = 8) -
     `axis` is such as `axes.xaxis`.
     """
     stride = -(-len(names) // 64)
-    is_turned = axis.axis_name == "x" and len(names) > upright_up_to
+    room = axis.figure.get_figwidth() / _WIDTH * 10 / mpl.rcParams["font.size"]
+    is_turned = axis.axis_name == "x" and len(names) > upright_up_to * room
     axis.set_ticks(
         range(0, len(names), stride),
         [literal(name) for name in names[::stride]],

@@ -5,6 +5,7 @@ import pytest
 from support import TINY_GROUP, Regression, assert_trees_close, take
 
 from repuniv_jax import InputError, figures, run_sweep, stats, train
+from repuniv_jax._core.numerics import tracing_for
 from repuniv_jax._report.arms import arms_of
 from repuniv_jax._report.reporter import Reporter
 
@@ -29,6 +30,19 @@ def test_noise_comes_once_at_the_fork_and_differs_between_siblings(seed_mapping)
     noise = by_step[:, 1] - by_step[:, 0]
     np.testing.assert_allclose(noise.std(axis=-1), 0.1, rtol=0.15)
     assert np.abs(np.corrcoef(noise[1].reshape(4, -1)) - np.eye(4)).max() < 0.25
+
+
+def test_an_accelerators_bursts_fork_at_the_same_steps():
+    settings = {
+        "task": Regression(),
+        "fork_at": [3, 7],
+        "forks": 2,
+        "fork_noise": 0.1,
+        "measure_every": 5,
+    }
+    with tracing_for("gpu"):
+        in_bursts = train(**settings, **QUICK)
+    assert_trees_close(in_bursts, train(**settings, **QUICK), 1e-5)
 
 
 def test_a_forked_sweep(tmp_path, monkeypatch):
