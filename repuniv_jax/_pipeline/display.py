@@ -26,6 +26,7 @@ from repuniv_jax._engine.stacks import Stack
 from repuniv_jax._engine.trainer import Trainer, guess_seconds
 
 _SECONDS_BETWEEN_LINES = 15
+_MOST_DIFFERENCES_NAMED = 8
 _SECONDS_OF_A_LONG_SWEEP = 60
 _CALLS_TO_AVERAGE = 20  # not all: the first steps are measured densely, and so are slow
 
@@ -83,9 +84,10 @@ def introduce(config: SweepConfig, stacks: Sequence[Stack]) -> str:
         task = "your own task" if config.custom_task else f"the task {config.task}"
         comparison = f"on {task}, with {config.rates}"
     elif differences := from_source(config):
-        comparison = (
-            f"differs from the {find_study(config.task).source}'s in {', '.join(differences)}"
-        )
+        named = ", ".join(differences)
+        if len(differences) > _MOST_DIFFERENCES_NAMED:
+            named = f"{len(differences)} settings, which the report lists at its foot"
+        comparison = f"differs from the {find_study(config.task).source}'s in {named}"
     else:
         comparison = f"the {find_study(config.task).source}'s settings exactly"
     snapshots = checkpoints = 0

@@ -101,7 +101,7 @@ def answer(found: Similarity) -> Iterator[str]:
     """For the top of a report."""
     measures = found.measures
     if measures["function"].verdict is Likeness.UNKNOWN:
-        yield "It takes at least three runs that learned the task to say how alike they are."
+        yield f"Only {found.runs} of them were compared, and it takes 3 to say how alike they are."
         return
     claims = [_claim(kind, found) for kind in QUESTIONS if kind in measures]
     yield f"Compared in pairs, they {listed(claims)}." + _but_geometry(found)
@@ -112,7 +112,8 @@ def answer(found: Similarity) -> Iterator[str]:
 
 def parts(arm: Arm, found: Similarity | None) -> Iterator[Part]:
     if found is None:
-        if arm.study == "custom" and len(arm.successful) > 1 and not compared_runs(arm):
+        has_comparison = "other_run" in arm.results.analysis.coords
+        if arm.study == "custom" and len(arm.successful) > 1 and not has_comparison:
             advice = (
                 "These runs were not compared with each other. For that, give the task the two "
                 "methods inputs(key, count) and forward(params, x, hook)."

@@ -108,9 +108,7 @@ def test_a_config_beside_the_file_counts(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model": {"act_fn": "gelu"}}))
     assert read(STATE, tmp_path).task.activation == "gelu"
     np.savez(file := tmp_path / "net.npz", **read(STATE, tmp_path).params)
-    assert (
-        groups.read_network(file, group=read(STATE, tmp_path).task.group).task.activation == "gelu"
-    )
+    assert read_network(file, group="C3").task.activation == "gelu"
     with pytest.raises(InputError, match="activation=relu, but is also said to have"):
         read(with_config(act_fn="relu"), tmp_path)
     (tmp_path / "config.json").write_text("{")

@@ -14,7 +14,7 @@ from repuniv_jax.groups._analysis.reading import Found, read_circuits
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import RunMapper
 
-_MOST_PAIRS = 25
+_MOST_PAIRS, _MOST_DRAWS = 25, 4
 
 
 def same_circuits(
@@ -51,9 +51,16 @@ def compare_circuits(
     """The aligned CKA of each run's circuit with its partner's, and the same with a random x."""
     rng = np.random.default_rng(0)
     real = [_alone(*run) for run in zip(weights, circuits, strict=True)]
-    turned = [_with_random_x(task, *run, rng) for run in zip(real, circuits, strict=True)]
-    cka, null = (align_mlps(task, np.stack(x), each_run).cka for x in (real, turned))
-    return np.asarray(cka), np.asarray(null)
+
+    def cka_of(networks: list[Weights]) -> Float[np.ndarray, "pair"]:
+        return np.asarray(align_mlps(task, np.stack(networks), each_run).cka)
+
+    # One draw's CKA varies so much that, with few pairs, even equal circuits may not beat it.
+    nulls = [
+        cka_of([_with_random_x(task, *run, rng) for run in zip(real, circuits, strict=True)])
+        for _ in range(min(_MOST_DRAWS, 2 * _MOST_PAIRS // len(real)))
+    ]
+    return cka_of(real), np.mean(nulls, axis=0)
 
 
 def _alone(weights: Weights, found: Found) -> Weights:
