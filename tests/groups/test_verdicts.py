@@ -133,7 +133,8 @@ def test_an_analysis_tells_the_controls_apart(side_by_side):
     results, runs, page = side_by_side
     assert runs.mechanism.tolist() == ["rebuilt", "irreps", "unexplained", "unexplained"]
     assert runs.rebuilt_numbers["planted"] == 3 and (runs.untrained_rebuilt_r2 < 0.05).all()
-    assert "2 of the 4 do it" in page and "unexplained: lookup and random" in page
+    assert "2 of the 4 do it" in page and "cannot explain the other 2" in page
+    assert "unexplained: lookup and random" in page
     assert figures.rebuilt_network(results, run="planted").axes[2].get_title().endswith("1.00")
 
 

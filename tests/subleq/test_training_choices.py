@@ -1,5 +1,6 @@
 """Where training starts, and which states it and the report single out."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,8 +10,10 @@ from support import assert_trees_close, take, text_of
 
 import repuniv_jax
 from repuniv_jax import subleq
+from repuniv_jax.study import pick_arm
 from repuniv_jax.subleq._analysis.mistakes import STATE_KINDS, state_kinds
 from repuniv_jax.subleq._computer.sampling import with_blank_memory, with_close_calls
+from repuniv_jax.subleq._report.parts import verdict
 
 SHAPE = {"machine": "15x5bit", "d_model": 16, "d_mlp": 8}
 TASK = subleq.SubleqTask(**SHAPE)
@@ -58,6 +61,10 @@ def test_the_report_tells_a_kept_circuit_from_one_that_is_lost_or_diverges(few_s
     assert len(kept["agreement"]) == 2
     for agreement in kept["agreement"].values():
         assert agreement["with_constructed"]["value"] > 0.98
+
+    failed = pick_arm(results, "diverged")
+    stopped = replace(failed, runs=failed.runs.assign(goal_step=0, final_step=0))
+    assert "Raise stop_after" in " ".join(verdict([stopped])) and "stop_after ended" not in page
 
 
 def operands(state):

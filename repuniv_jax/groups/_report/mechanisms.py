@@ -91,12 +91,17 @@ def answer(arms: Sequence[Arm]) -> Iterator[str]:
     if runs == 1:
         yield f"It does it {method}." if explained else f"It is not shown to do it {method}."
         return
+    if not explained:
+        yield f"None of the {runs} is shown to do it {method}."
+        return
     who = "All of them" if explained == sum(map(len, arms)) else f"{explained} of the {runs}"
-    if len(judged) > 1:
-        yield f"{who} do it {method}."
-    else:
+    sentence = f"{who} {'do' if explained > 1 else 'does'} it {method}."
+    if len(judged) == 1:
         _, low, high = judged[0].share(explained)
-        yield f"{who} do it {method}. With other seeds, expect {low:.0%} to {high:.0%} to do so."
+        sentence += f" With other seeds, expect {low:.0%} to {high:.0%} to do so."
+    if explained < runs:
+        sentence += f" Our tests cannot explain the other {runs - explained}."
+    yield sentence
 
 
 def sentences(arm: Arm) -> Iterator[str]:

@@ -33,8 +33,19 @@ def verdict(arms: Sequence[Arm]) -> Iterator[str]:
         yield f"{diverged} of {runs} diverged. Try a lower lr."
     if lost := sum(map(_lost_the_step, arms)):
         yield f"{lost} could do it at the start, and lost that in training. Try a lower lr."
+    elif early := sum(map(_stopped_too_soon, arms)):
+        yield (
+            f"stop_after ended {early} of them too soon: they had passed on the small sample that "
+            "is measured in training, but fail on the larger one. Raise stop_after."
+        )
     elif not learned and diverged < runs:
         yield "Every step trains on fresh states, so nothing was memorised. Raise steps."
+
+
+def _stopped_too_soon(arm: Arm) -> int:
+    planned = [arm.results.settings(run).get("steps", 0) for run in arm.runs.run]
+    has_stopped = arm.runs.final_step.lt(planned) & arm.runs.goal_step.notna()
+    return int(np.sum(has_stopped & ~statistics.has_learned(arm)))
 
 
 def answer(arms: Sequence[Arm]) -> Iterator[str]:
@@ -50,7 +61,8 @@ def answer(arms: Sequence[Arm]) -> Iterator[str]:
     hills = np.sum(is_pointing & (fit >= _LEAST_FIT_OF_A_HILL))
     spikes = is_pointing.sum() - hills
     who = "All of them" if is_pointing.all() else f"{is_pointing.sum()} of the {len(fit)}"
-    yield f"{who} read a memory cell with an attention head that points at it."
+    verb = "reads" if is_pointing.sum() == 1 < len(fit) else "read"
+    yield f"{who} {verb} a memory cell with an attention head that points at it."
     if spikes and hills:
         yield (
             f"{hills} point with a smooth hill of scores, as a hand-built network does, and "
