@@ -49,6 +49,7 @@ def test_a_network_that_cannot_be_built_by_hand_is_refused(settings, message, tm
 
 def test_the_report_tells_a_kept_circuit_from_one_that_is_lost_or_diverges(few_states, tmp_path):
     arms = {"kept": {"lr": 1e-12}, "lost": {"lr": 1e-2}, "diverged": {"init_noise": 1e6}}
+    arms["diverged"]["stop_after"] = 1
     settings = SHAPE | {"machine": "8x5bit", "optimizer": "sgd", "steps": 1, "warmup_steps": 0}
     results = repuniv_jax.run_sweep(
         "subleq", init="rescaled", arms=arms, seeds=1, clip=None, out=tmp_path, **settings
@@ -63,7 +64,7 @@ def test_the_report_tells_a_kept_circuit_from_one_that_is_lost_or_diverges(few_s
         assert agreement["with_constructed"]["value"] > 0.98
 
     failed = pick_arm(results, "diverged")
-    stopped = replace(failed, runs=failed.runs.assign(goal_step=0, final_step=0))
+    stopped = replace(failed, runs=failed.runs.assign(goal_step=0))
     assert "Raise stop_after" in " ".join(verdict([stopped])) and "stop_after ended" not in page
 
 

@@ -43,8 +43,9 @@ def verdict(arms: Sequence[Arm]) -> Iterator[str]:
 
 
 def _stopped_too_soon(arm: Arm) -> int:
-    planned = [arm.results.settings(run).get("steps", 0) for run in arm.runs.run]
-    has_stopped = arm.runs.final_step.lt(planned) & arm.runs.goal_step.notna()
+    if not isinstance(wait := arm.settings.get("stop_after"), int):
+        return 0
+    has_stopped = arm.runs.final_step >= arm.runs.goal_step + wait
     return int(np.sum(has_stopped & ~statistics.has_learned(arm)))
 
 
