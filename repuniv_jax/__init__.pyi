@@ -15,9 +15,9 @@ from ._core.task import Measures as Measures
 from ._core.task import Params as Params
 from ._core.task import Task as Task
 from ._device.mapping import map_runs as map_runs
-from ._report.saved import Runs as Runs
 from ._results import Results as Results
 from ._results import load as load
+from ._saved import Runs as Runs
 from ._similarity.aligning import Aligned as Aligned
 from ._similarity.aligning import align as align
 

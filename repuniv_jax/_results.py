@@ -18,7 +18,7 @@ from repuniv_jax._core.weight_files import (
     write_tree,
 )
 from repuniv_jax._report.findings import Findings
-from repuniv_jax._report.saved import Runs, SavedSweep
+from repuniv_jax._saved import Runs, SavedSweep
 from repuniv_jax._store.datasets import join_runs, labelled
 
 

@@ -1,6 +1,5 @@
 """Every figure of the report, as a function of saved results that returns a matplotlib Figure."""
 
-from repuniv_jax._report.figures import loss_curves
 from repuniv_jax._report.forks import fork_agreement
 from repuniv_jax._report.grid_figures import endings, phase_diagram
 from repuniv_jax._report.page import write_report
@@ -9,6 +8,7 @@ from repuniv_jax._report.similarity_figures import (
     input_reliance,
     run_similarity,
 )
+from repuniv_jax._report.training import loss_curves
 from repuniv_jax.groups._report.circuit_figures import (
     ablations,
     neuron_clusters,

@@ -1,5 +1,6 @@
 """Any pytree of arrays, to and from the nested dicts in which a folder holds it."""
 
+import functools
 from typing import Any
 
 import jax
@@ -30,6 +31,20 @@ def structured_like(like: PyTree, dicts: Tree) -> PyTree:
     tree = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in names])
     further = {name: x for name, x in arrays.items() if name not in names and "/" not in name}
     return tree | further if isinstance(tree, dict) else tree
+
+
+def in_its_structure(task: Any, saved: Tree, part: str) -> PyTree:
+    """A task's saved `weights` or `data`, as its `init` returns them. Our studies' are dicts."""
+    if type(task).__module__.startswith("repuniv_jax."):
+        return saved
+    return structured_like(_shapes_of_start(task)[part], saved)
+
+
+@functools.lru_cache(maxsize=32)  # it is asked for each snapshot of each run
+def _shapes_of_start(task: Any) -> dict[str, PyTree]:
+    key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+    weights, data = jax.eval_shape(task.init, key, key)
+    return {"weights": weights, "data": data}
 
 
 def check_start(started: Any) -> None:

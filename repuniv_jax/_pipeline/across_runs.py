@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from repuniv_jax._core.task import Params, goal_of
+from repuniv_jax._core.trees import in_its_structure
 from repuniv_jax._core.weight_files import read_tree, stack_trees
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._report.saved import in_its_structure
 from repuniv_jax._similarity.comparing import Saved, compare_runs
 from repuniv_jax._similarity.probing import can_compare
 from repuniv_jax._store.datasets import by_run, join_runs

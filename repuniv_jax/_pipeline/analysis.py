@@ -18,6 +18,7 @@ from repuniv_jax._config.declared import Placement
 from repuniv_jax._config.registry import BUILT_IN, find_study, imported
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.task import GOAL_STEP, Task, axes_of, goal_of
+from repuniv_jax._core.trees import in_its_structure
 from repuniv_jax._core.variants import family_of
 from repuniv_jax._core.weight_files import read_tree, stack_trees
 from repuniv_jax._device.mapping import RunMapper, Trained
@@ -28,7 +29,6 @@ from repuniv_jax._pipeline.display import Display
 from repuniv_jax._report.arms import reporter_of
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.page import write_page
-from repuniv_jax._report.saved import in_its_structure
 from repuniv_jax._report.terminal import closing_text
 from repuniv_jax._results import Results
 from repuniv_jax._store.datasets import (

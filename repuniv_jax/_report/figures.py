@@ -1,95 +1,154 @@
-"""Figures of training itself."""
+"""What all figures share: the choice of an arm, size, colours and the treatment of text."""
 
-import itertools
+import io
 from collections.abc import Sequence
+from typing import Any
 
+import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import FuncFormatter
+from numpy.typing import ArrayLike
 
-from repuniv_jax._core.task import GOAL_STEP
-from repuniv_jax._report.arms import Arm, Sweeps, arms_with, pick_arm
-from repuniv_jax._report.parts import Drawing
-from repuniv_jax._report.saved import SavedSweep
-from repuniv_jax._report.style import FAILED, PALETTE, canvas, legend, literal, step_axis
+from repuniv_jax._core.errors import InputError, shorten, suggest
+from repuniv_jax._report.arms import Arm, Sweeps, arms_of
+from repuniv_jax._saved import SavedSweep
 
-_MOST_ARMS_WITH_BANDS = 6
-
-
-def loss_curves(results: SavedSweep | Arm, arm: str | None = None) -> Figure:
-    """Draw the training curves of one arm."""
-    chosen = pick_arm(results, arm)
-    metrics = chosen.metrics
-    scalars = [str(name) for name, x in metrics.items() if x.ndim == 2]
-    names = [name for name in chosen.reporter.curves if name in scalars] or scalars[:3]
-    figure, panels = canvas(1, max(1, len(names)), height=3, of=chosen, squeeze=False)
-    failed = ~chosen.success.runs if chosen.success else np.zeros(len(chosen), bool)
-    for axes, name in zip(panels[0], names, strict=False):
-        curves = metrics[name].to_pandas().T.replace([np.inf, -np.inf], np.nan)
-        for runs, colour in ((~failed, PALETTE[0]), (failed, FAILED)):
-            for _, curve in curves.loc[:, runs].items():
-                axes.plot(curve.dropna(), color=colour, lw=0.8, alpha=max(0.15, runs.sum() ** -0.5))
-        axes.plot(curves[curves.count(axis=1) > len(chosen) / 2].median(axis=1), c="black", lw=1.3)
-        axes.set_title(literal(name), size="medium")
-        if name.endswith("loss") and (curves > 0).any(axis=None):
-            axes.set_yscale("log", nonpositive="mask")
-        step_axis(axes, curves.index[-1])
-        axes.set_xticks([10**k for k in range(len(str(curves.index[-1])) - 1, 0, -2)] or [0])
-    return figure
-
-
-def waiting_curves(arms: Sequence[Arm], column: str, label: str) -> Figure:
-    """Draw the share of runs that have not yet reached a goal, by Kaplan and Meier's estimate.
-
-    Each arm that has a history gets a curve. `column` has the step at which a run reached the goal,
-    and `label` is for the vertical axis.
-    """
-    arms = [arm for arm in arms if arm.has_history]
-    figure, axes = canvas()
-    styles = itertools.cycle(itertools.product(("-", "--", ":"), PALETTE[:6]))
-    for arm, (dashes, colour) in zip(arms, styles, strict=False):
-        found = arm.survival(column)
-        time = [0, *found.curve.time]
-        waiting, low, high = ([1, *found.curve[name]] for name in ("waiting", "low", "high"))
-        name = f"{literal(arm.label)} ({found.events}/{len(arm)})"
-        axes.step(time, waiting, where="post", ls=dashes, color=colour, label=name)
-        if len(arms) <= _MOST_ARMS_WITH_BANDS:
-            axes.fill_between(time, low, high, step="post", color=colour, alpha=0.15, lw=0)
-        ends = arm.column("final_step")[np.isnan(arm.column(column))]
-        ended = found.curve[found.curve.time.isin(ends)]
-        axes.plot(ended.time, ended.waiting, "x", color=colour, clip_on=False)
-    axes.set(xlabel="step", ylabel=literal(label), ylim=(-0.02, 1.02), xlim=(0, None))
-    legend(figure, axes)
-    return figure
-
-
-def _with_goals(sweeps: Sweeps) -> list[Arm]:
-    return [arm for arm in arms_with("final_step", sweeps) if arm.goal_verb]
-
-
-def waiting_caption(arms: Sequence[Arm], column: str, verb: str) -> str:
-    """Say how to read `waiting_curves`. `verb` is what a run has done, as in a `Goal`."""
-    arms = [arm for arm in arms if arm.has_history]
-    caption = f"A line shows the share of runs that have not yet {verb}, so it falls as they do."
-    caption += " The band around it is its interval." * (len(arms) <= _MOST_ARMS_WITH_BANDS)
-    if any(np.isnan(arm.column(column)).any() for arm in arms):
-        caption += " A cross marks runs that were still waiting when they ended."
-    return caption
-
-
-def _curves_caption(arm: Arm) -> str:
-    caption = "Each thin line is one run, and the black line is their median."
-    if arm.success and not arm.success.runs.all():
-        caption += " The runs that did not succeed are red."
-    return caption if len(arm) > 1 else "These are the run's measures through training."
-
-
-TRAINING_CURVES = Drawing("Training curves", loss_curves, _curves_caption, needs_history=True)
-"""The figure that every arm gets."""
-TIME_TO_GOAL = Drawing(
-    "Time to the goal",
-    lambda sweeps: waiting_curves(_with_goals(sweeps), GOAL_STEP, "still short of the goal"),
-    lambda sweeps: waiting_caption(_with_goals(sweeps), GOAL_STEP, "reached the goal"),
-    needs=GOAL_STEP,
-    needs_history=True,
-    across_arms=True,
+# Okabe and Ito's palette, then three of Paul Tol's: all safe for colour-blind readers.
+PALETTE = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#332288"),
 )
+"""Blue, orange, green, pink, red, and five more."""
+GREY = "#666666"
+"""The colour of controls and side notes."""
+FAILED = "#B3261E"
+"""The colour of runs that did not succeed."""
+_WIDTH, _NARROW = 9.0, 5.0
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain `Figure` only once pyplot has been used."""
+        self.savefig(png := io.BytesIO(), format="png")
+        return png.getvalue()
+
+
+def canvas(
+    rows: int = 1, columns: int = 1, height: float = 3.4, *, of: Arm | None = None, **options: Any
+) -> tuple[Figure, Any]:
+    """A figure that pyplot does not track, and one axes or an array of them.
+
+    `height` is in inches, for a figure 9 inches wide. If matplotlib's `figure.figsize` is set, the
+    figure takes its width. The arm that it is `of` is named above it. `options` are for
+    `Figure.subplots`.
+    """
+    size = mpl.rcParams["figure.figsize"]
+    width = _WIDTH if size == mpl.rcParamsDefault["figure.figsize"] else size[0]
+    scale = max(width / _WIDTH, mpl.rcParams["font.size"] / 10)  # text needs its room at any width
+    figure = _Figure(figsize=(width, scale * (height + 0.3 * bool(of))), layout="constrained")
+    if of is not None:
+        colour = GREY if of.successful else FAILED
+        figure.suptitle(literal(of.title, 110), x=0.01, ha="left", size="medium", color=colour)
+    axes = figure.subplots(rows, columns, **options)
+    for one in np.ravel(axes):
+        one.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def colours(names: Sequence[str]) -> dict[str, Any]:
+    """One colour per name, by its place in the list."""
+    if len(names) <= len(PALETTE):
+        return dict(zip(names, PALETTE, strict=False))
+    return dict(zip(names, mpl.colormaps["viridis"](np.linspace(0, 0.9, len(names))), strict=True))
+
+
+def literal(text: object, width: int = 40) -> str:
+    """User text that matplotlib will not read as a formula, or hide from a legend."""
+    safe = shorten(text, width).replace("$", r"\$")
+    return f" {safe}" if safe.startswith("_") else safe
+
+
+def step_axis(axes: Axes, last: float) -> None:
+    """Steps on a log scale that still has room for step 0."""
+    axes.set_xscale("symlog", linthresh=10, linscale=0.3)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
+    axes.set(xlim=(0, max(last, 1)), xlabel="step")
+
+
+def label_ticks(axis: Any, names: Sequence[object], *, upright_up_to: int = 8) -> None:
+    """Name the positions 0, 1, ..., turning or thinning the names so that they do not collide.
+
+    `axis` is such as `axes.xaxis`.
+    """
+    stride = -(-len(names) // 64)
+    room = axis.figure.get_figwidth() / _WIDTH * 10 / mpl.rcParams["font.size"]
+    is_turned = axis.axis_name == "x" and len(names) > upright_up_to * room
+    axis.set_ticks(
+        range(0, len(names), stride),
+        [literal(name) for name in names[::stride]],
+        rotation=90 if is_turned else 0,
+        fontsize="x-small" if len(names) > 24 else "small",
+    )
+
+
+def annotate(axes: Axes, values: np.ndarray, texts: Sequence[Sequence[str]]) -> None:
+    """Write on a heat map's cells, in white where `values`, from 0 to 1, say that they are dark."""
+    for (row, column), value in np.ndenumerate(values):
+        colour = "white" if value > 0.6 else "black"
+        axes.text(column, row, texts[row][column], ha="center", va="center", size="small", c=colour)
+
+
+def error_bars(axes: Axes, places: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
+    """Draw vertical intervals, with a white edge so that they show on any colour."""
+    width = 1.2 if np.size(places) < 20 else 0.5
+    edge = [withStroke(linewidth=2.5 * width, foreground="white")]
+    axes.vlines(places, low, high, color="black", lw=width, path_effects=edge)
+
+
+def legend(figure: Figure, axes: Axes) -> None:
+    """Put a legend of the labels in `axes` to the right of a figure, or below a narrow one."""
+    handles, labels = axes.get_legend_handles_labels()
+    if handles:
+        lines = int(42 * figure.get_figheight() / mpl.rcParams["font.size"])
+        is_narrow = figure.get_figwidth() < _NARROW
+        place: Any = "outside lower center" if is_narrow else "outside right upper"
+        columns = 2 if is_narrow else -(-len(handles) // lines)
+        figure.legend(handles, labels, loc=place, ncols=columns, frameon=False, fontsize="small")
+
+
+def pick_arm(source: SavedSweep | Arm, name: str | None = None, needs: str = "final_step") -> Arm:
+    """The arm that a figure function was asked to draw: by default, the first.
+
+    If it lacks the variable of the analysis that the figure `needs`, an `InputError` says so.
+    """
+    if isinstance(source, SavedSweep):
+        arms = {arm.name: arm for arm in arms_of(source)}
+        if name is not None and name not in arms:
+            raise InputError(f"{source.folder} has no arm '{name}'. {suggest(name, arms)}")
+        source = arms[next(iter(arms)) if name is None else name]
+    if needs not in source.analysis:
+        raise InputError(
+            f"This figure needs {needs}, which arm {source.name} lacks: it is of another task, "
+            "unfinished, or without history."
+        )
+    return source
+
+
+def pick_successful(
+    source: SavedSweep | Arm, name: str | None = None, needs: str = "final_step"
+) -> Arm:
+    """`pick_arm`, for a figure of mechanism: only the runs that succeeded.
+
+    If none did, it is the whole arm, whose title says so.
+    """
+    arm = pick_arm(source, name, needs)
+    return arm.successful if arm.successful and needs in arm.successful.analysis else arm
+
+
+def arms_with(variable: str, sweeps: Sweeps) -> list[Arm]:
+    """The arms whose analysis has a variable. If none does, an `InputError` says so."""
+    arms = arms_of(sweeps)
+    return [arm for arm in arms if variable in arm.analysis] or [pick_arm(arms[0], needs=variable)]

@@ -12,11 +12,10 @@ import pandas as pd
 from repuniv_jax import stats
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.task import GOAL_STEP
-from repuniv_jax._report.arms import Arm, Sweeps, arms_of
+from repuniv_jax._report.arms import Arm, Reporter, Sweeps, arms_of
 from repuniv_jax._report.comparisons import compare_fairly
 from repuniv_jax._report.forks import sibling_agreement
 from repuniv_jax._report.grids import Grid, grid_of
-from repuniv_jax._report.reporter import Reporter
 from repuniv_jax._report.similarity import Similarity, between_arms, similarity_of
 
 

@@ -10,9 +10,9 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from repuniv_jax import stats
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._report.arms import Arm, Sweeps, arms_of
+from repuniv_jax._report.figures import GREY, PALETTE, canvas, legend, literal
 from repuniv_jax._report.formats import SIGNIFICANT, interval
 from repuniv_jax._report.parts import Drawing, Part, Question, Table
-from repuniv_jax._report.style import GREY, PALETTE, canvas, legend, literal
 
 _DEALS = 4999
 _SHARES = [f"{who}{end}" for who in ("siblings", "strangers") for end in ("", "_low", "_high")]

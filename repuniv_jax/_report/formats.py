@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from repuniv_jax.stats._survival import Survival
+from repuniv_jax.stats import Survival
 
 SIGNIFICANT = 0.05
 """The level below which a corrected p-value counts as a finding."""

@@ -13,10 +13,7 @@ from repuniv_jax._config.declared import run_fields
 from repuniv_jax._config.registry import CUSTOM, study_or_none
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._report.arms import Arm, Sweeps, arms_of
-from repuniv_jax._report.formats import listed
-from repuniv_jax._report.grids import Grid, cell_text, grid_of
-from repuniv_jax._report.saved import SavedSweep
-from repuniv_jax._report.style import (
+from repuniv_jax._report.figures import (
     FAILED,
     GREY,
     PALETTE,
@@ -26,6 +23,9 @@ from repuniv_jax._report.style import (
     legend,
     literal,
 )
+from repuniv_jax._report.formats import listed
+from repuniv_jax._report.grids import Grid, cell_text, grid_of
+from repuniv_jax._saved import SavedSweep
 
 _COLOUR_MAPS = ("Blues", "Purples", "Greens")
 _MOST_COLUMNS_ANNOTATED = 6

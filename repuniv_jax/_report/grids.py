@@ -10,8 +10,7 @@ import pandas as pd
 
 from repuniv_jax import stats
 from repuniv_jax._core.errors import InputError, suggest
-from repuniv_jax._report.arms import Arm
-from repuniv_jax._report.reporter import Response
+from repuniv_jax._report.arms import Arm, Response
 
 _MOST_SERIES, _MOST_VALUES = 6, 3
 

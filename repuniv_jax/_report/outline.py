@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from repuniv_jax._report import forks, sentences, similarity_text
 from repuniv_jax._report.arms import Arm, arms_of
-from repuniv_jax._report.figures import TIME_TO_GOAL, TRAINING_CURVES
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.formats import time_to_goal
 from repuniv_jax._report.grid_figures import draw_grid, endings, grid_caption
 from repuniv_jax._report.parts import Drawing, Part, Question
 from repuniv_jax._report.tables import comparisons_table
+from repuniv_jax._report.training import TIME_TO_GOAL, TRAINING_CURVES
 
 _ENDINGS = Drawing(
     "How the runs ended",

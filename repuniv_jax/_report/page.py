@@ -17,7 +17,7 @@ from repuniv_jax._report.arms import Arm, Sweeps
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.glossary import TERMS, Glossary
 from repuniv_jax._report.parts import Drawing, Part, Question
-from repuniv_jax._report.saved import SavedSweep
+from repuniv_jax._saved import SavedSweep
 
 Keep = Callable[[str, Figure], None]
 """It is handed each figure of a page, with a name for it."""

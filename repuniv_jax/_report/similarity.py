@@ -1,6 +1,5 @@
 """Whether runs are the same, on any task: the statistics."""
 
-import enum
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,21 +10,12 @@ import pandas as pd
 
 from repuniv_jax import stats
 from repuniv_jax._report.arms import Arm
-from repuniv_jax._report.saved import SIMILARITIES
-from repuniv_jax.stats._intervals import student
+from repuniv_jax._saved import SIMILARITIES
+from repuniv_jax.stats._shared import LEAST_OF_THE_SAME, Likeness, likeness, mean_across
 
 QUESTIONS = ("function", "inputs", "parts")
-LEAST_OF_THE_SAME = 0.95
 _MOST_ARMS_COMPARED = 6
 _MOST_OF_THE_WAY, _LEAST_RISE = 0.9, 0.1
-
-
-class Likeness(enum.StrEnum):
-    SAME = "the same"
-    PARTLY = "alike, but not the same"
-    ALIKE = "more alike than by chance"
-    CHANCE = "not shown to be more alike than by chance"
-    UNKNOWN = "too few runs to tell"
 
 
 class Measured(NamedTuple):
@@ -104,22 +94,12 @@ def measured(arm: Arm, kind: str) -> Measured | None:
         return None
     mean = stats.mean_of_pairs(own)
     if kind == "mistakes":  # it is 0 by chance, whatever the rates of mistakes are
-        return Measured(mean, {}, _verdict(mean, [mean]))
+        return Measured(mean, {}, likeness(mean, [mean]))
     nulls = {name: matrix(arm, kind, f"{name}_") for name in ("rotated", "untrained")}
     known = {name: null for name, null in nulls.items() if null is not None}
     gains = [stats.mean_of_pairs(own - null, most=None) for null in known.values()]
     means = {name: stats.mean_of_pairs(null) for name, null in known.items()}
-    return Measured(mean, means, _verdict(mean, gains or [mean]))
-
-
-def _verdict(mean: stats.Estimate, gains: Sequence[stats.Estimate]) -> Likeness:
-    if any(np.isnan(x.low) for x in (mean, *gains)):
-        return Likeness.UNKNOWN
-    if any(gain.low <= 0 for gain in gains):
-        return Likeness.CHANCE
-    if mean.low >= LEAST_OF_THE_SAME:
-        return Likeness.SAME
-    return Likeness.PARTLY if mean.high < LEAST_OF_THE_SAME else Likeness.ALIKE
+    return Measured(mean, means, likeness(mean, gains or [mean]))
 
 
 def _split(arm: Arm) -> Split | None:
@@ -171,20 +151,12 @@ def between_arms(arms: Sequence[Arm]) -> pd.DataFrame:
                 continue
             # Runs from one seed start alike, which says nothing about their arms.
             are_twins = [[x == y and x[0] is not None for y in other.seeds] for x in one.seeds]
-            mean = _mean_across(np.where(are_twins, np.nan, across))
+            mean = mean_across(np.where(are_twins, np.nan, across))
             within = [x.mean for arm in (one, other) if (x := measured(arm, kind))]
             least = min(within, default=stats.mean_interval([]))
             rows.append((one.name, other.name, kind, *mean, least.value, _across(mean, least)))
     columns = ["first", "second", "question", "value", "low", "high", "within", "verdict"]
     return pd.DataFrame(rows, columns=columns)
-
-
-def _mean_across(pairs: np.ndarray) -> stats.Estimate:
-    """The runs of both arms are samples, so the errors of their means add."""
-    table = pd.DataFrame(pairs)
-    error = np.hypot(table.mean(axis=0).sem(), table.mean(axis=1).sem())
-    mean, low, high = student(table.stack().mean(), error, min(pairs.shape) - 1)
-    return stats.Estimate(mean, max(low, -1), min(high, 1))
 
 
 def _across(mean: stats.Estimate, within: stats.Estimate) -> str:

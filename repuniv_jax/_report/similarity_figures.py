@@ -7,17 +7,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.cluster import hierarchy
 
-from repuniv_jax._report.arms import Arm, Sweeps, arms_with, pick_successful
-from repuniv_jax._report.saved import SavedSweep
-from repuniv_jax._report.similarity import QUESTIONS, matrix, over_time, similarity_of
-from repuniv_jax._report.style import (
+from repuniv_jax._report.arms import Arm, Sweeps
+from repuniv_jax._report.figures import (
     GREY,
     PALETTE,
+    arms_with,
     canvas,
     legend,
     literal,
+    pick_successful,
     step_axis,
 )
+from repuniv_jax._report.similarity import QUESTIONS, matrix, over_time, similarity_of
+from repuniv_jax._saved import SavedSweep
 
 _TITLES = {
     "function": "same function",

@@ -10,10 +10,8 @@ from repuniv_jax._report.arms import Arm
 from repuniv_jax._report.formats import interval, listed, number_text
 from repuniv_jax._report.parts import Drawing, Part, Question, Table
 from repuniv_jax._report.similarity import (
-    LEAST_OF_THE_SAME,
     QUESTIONS,
     Family,
-    Likeness,
     Measured,
     Similarity,
     Split,
@@ -25,6 +23,7 @@ from repuniv_jax._report.similarity_figures import (
     input_reliance,
     run_similarity,
 )
+from repuniv_jax.stats._shared import LEAST_OF_THE_SAME, Likeness
 
 _MOST_COLUMNS_NAMED, _MOST_OF_THE_RELIANCE = 6, 0.8
 _MEASURES = {

@@ -6,8 +6,7 @@ from support import TINY_GROUP, Regression, assert_trees_close, take
 
 from repuniv_jax import InputError, figures, run_sweep, stats, train
 from repuniv_jax._core.numerics import tracing_for
-from repuniv_jax._report.arms import arms_of
-from repuniv_jax._report.reporter import Reporter
+from repuniv_jax._report.arms import Reporter, arms_of
 
 QUICK = {"seeds": 2, "steps": 12, "devices": 1}
 

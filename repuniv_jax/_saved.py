@@ -161,7 +161,12 @@ class SavedSweep:
                 "These runs do not stack: their shapes differ. Ask for one run, or for the list "
                 "of one arm's runs."
             ) from None
-        return in_its_structure(self._own_task(names[0]), tree, part)
+        task = self._own_task(names[0])
+        if task is None:
+            return tree
+        from repuniv_jax._core.trees import in_its_structure  # which needs jax, as only a task does
+
+        return in_its_structure(task, tree, part)
 
     def _last_step(self, name: str) -> int | None:
         """The step at which a run ended, or None while it trains."""
@@ -185,13 +190,3 @@ class SavedSweep:
                 f"{path} is missing or damaged. Run the command that wrote the folder again, which "
                 "rebuilds what it can."
             ) from None
-
-
-def in_its_structure(task: Task | None, saved: Tree, part: str) -> Any:
-    """A task's saved `weights` or `data`, as its `init` returns them. Our studies' are dicts."""
-    if task is None or type(task).__module__.startswith("repuniv_jax."):
-        return saved
-    from repuniv_jax._core.trees import structured_like
-    from repuniv_jax._engine.step import start_shapes
-
-    return structured_like(start_shapes(task)[part == "data"], saved)
