@@ -1,5 +1,6 @@
 """Going through a sweep's own code with an H100's compiler, and blank arrays for results."""
 
+import functools
 import os
 import time
 import warnings
@@ -15,17 +16,17 @@ from jax.sharding import Mesh, SingleDeviceSharding
 from bench import h100
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.numerics import take, tracing_for, tracing_for_card
-from repuniv_jax._core.task import axes_of
+from repuniv_jax._core.optional_parts import axes_of, has_part
 from repuniv_jax._device import compiling
-from repuniv_jax._device.mapping import Trained
 from repuniv_jax._device.waves import bytes_needed
 from repuniv_jax._engine import hosts, kernels
 from repuniv_jax._engine.stacks import Stack, make_stacks, stacked_shapes
 from repuniv_jax._engine.trainer import Trainer
+from repuniv_jax._pipeline.across_runs import compare_sweep
 from repuniv_jax._pipeline.analysis import make_mappers
-from repuniv_jax._similarity.comparing import Saved, compare_runs
-from repuniv_jax._similarity.probing import can_compare
+from repuniv_jax._pipeline.saved_runs import Cohort, SavedRun
 from repuniv_jax._store.datasets import labelled
+from repuniv_jax._store.folder import Record
 
 _STAGES = {"init": "start", "advance": "training"}
 
@@ -76,7 +77,7 @@ def rehearse(config: SweepConfig, on_built: Callable[[Built], None]) -> tuple[Tr
         stacks = make_stacks(config)
         trainer = Trainer(stacks, config.invocation)
         trainer.compile_init()
-        if config.invocation.analysis and hasattr(stacks[0].learner.task, "analyse"):
+        if config.invocation.analysis and has_part(stacks[0].learner.task, "analyse"):
             _analyse(config, stacks, trainer.compiled.out_info[1])
     return trainer, built
 
@@ -95,20 +96,25 @@ def _analyse(config: SweepConfig, stacks: list[Stack], measures: list[Any]) -> N
         history = labelled(
             curves, ["run", "step"], {"run": range(runs), "step": steps} | axes_of(task)
         )
-        snapshot = dict.fromkeys(steps, state.params).__getitem__
+        weights = functools.partial(take, state.params, 0)
+        cohort = Cohort.of(
+            [
+                SavedRun(_record(row), task, history.isel(run=[row]), dict.fromkeys(steps, weights))
+                for row in range(runs)
+            ]
+        )
         with warnings.catch_warnings(action="ignore"):  # blank results divide by zero
-            found = task.analyse(
-                Trained(state.params, state.data, history, steps, snapshot, each_run)
-            )
-            if hasattr(task, "compare"):  # as if the runs had succeeded
-                task.compare(
-                    state.params, found.assign(test_acc=history.test_acc[:, -1] + 1), each_run
-                )
-            if can_compare(task):
-                weights = dict.fromkeys(steps, take(state.params, 0)).__getitem__
-                compare_runs(
-                    [Saved(x, "", (0, 0), task, True, steps, weights) for x in "ab"], each_run
-                )
+            found = task.analyse(cohort.trained(state.data, each_run))
+            if has_part(task, "compare"):  # as if the runs had succeeded
+                succeeded = found.assign(test_acc=history.test_acc[:, -1] + 1)
+                task.compare(state.params, succeeded, each_run)
+            if has_part(task, "forward"):
+                pair = [cohort.runs[0]._replace(record=_record(row)) for row in range(2)]
+                compare_sweep(pair, (), each_run)
+
+
+def _record(row: int) -> Record:
+    return Record(str(row), "", "", row, row, {}, {})
 
 
 def _placed(shapes: Any, card: Any) -> Any:

@@ -10,7 +10,8 @@ import xarray as xr
 
 from repuniv_jax._config.registry import imported, study_or_none
 from repuniv_jax._core.errors import InputError, shorten, suggest
-from repuniv_jax._core.task import Measure, Task, axes_of
+from repuniv_jax._core.optional_parts import axes_of
+from repuniv_jax._core.task import Measure, Task
 from repuniv_jax._core.weight_files import (
     STATE_DICT_SUFFIXES,
     stack_trees,

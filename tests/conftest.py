@@ -71,8 +71,8 @@ def few_states(monkeypatch):
     monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._TEST_CHUNKS", 8)
     monkeypatch.setattr("repuniv_jax.subleq._analysis.linear_probes._STATES_IN_A_FOLD", 256)
     monkeypatch.setattr("repuniv_jax.subleq._analysis.heads._CHUNKS", 2)
-    monkeypatch.setattr("repuniv_jax._similarity.probing._INPUTS", 128)
-    monkeypatch.setattr("repuniv_jax._similarity.probing._REDRAWS_OF_A_COLUMN", 4)
+    monkeypatch.setattr("repuniv_jax._pipeline.across_runs._INPUTS", 128)
+    monkeypatch.setattr("repuniv_jax._pipeline.across_runs._REDRAWS_OF_A_COLUMN", 4)
 
 
 @pytest.fixture(scope="module", autouse=True)

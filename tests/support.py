@@ -57,11 +57,13 @@ def stacks_of(recipe=None, **settings):
 
 def program_of(recipe=None, **settings):
     """A sweep's program on one device, without compiling it."""
-    from repuniv_jax._engine.trainer import make_program, max_width
+    from repuniv_jax._device.waves import max_width
+    from repuniv_jax._engine.trainer import make_program
 
     stacks, placement = stacks_of(recipe, devices=1, **settings)
     learners, sizes = [x.learner for x in stacks], [len(x.runs) for x in stacks]
-    return make_program(learners, sizes, placement, max_width(placement, max(sizes))), placement
+    widest = max_width(placement.seed_mapping, max(sizes))
+    return make_program(learners, sizes, placement, widest), placement
 
 
 def traced(program):

@@ -19,6 +19,7 @@ from repuniv_jax._config.registry import (
 from repuniv_jax._config.values import FROM_PYTHON
 from repuniv_jax._core.errors import InputError, shorten, suggest
 from repuniv_jax._core.files import is_file, read_text
+from repuniv_jax._core.optional_parts import part_of
 from repuniv_jax._core.settings import fields_of
 
 _IN_WHEEL = Path(__file__).parent / "sweeps"
@@ -110,9 +111,8 @@ def _read(
 
 
 def _defaults_of(task: str, own_task: object) -> Mapping[str, Any]:
-    defaults = getattr(
-        own_task if task == CUSTOM else imported(find_study(task).task), "defaults", {}
-    )
+    owner = own_task if task == CUSTOM else imported(find_study(task).task)
+    defaults = part_of(owner, "defaults")
     if unknown := sorted(defaults.keys() - fields_of(Seeds, Rates, Training).keys()):
         hint = suggest(unknown[0], fields_of(Seeds, Rates, Training))
         raise InputError(

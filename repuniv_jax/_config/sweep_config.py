@@ -53,8 +53,9 @@ from repuniv_jax._config.values import (
     to_plain,
 )
 from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.optional_parts import check_task
 from repuniv_jax._core.settings import as_arguments, fields_of, parse_value, values_of
-from repuniv_jax._core.task import Measure, Task, check_task
+from repuniv_jax._core.task import Measure, Task
 from repuniv_jax._store.folder import Record
 
 STEPS_BY_RUN = "steps_by_run"

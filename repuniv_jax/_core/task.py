@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -30,7 +30,7 @@ _MEASURE_NAME = re.compile(r"(?!(run|step)\b)\w+(\[[\w, ]+\])?")
 class Task(Protocol):
     """One network and its problem, as pure functions on a frozen, hashable object.
 
-    A task may also have any of these attributes, each without the others.
+    A task may also have any of these attributes.
 
     Attributes:
         defaults: A dict of training settings, such as `{"lr": 1e-3}`, for those that are not given.
@@ -47,11 +47,26 @@ class Task(Protocol):
         check_data: A method that gets a run's data as NumPy arrays, and may raise an `InputError`.
         inputs: A method from a `key` and a `count` to so many held-out inputs, as one array. It may
             return the right answers too, as `(x, answers)`.
-        forward: A method from `(params, x, hook)` to the outputs. It hands each layer that is to be
-            compared to the `Hook`. With this and `inputs`, runs are compared with each other.
+        forward: A method from `(params, x, hook)` to the outputs. It hands its layers to the
+            `Hook`. With this and `inputs`, runs are compared with each other.
+        compared: A tuple of the names of the layers to compare. By default they all are.
         scored: A method from `x` to booleans that say which of the outputs count.
         symmetries: A method from `x` to a stack of its versions that pose the same problem.
+        best_symmetry: In place of `symmetries`, a method from `(params, other, other_params, x)` to
+            the version of `x` on which a network of the task `other` is most like this one on `x`.
         permutable: The axes of the weights that go together, for `align`.
+        traceable: A dict of the settings that it reads through `choose`, with their values. Runs
+            that differ only in these share a compiled step.
+        with_traced: A method from other values for those, which may be `OneOf`s, to a task.
+        fits_kernel: Whether this device's native kernel computes the gradient that these settings
+            ask for. It goes with the next two, and `loss` stays the definition.
+        load_kernel: A method that makes the kernel ready, or raises `NoKernel`. A build for which
+            it returns a name is checked only once.
+        kernel_loss: `loss`, differentiated by the kernel.
+        kernel_precisions: By platform, the `precision` at which its kernel there computes. The
+            default is `{"cpu": "float32"}`.
+        kernel_data: A method from a run's data to the form in which `kernel_loss` gets it. It is
+            applied once for many steps, and its result is never saved.
     """
 
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
@@ -64,32 +79,6 @@ class Task(Protocol):
 
     def measure(self, params: Params, data: Data) -> Measures:
         """What to record during training. Scalars become columns of runs.csv."""
-
-
-@runtime_checkable
-class HasKernel(Protocol):
-    """A task whose gradient a native kernel can compute. `loss` stays the definition.
-
-    It may also have either of these attributes.
-
-    Attributes:
-        kernel_precisions: By platform, the `precision` at which its kernel there computes. The
-            default is `{"cpu": "float32"}`.
-        kernel_data: A method from a run's data to the form in which `kernel_loss` gets it. It is
-            applied once for many steps, and its result is never saved.
-    """
-
-    @property
-    def fits_kernel(self) -> bool:
-        """Whether this device's kernel computes what these settings ask for."""
-
-    def load_kernel(self) -> str | None:
-        """Make it ready, or raise `NoKernel`. A build that gets a name is checked only once."""
-
-    def kernel_loss(
-        self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> Float[Array, ""]:
-        """`loss`, differentiated by the kernel."""
 
 
 class Goal(NamedTuple):
@@ -119,51 +108,7 @@ class Goal(NamedTuple):
         return values <= self.level if self.falling else values >= self.level
 
 
-_OPTIONAL_PARTS: dict[str, tuple[Any, str]] = {
-    "goal": (Goal | None, "a study.Goal"),
-    "embeddings": (tuple | list, "a tuple of the names of weights"),
-    "axes": (Mapping, "a dict of labels"),
-    "defaults": (Mapping, "a dict of settings"),
-    **dict.fromkeys(("summarise", "analyse", "kernel_data"), (Callable, "a method")),
-}
-
-
-def goal_of(task: object) -> Goal | None:
-    return getattr(task, "goal", None)
-
-
-def axes_of(task: object) -> dict[str, Sequence[Any]]:
-    return dict(getattr(task, "axes", {}))
-
-
-def check_data(task: Any, data: Data) -> None:
-    if hasattr(task, "check_data"):
-        task.check_data(data)
-
-
-def kernel_data_of(task: Any, data: Data) -> Data:
-    return task.kernel_data(data) if hasattr(task, "kernel_data") else data
-
-
-def check_task(task: Any) -> None:
-    """Refuse what is no `Task`, or uses the name of an optional part for something else."""
-    if isinstance(task, type) or not isinstance(task, Task) or type(task).__hash__ is None:
-        raise InputError(
-            "task must be a frozen dataclass instance with the methods init, loss and measure."
-        )
-    try:
-        hash(task)
-    except TypeError as error:
-        raise InputError(
-            f"A task's fields must be hashable ({error}). Keep a data set outside the task, and "
-            "return it from init. Give a tuple for a list."
-        ) from None
-    for name, (kind, in_words) in _OPTIONAL_PARTS.items():
-        if hasattr(task, name) and not isinstance(getattr(task, name), kind):
-            raise InputError(f"A task's {name} must be {in_words}. Rename yours if it is not that.")
-
-
-def join_measures(task: Task, found: Iterable[Measures]) -> Measures:
+def join_measures(found: Iterable[Measures], goal: Goal | None) -> Measures:
     """The results of several measures as one dict, if their names can be recorded."""
     joined: Measures = {}
     for each in found:
@@ -175,6 +120,6 @@ def join_measures(task: Task, found: Iterable[Measures]) -> Measures:
         if taken := joined.keys() & each.keys():
             raise InputError(f"Two measures are named {min(taken)}. Rename yours.")
         joined |= each
-    if (goal := goal_of(task)) and np.shape(joined.get(goal.measure, [])) != ():
+    if goal and np.shape(joined.get(goal.measure, [])) != ():
         raise InputError(f"The goal needs a scalar measure named {goal.measure}. Record one.")
     return joined

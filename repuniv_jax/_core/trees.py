@@ -37,11 +37,11 @@ def in_its_structure(task: Any, saved: Tree, part: str) -> PyTree:
     """A task's saved `weights` or `data`, as its `init` returns them. Our studies' are dicts."""
     if type(task).__module__.startswith("repuniv_jax."):
         return saved
-    return structured_like(_shapes_of_start(task)[part], saved)
+    return structured_like(shapes_of_start(task)[part], saved)
 
 
 @functools.lru_cache(maxsize=32)  # it is asked for each snapshot of each run
-def _shapes_of_start(task: Any) -> dict[str, PyTree]:
+def shapes_of_start(task: Any) -> dict[str, PyTree]:
     key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
     weights, data = jax.eval_shape(task.init, key, key)
     return {"weights": weights, "data": data}

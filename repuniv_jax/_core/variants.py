@@ -1,30 +1,19 @@
 """Settings that may differ between the runs of one stack, since they change no array's shape."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from repuniv_jax._core.optional_parts import has_part
 from repuniv_jax._core.task import Task
 
 Frozen = TypeVar("Frozen")
 Result = TypeVar("Result")
-
-
-@runtime_checkable
-class HasVariants(Protocol):
-    """A task that reads some of its settings through `choose`."""
-
-    @property
-    def traceable(self) -> Mapping[str, str]:
-        """Those settings, with their values."""
-
-    def with_traced(self, **settings: Any) -> Task:
-        """This task with other values for them, which may be `OneOf`s."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +37,9 @@ def choose(setting: str | OneOf, compute: Callable[[str], Result]) -> Result:
     return jax.tree.map(lambda *each: jax.lax.select_n(setting.index, *each), *results)
 
 
-def family_of(task: Task) -> Task:
+def family_of(task: Any) -> Task:
     """What is equal for tasks that can share a stack."""
-    if isinstance(task, HasVariants):
+    if has_part(task, "traceable"):
         return task.with_traced(**dict.fromkeys(task.traceable))
     return task
 

@@ -121,6 +121,11 @@ class RunMapper:
     budget: float = math.inf
     show: Callable[[str], None] = lambda _: None
 
+    @property
+    def quiet(self) -> "RunMapper":
+        """The same, without a progress line."""
+        return RunMapper(self.max_width, self.budget)
+
     def __call__(
         self, what: str, function: Callable, task: Any, *stacks: PyTree, shared: tuple = ()
     ) -> Any:
@@ -160,6 +165,13 @@ class Trained:
     snapshot_steps: Sequence[int]
     snapshot: Callable[[int], Params]
     each_run: RunMapper
+    _untrained: Callable[[], Params] | None = None
+
+    def untrained(self) -> Params:
+        """Weights for a null: each run's own start if that was random, and else a fresh draw."""
+        if self._untrained is None:
+            return self.snapshot(0)
+        return self._untrained()
 
 
 def compute(function: Callable, constant: Any, *arrays: PyTree) -> Any:

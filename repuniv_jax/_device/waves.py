@@ -4,7 +4,7 @@ There is one rule, for training and analysis: take the fewest equal waves that f
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import PyTree
 
 from repuniv_jax._core.errors import is_out_of_memory
+from repuniv_jax._core.numerics import on_cpu
 from repuniv_jax._device import compiling
 from repuniv_jax._device.compiling import Effort
 
@@ -26,6 +27,22 @@ _CGROUP_FILES = {
     "": ("sys/fs/cgroup", "memory.max", "anon"),
     "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
 }
+
+
+def max_width(seed_mapping: str | int, runs: int) -> int:
+    """How many of so many runs to vmap at once, if they fit."""
+    if isinstance(seed_mapping, int):
+        return min(runs, seed_mapping)
+    if seed_mapping == "loop" or (seed_mapping == "auto" and on_cpu()):
+        return 1
+    return runs
+
+
+def memory_budget(memory_gb: object, devices: Sequence[Any]) -> float:
+    """The bytes to plan for on each of these local devices."""
+    if isinstance(memory_gb, float):
+        return memory_gb * GIGABYTE
+    return min(usable_bytes(device, sharers=len(devices)) for device in devices)
 
 
 def wave_width(runs: int, most: float) -> int:

@@ -24,7 +24,8 @@ from jaxtyping import Array, Float, UInt32
 from repuniv_jax._core.errors import InputError, NoKernel, shorten
 from repuniv_jax._core.files import cache_folder, write_atomically
 from repuniv_jax._core.numerics import on_cpu, platform, ratio
-from repuniv_jax._core.task import HasKernel, Task, kernel_data_of
+from repuniv_jax._core.optional_parts import part_of
+from repuniv_jax._core.task import Task
 from repuniv_jax._device import compiling
 from repuniv_jax._device.mapping import over_wave
 from repuniv_jax._engine import hosts
@@ -52,9 +53,9 @@ def choose_kernels(learners: Sequence[Learner], setting: str) -> tuple[list[Lear
 
 def kernel_precision(task: Task) -> str | None:
     """The precision at which a kernel serves this task on this device, if one does."""
-    if not (isinstance(task, HasKernel) and task.fits_kernel):
+    if not part_of(task, "fits_kernel"):
         return None
-    return getattr(task, "kernel_precisions", {"cpu": "float32"}).get(platform())
+    return part_of(task, "kernel_precisions").get(platform())
 
 
 def kernel_names(learners: Sequence[Learner]) -> str:
@@ -112,7 +113,7 @@ def difference_from_definition(task: Any, precision: str) -> float:
             return ravel_pytree(found)[0]
 
         defined = gradient(task.loss, data)
-        native = gradient(task.kernel_loss, kernel_data_of(task, data))
+        native = gradient(task.kernel_loss, part_of(task, "kernel_data")(data))
         return ratio(jnp.linalg.norm(native - defined), jnp.linalg.norm(defined))
 
     seeds = np.arange(1 if on_cpu() else 2, dtype=np.uint32)  # a GPU's launch has several

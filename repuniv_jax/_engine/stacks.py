@@ -17,7 +17,8 @@ from repuniv_jax._config.grid import Run
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.numerics import take
-from repuniv_jax._core.task import HasKernel, Measures, Task, goal_of
+from repuniv_jax._core.optional_parts import goal_of, has_part
+from repuniv_jax._core.task import Measures, Task
 from repuniv_jax._core.variants import family_of
 from repuniv_jax._core.weight_files import stack_trees
 from repuniv_jax._engine.fixed_data import Fixed, FixedData, fixed_data
@@ -116,7 +117,9 @@ class Stack:
 
 def fixed_data_of(task: Any) -> FixedData:
     """A native kernel arranges each run's own data, so with one nothing is shared."""
-    return FixedData((), {}) if isinstance(task, HasKernel) else fixed_data(fresh_start, task)
+    if has_part(task, "kernel_loss"):
+        return FixedData((), {})
+    return fixed_data(fresh_start, task)
 
 
 def make_stacks(config: SweepConfig, runs: Iterable[Run] | None = None) -> list[Stack]:

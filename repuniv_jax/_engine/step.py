@@ -20,15 +20,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from repuniv_jax._config.declared import Training
 from repuniv_jax._core.numerics import full_precision, take
-from repuniv_jax._core.task import (
-    Data,
-    Measure,
-    Measures,
-    Params,
-    Task,
-    join_measures,
-    kernel_data_of,
-)
+from repuniv_jax._core.optional_parts import goal_of, part_of
+from repuniv_jax._core.task import Data, Measure, Measures, Params, Task, join_measures
 from repuniv_jax._core.trees import check_start
 from repuniv_jax._core.variants import pick_variant
 from repuniv_jax._device.mapping import over_wave
@@ -222,7 +215,7 @@ class Learner:
     def measure(self, state: State, fixed: Fixed | None = None) -> Measures:
         params, data = self.unpacked(state.params), self.whole_data(state, fixed)
         measures = self.task_of(state.start).measure, *self.extra_measures
-        return join_measures(self.task, [measure(params, data) for measure in measures])
+        return join_measures([measure(params, data) for measure in measures], goal_of(self.task))
 
     def filled(self, data: Data, fixed: Fixed | None) -> Data:
         return replaced(data, self.fixed, fixed.__getitem__) if fixed else data
@@ -240,7 +233,9 @@ class Learner:
 
     def ready_to_step(self, state: State) -> State:
         """`step` takes a state whose data is arranged for the kernel, if it uses one."""
-        return state._replace(data=kernel_data_of(self.task, state.data)) if self.native else state
+        if not self.native:
+            return state
+        return state._replace(data=part_of(self.task, "kernel_data")(state.data))
 
     @property
     def refresh_every(self) -> int | None:
@@ -262,7 +257,7 @@ class Learner:
 
     @functools.cached_property
     def _packing(self) -> Packing:
-        return Packing.of(start_shapes(self.task)[0], getattr(self.task, "embeddings", ()))
+        return Packing.of(start_shapes(self.task)[0], part_of(self.task, "embeddings"))
 
 
 @functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and for the program

@@ -59,8 +59,8 @@ class Trainer:
                 return on_every_device(train, program), self._start_shapes(program), fixed
             return on_every_device(advance, program), *shapes_to_advance(program), fixed
 
-        widest = program_at(max_width(placement, max(sizes)))
-        own_budget = memory_budget(placement, widest.mesh.local_devices)
+        widest = program_at(waves.max_width(placement.seed_mapping, max(sizes)))
+        own_budget = waves.memory_budget(placement.memory_gb, widest.mesh.local_devices)
         budget = float(hosts.from_every_process(np.float32(own_budget)).min())
         held = waves.size_of(shapes_to_advance(widest)[0]) // widest.mesh.size
         held += waves.size_of(fixed)
@@ -163,20 +163,6 @@ def _for_runs(
         for learner, layout, own in zip(program.learners, program.layouts, running, strict=True)
     ]
     return [steps._replace(running=mark) for steps, mark in zip(ranges, marks, strict=True)]
-
-
-def max_width(placement: Placement, runs: int) -> int:
-    """How many of so many runs to vmap at once, if they fit."""
-    named = {"loop": 1, "vmap": runs, "auto": 1 if on_cpu() else runs}
-    mapping = placement.seed_mapping
-    return min(runs, mapping) if isinstance(mapping, int) else named[mapping]
-
-
-def memory_budget(placement: Placement, devices: Sequence[Any]) -> float:
-    """The bytes to plan for on each of these local devices."""
-    if isinstance(placement.memory_gb, float):
-        return placement.memory_gb * waves.GIGABYTE
-    return min(waves.usable_bytes(device, sharers=len(devices)) for device in devices)
 
 
 def choose_effort(program: Program, placement: Placement) -> Effort:

@@ -1,70 +1,157 @@
-"""The part of the analysis that sets runs beside each other, wherever each of them ended."""
+"""Choosing the runs of a sweep that are compared with each other, and their nulls."""
 
+import contextlib
 import dataclasses
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from repuniv_jax._core.task import Params, goal_of
-from repuniv_jax._core.trees import in_its_structure
-from repuniv_jax._core.weight_files import read_tree, stack_trees
+from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.optional_parts import has_part
+from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._similarity.comparing import Saved, compare_runs
-from repuniv_jax._similarity.probing import can_compare
-from repuniv_jax._store.datasets import by_run, join_runs
-from repuniv_jax._store.folder import Folder, Record
+from repuniv_jax._pipeline.saved_runs import SavedRun, are_independent, stacked
+from repuniv_jax._similarity import tasks
+from repuniv_jax._similarity.comparing import Comparison, compare
+from repuniv_jax._similarity.networks import Networks
+from repuniv_jax._similarity.probing import Probe
+from repuniv_jax._similarity.symmetry import Symmetry
+
+_INPUTS = 2048
+_REDRAWS_OF_A_COLUMN = 128
+_MOST_RUNS = 512
+_MOST_CELLS = 512**2
+_MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
+_FEW = 10  # of an arm's runs get the nulls, and are followed through training
+_FOLLOWED = ("same_function", "same_inputs", "same_parts")
 
 
-class Analysed(NamedTuple):
-    """Some runs of one arm, which were measured at the same steps."""
-
-    task: Any
-    history: xr.Dataset
-    analysis: xr.Dataset
-    each_run: RunMapper
-
-
-def across_runs(
-    folder: Folder, batches: Sequence[Analysed], show: Callable[[str], None]
-) -> list[xr.Dataset]:
-    records, found = folder.records(), []
-    batch_of = {run: batch for batch in batches for run in batch.history.run.values}
-    if hasattr(batches[0].task, "compare"):
-        arms = defaultdict(list)
-        for record in records:
-            arms[batch_of[record.run].task, record.arm].append(record)
-        found.append(join_runs([_within_arm(folder, own, batch_of) for own in arms.values()]))
-    if can_compare(batches[0].task):
-        widest = max((batch.each_run for batch in batches), key=lambda x: x.max_width)
-        runs = [_saved(folder, record, batch_of[record.run]) for record in records]
-        found.append(compare_runs(runs, dataclasses.replace(widest, show=show)))
-    return found
-
-
-def _within_arm(
-    folder: Folder, records: Sequence[Record], batch_of: dict[str, Analysed]
+def compare_sweep(
+    runs: Sequence[SavedRun], succeeded: Collection[str], each_run: RunMapper
 ) -> xr.Dataset:
-    """The task's own comparison, of one run from each seed."""
-    firsts: dict[Any, str] = {}
-    for record in records:
-        firsts.setdefault(record.run if record.init_seed is None else record.seeds, record.run)
-    names, (task, *_, each_run) = list(firsts.values()), batch_of[records[0].run]
-    parts = {id(batch_of[name]): batch_of[name].analysis for name in names}
-    analysis = join_runs(list(parts.values())).sel(run=names)
-    ends = zip(names, analysis.final_step.values, strict=True)
-    weights = stack_trees([read_tree(folder.weights_file(name, step)) for name, step in ends])
-    compared = task.compare(in_its_structure(task, weights, "weights"), analysis, each_run)
-    return by_run(compared, "compare").assign_coords(run=names)
+    """Runs are compared if their tasks have the same inputs and answers. Other pairs are NaN."""
+    merged = xr.Dataset()
+    for problem in _problems(runs):
+        most = min(_MOST_RUNS, _MOST_CELLS // len(runs))
+        if has_part(problem.runs[0].task, "best_symmetry"):
+            most = min(most, _MOST_RUNS_SEARCHED)
+        problem.runs = _dealt_out(problem.runs, succeeded)[:most]
+        if len(problem.runs) > 1:
+            for found in _compare_on(problem, succeeded, each_run):
+                merged = merged.combine_first(found)
+    if not merged:
+        return merged
+    names = [run.name for run in runs]
+    compared = [name for name in names if name in merged.indexes["other_run"]]
+    return merged.reindex(run=names, other_run=compared).astype(np.float32)
 
 
-def _saved(folder: Folder, record: Record, batch: Analysed) -> Saved:
-    task, history, goal = batch.task, batch.history.sel(run=record.run), goal_of(batch.task)
-    has_succeeded = not goal or bool(goal.is_met(history[goal.measure][-1]))
-    steps = [step for step in folder.snapshot_steps(record.run) if step in history.indexes["step"]]
+@dataclasses.dataclass
+class _Problem:
+    """Runs whose tasks give one probe."""
 
-    def weights(step: int) -> Params:
-        return in_its_structure(task, read_tree(folder.weights_file(record.run, step)), "weights")
+    probe: Probe
+    runs: list[SavedRun]
+    stand_ins: dict[Any, Any]  # one task serves all that compute alike, so that it compiles once
 
-    return Saved(record.run, record.arm, record.seeds, task, has_succeeded, steps, weights)
+    def networks(
+        self, runs: Sequence[SavedRun], weights: Callable[[SavedRun], Params]
+    ) -> list[Networks]:
+        by_task = defaultdict(list)
+        for run in runs:
+            by_task[self.stand_ins[run.task]].append(run)
+        return [
+            Networks(tasks.model_of(task), stacked(map(weights, own)), [x.name for x in own])
+            for task, own in by_task.items()
+        ]
+
+
+def _problems(runs: Sequence[SavedRun]) -> list[_Problem]:
+    examples = {run.task: run for run in runs}
+    by_digest: dict[str, _Problem] = {}
+    by_program: dict[tuple[str, str], Any] = {}
+    of_task = {}
+    for task, run in examples.items():
+        params = run.weights()
+        probe = tasks.probe_of(task, params, _INPUTS)
+        problem = of_task[task] = by_digest.setdefault(probe.digest, _Problem(probe, [], {}))
+        program = ""
+        if len(examples) > 1:
+            program = tasks.program_text(task, params, probe.x)
+        problem.stand_ins[task] = by_program.setdefault((probe.digest, program), task)
+    for run in runs:
+        of_task[run.task].runs.append(run)
+    return list(by_digest.values())
+
+
+def _dealt_out(runs: Sequence[SavedRun], succeeded: Collection[str]) -> list[SavedRun]:
+    """The arms take turns. In each, independent runs that succeeded come first."""
+    turn: dict[str, int] = {}
+    for own in _arms(runs):
+        good = [run for run in own if run.name in succeeded]
+        is_first = dict(zip([run.name for run in good], are_independent(good), strict=True))
+        ranked = sorted(own, key=lambda run: (run.name not in is_first, not is_first.get(run.name)))
+        turn |= {run.name: place for place, run in enumerate(ranked)}
+    return sorted(runs, key=lambda run: turn[run.name])
+
+
+def _arms(runs: Sequence[SavedRun]) -> list[list[SavedRun]]:
+    arms = defaultdict(list)
+    for run in runs:
+        arms[run.record.arm].append(run)
+    return list(arms.values())
+
+
+def _compare_on(
+    problem: _Problem, succeeded: Collection[str], each_run: RunMapper
+) -> Iterator[xr.Dataset]:
+    chosen = _few_of_each_arm(problem.runs, succeeded)
+    pairs = {(x.name, y.name) for few in chosen for x, y in itertools.permutations(few, 2)}
+    search = tasks.search_of(problem.runs[0].task)
+    symmetry = search and Symmetry(search, remember=pairs)
+    how = Comparison(problem.probe, each_run, symmetry, pairs, _REDRAWS_OF_A_COLUMN)
+    final = compare(problem.networks(problem.runs, SavedRun.weights), how)
+    yield final
+    plainly = dataclasses.replace(how, each_run=each_run.quiet, rotated=())
+    for few in chosen:
+        each_run.show("comparing untrained networks")
+        with contextlib.suppress(InputError):  # a task of which only the outputs are known
+            untrained = problem.networks(few, SavedRun.untrained)
+            null = compare(
+                untrained, dataclasses.replace(plainly, symmetry=search and Symmetry(search))
+            )
+            yield null.rename({name: f"untrained_{name}" for name in null})
+        if min(len(run.snapshots) for run in few) > 1:
+            each_run.show("comparing runs through training")
+            yield _over_time(problem, few, final, dataclasses.replace(plainly, redraws=0))
+
+
+def _few_of_each_arm(runs: Sequence[SavedRun], succeeded: Collection[str]) -> list[list[SavedRun]]:
+    chosen = []
+    for own in _arms(runs):
+        few = ([run for run in own if run.name in succeeded] or own)[:_FEW]
+        if len(few) > 1:
+            chosen.append(few)
+    return chosen
+
+
+def _over_time(
+    problem: _Problem, runs: Sequence[SavedRun], final: xr.Dataset, how: Comparison
+) -> xr.Dataset:
+    """Each run's mean similarity to the others at every snapshot, under the final symmetries."""
+    names = [run.name for run in runs]
+    steps = list(max((run.snapshots for run in runs), key=max))
+
+    def at(step: int) -> xr.Dataset:
+        return compare(problem.networks(runs, lambda run: run.weights(step)), how)
+
+    found = [*map(at, steps[:-1]), final.sel(run=names, other_run=names)]
+    followed = [name for name in _FOLLOWED if name in found[0]]
+    curves = xr.concat([x[followed] for x in found], "compared_at", join="inner")
+    curves = curves.where(curves.run != curves.other_run).assign_coords(compared_at=steps)
+    means = curves.mean([axis for axis in ("other_run", "hook") if axis in curves.dims])
+    return means.transpose("run", ...).rename({name: f"progress_{name}" for name in followed})

@@ -1,36 +1,33 @@
-"""From saved networks and their histories to the tables, the statistics and the report."""
+"""From saved networks and their histories to the tables."""
 
+import dataclasses
 import functools
 import hashlib
 import importlib.metadata
 import platform
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from repuniv_jax._config.declared import Placement
 from repuniv_jax._config.registry import BUILT_IN, find_study, imported
 from repuniv_jax._config.sweep_config import SweepConfig
-from repuniv_jax._core.task import GOAL_STEP, Task, axes_of, goal_of
+from repuniv_jax._core.optional_parts import Use, axes_of, goal_of, has_part, has_parts_for
+from repuniv_jax._core.task import GOAL_STEP, Goal, Task
 from repuniv_jax._core.trees import in_its_structure
 from repuniv_jax._core.variants import family_of
-from repuniv_jax._core.weight_files import read_tree, stack_trees
+from repuniv_jax._core.weight_files import stack_trees
 from repuniv_jax._device.mapping import RunMapper, Trained
+from repuniv_jax._device.waves import max_width, memory_budget
 from repuniv_jax._engine.stacks import Stack
-from repuniv_jax._engine.trainer import max_width, memory_budget
-from repuniv_jax._pipeline.across_runs import Analysed, across_runs
+from repuniv_jax._pipeline.across_runs import compare_sweep
 from repuniv_jax._pipeline.display import Display
+from repuniv_jax._pipeline.saved_runs import Cohort, are_independent, saved_run, stacked
 from repuniv_jax._report.arms import reporter_of
-from repuniv_jax._report.findings import Findings
-from repuniv_jax._report.page import write_page
-from repuniv_jax._report.terminal import closing_text
-from repuniv_jax._results import Results
 from repuniv_jax._store.datasets import (
     by_run,
     first_step,
@@ -42,7 +39,6 @@ from repuniv_jax._store.datasets import (
     write_dataset,
 )
 from repuniv_jax._store.folder import Folder, Record, index_text
-from repuniv_jax._store.writing import complete_replacement
 
 History = tuple[Task, xr.Dataset]
 """A task, and what was measured of one or more of its runs."""
@@ -57,7 +53,9 @@ def analyse(
     has_analysis = holds_analysis(folder, config.records)
     if has_analysis and not anew and not _has_own_analysis(config):
         if not folder.metrics.exists():
-            write_dataset(folder.metrics, _metrics(histories_of(stacks), config.records))
+            write_dataset(
+                folder.metrics, _metrics(_cohorts(folder, histories_of(stacks)), config.records)
+            )
         if not folder.runs.exists():
             write_csv(folder.runs, runs_table(read_dataset(folder.analysis)))
     elif has_analysis or config.invocation.analysis:
@@ -66,41 +64,6 @@ def analyse(
             write_tables(folder, histories_of(stacks), config.invocation, show)
     elif not anew:  # else training has just written them
         write_tables(folder, histories_of(stacks))
-
-
-def write_report(
-    folder: Folder, home: Folder, display: Display, task: Task | None = None
-) -> Results:
-    """Add the statistics and the page, and only then mark the folder as finished.
-
-    `folder` is `home`, or else its in-progress folder, which then replaces it.
-    """
-    if not holds_analysis(folder, folder.records()):
-        display.say(
-            f"Trained: {folder.runs} and {folder.metrics} are ready. For the analysis and the "
-            "report, run the same command without analysis=false."
-        )
-        return Results(folder.path, task)
-    results, checksums = Results(folder.path), folder.checksums()
-    results.folder, summary = home.path, results.summary
-    is_whole = (
-        summary["finished"] and checksums.items() <= summary.get("checksums", checksums).items()
-    )
-    with display.activity() as show:
-        show("statistics and the report")
-        findings = Findings.of(results)
-        own_tables = _own_tables(folder, findings)
-        for path, table in own_tables.items():
-            if not (is_whole and path.exists()):
-                write_csv(path, table)
-        if not (is_whole and folder.report.exists()):
-            summary |= {"finished": True, "statistics": findings.as_json()}
-            write_page([results], findings, folder.report)
-            summary["checksums"] = folder.checksums(own_tables)
-            folder.write_summary({"versions": _versions(), **summary})
-    complete_replacement(home)
-    display.say(f"\n{closing_text(findings)}\n\nReport: {home.report}")
-    return Results(home.path, task)
 
 
 def histories_of(stacks: Sequence[Stack]) -> list[History]:
@@ -121,32 +84,19 @@ def write_tables(
 ) -> None:
     """Without a `placement` no weights are analysed, so they hold only what the measures say."""
     records = folder.records()
-    batches = _batches(folder, histories, records)
-    sizes = [(task, history.sizes["run"]) for task, history in batches]
-    mappers = make_mappers(sizes, placement, show) if placement else [None] * len(batches)
-    analyses = [_analyse(folder, *batch, x) for batch, x in zip(batches, mappers, strict=True)]
-
-    identity = _identity(records)
-    found = join_runs(analyses).sel(run=identity.run)
-    analysed = [Analysed(*x, y, z) for x, y, z in zip(batches, analyses, mappers, strict=True) if z]
-    for compared in across_runs(folder, analysed, show) if placement else ():
-        found = found.merge(compared, join="left", compat="no_conflicts")
-    analysis = identity.merge(found.drop_vars(list(identity), errors="ignore"))
-    scalars = [str(name) for name, x in analysis.items() if x.dims == ("run",)]
-    first = [name for name in reporter_of(records[0].task).first_columns if name in scalars]
-    if (goal := goal_of(batches[0][0])) and goal.column == GOAL_STEP:
-        rule = {
-            "goal_measure": goal.measure,
-            "goal_level": goal.level,
-            "goal_falls": int(goal.falling),
-        }
-        analysis.attrs |= {"goal": goal.verb, **rule}
-    analysis.attrs["columns"] = " ".join(map(str, dict.fromkeys([*identity, *first, *scalars])))
+    cohorts = _cohorts(folder, histories)
+    found = [_summary_of(cohort) for cohort in cohorts]
+    if placement:
+        mappers = make_mappers([(x.task, len(x.runs)) for x in cohorts], placement, show)
+        joined = _analysis_of(folder, cohorts, found, mappers, show)
+    else:
+        joined = join_runs(found)
+    analysis = _with_identity(joined, records, goal_of(cohorts[0].task))
     if placement:
         analysis.attrs["analysed"] = _digest(records)
     folder.keep_edits([folder.runs])
-    folder.write_summary({"finished": False, "versions": _versions(), "checksums": {}})
-    write_dataset(folder.metrics, _metrics(batches, records))
+    folder.write_summary({"finished": False, "versions": library_versions(), "checksums": {}})
+    write_dataset(folder.metrics, _metrics(cohorts, records))
     write_dataset(folder.analysis, analysis)
     write_csv(folder.runs, runs_table(analysis))
     folder.write_summary({"checksums": folder.checksums()})
@@ -167,74 +117,55 @@ def make_mappers(
     largest: dict[Task, int] = defaultdict(int)
     for task, runs in arms:
         largest[family_of(task)] = max(runs, largest[family_of(task)])
-    budget = memory_budget(placement, jax.local_devices()[:1])
+    budget = memory_budget(placement.memory_gb, jax.local_devices()[:1])
 
     def show_arm(number: int, text: str) -> None:
         show(f"batch {number} of {len(arms)}: {text}" if len(arms) > 1 else text)
 
-    widths = [max_width(placement, largest[family_of(task)]) for task, _ in arms]
+    widths = [max_width(placement.seed_mapping, largest[family_of(task)]) for task, _ in arms]
     return [
         RunMapper(width, budget, functools.partial(show_arm, number))
         for number, width in enumerate(widths, start=1)
     ]
 
 
-def _batches(
-    folder: Folder, histories: Sequence[History], records: Sequence[Record]
-) -> list[History]:
-    """The runs of an arm are analysed together, as far as they were saved at the same steps."""
+def _cohorts(folder: Folder, histories: Sequence[History]) -> list[Cohort]:
     of_run = {history.run.item(): (task, history) for task, history in histories}
     alike = defaultdict(list)
-    for record in records:
-        task, history = of_run[record.run]
-        snapshots = tuple(folder.snapshot_steps(record.run))
-        alike[task, record.arm, history.step.values.tobytes(), snapshots].append(history)
-    return [(task, xr.concat(batch, "run")) for (task, *_), batch in alike.items()]
+    for record in folder.records():
+        run = saved_run(folder, record, *of_run[record.run])
+        steps = tuple(run.history.indexes["step"]), tuple(run.snapshots)
+        alike[run.task, record.arm, steps].append(run)
+    return [Cohort.of(runs) for runs in alike.values()]
 
 
-def _metrics(histories: Sequence[History], records: Sequence[Record]) -> xr.Dataset:
-    return join_runs([history for _, history in histories]).sel(run=[x.run for x in records])
+def _metrics(cohorts: Sequence[Cohort], records: Sequence[Record]) -> xr.Dataset:
+    return join_runs([cohort.history for cohort in cohorts]).sel(run=[x.run for x in records])
 
 
 def _has_own_analysis(config: SweepConfig) -> bool:
     """Whether the analysis runs code that is not ours, of which no fingerprint can be taken."""
     task = config.make_task(config.runs[0])
     is_ours = config.study in BUILT_IN and type(task) is imported(find_study(config.study).task)
-    return not is_ours and any(
-        hasattr(task, x) for x in ("goal", "summarise", "analyse", "forward")
-    )
+    return not is_ours and has_parts_for(task, Use.ANALYSIS)
 
 
-def _own_tables(folder: Folder, findings: Findings) -> dict[Path, pd.DataFrame]:
-    """A study's own files, each with the rows of all arms."""
-    parts = defaultdict(list)
-    for arm in findings.arms:
-        for name, rows in arm.reporter.csv_files(arm).items():
-            parts[folder.path / name].append(rows)
-    return {path: pd.concat(rows, ignore_index=True) for path, rows in parts.items()}
-
-
-def _analyse(
-    folder: Folder, task: Any, history: xr.Dataset, each_run: RunMapper | None
-) -> xr.Dataset:
+def _summary_of(cohort: Cohort) -> xr.Dataset:
+    """What the recorded measures say."""
+    history = cohort.history
     last = history.isel(step=-1, drop=True)
     found = last[[name for name, x in last.items() if x.dims == ("run",)]]
-    is_sound = np.ones(history.sizes["run"], dtype=bool)
-    if losses := [name for name in found if str(name).endswith("loss")]:
-        is_sound &= _has_sound_losses(history[losses])
-    if goal := goal_of(task):
+    losses = [name for name in found if str(name).endswith("loss")]
+    if goal := goal_of(cohort.task):
         has_history = history.sizes["step"] > 1
         found[goal.column] = first_step(goal.is_met(history[goal.measure]) & has_history)
-    if hasattr(task, "summarise"):
-        found.update(by_run(task.summarise(history), "summarise"))
-    if each_run:
-        trained = _trained(folder, task, history, each_run)
-        for weights in jax.tree.leaves(trained.params):
-            is_sound &= np.isfinite(weights).reshape(len(weights), -1).all(axis=1)
-        if hasattr(task, "analyse"):
-            found.update(by_run(task.analyse(trained), "analyse"))
-    steps = np.full(len(is_sound), int(history.step[-1]))
-    found = found.assign(final_step=("run", steps), diverged=("run", ~is_sound))
+    if has_part(cohort.task, "summarise"):
+        found.update(by_run(cohort.task.summarise(history), "summarise"))
+    diverged = np.zeros(len(cohort.runs), bool)
+    if losses:
+        diverged = ~_has_sound_losses(history[losses])
+    steps = np.full(len(cohort.runs), int(history.step[-1]))
+    found = found.assign(final_step=("run", steps), diverged=("run", diverged))
     return found.assign_coords(run=history.run)
 
 
@@ -246,20 +177,96 @@ def _has_sound_losses(losses: xr.Dataset) -> np.ndarray:
     return (is_sound & is_finite.any("variable")).to_numpy()
 
 
-def _trained(folder: Folder, task: Task, history: xr.Dataset, each_run: RunMapper) -> Trained:
-    names = history.run.values.tolist()
-    steps = [step for step in folder.snapshot_steps(names[0]) if step in history.step]
+def _analysis_of(
+    folder: Folder,
+    cohorts: Sequence[Cohort],
+    summaries: Sequence[xr.Dataset],
+    mappers: Sequence[RunMapper],
+    show: Callable[[str], None],
+) -> xr.Dataset:
+    """What the weights say: those of each run, of each arm, and of the whole sweep."""
+    analyses = []
+    for cohort, summary, each_run in zip(cohorts, summaries, mappers, strict=True):
+        data = stack_trees(folder.read_data([run.name for run in cohort.runs]))
+        trained = cohort.trained(in_its_structure(cohort.task, data, "data"), each_run)
+        analyses.append(_with_own_analysis(cohort.task, trained, summary))
+    order = [record.run for record in folder.records()]
+    found = join_runs(analyses).sel(run=order)
+    task = cohorts[0].task
+    if has_part(task, "compare"):
+        within_arms = join_runs(list(_within_arms(cohorts, analyses, mappers, order)))
+        found = found.merge(within_arms, join="left", compat="no_conflicts")
+    if has_part(task, "forward"):
+        by_name = {run.name: run for cohort in cohorts for run in cohort.runs}
+        widest = max(mappers, key=lambda mapper: mapper.max_width)
+        runs, each_run = [by_name[name] for name in order], dataclasses.replace(widest, show=show)
+        compared = compare_sweep(runs, _succeeded(cohorts, found), each_run)
+        found = found.merge(compared, join="left", compat="no_conflicts")
+    return found
 
-    def snapshot(step: int) -> Any:
-        weights = stack_trees([read_tree(folder.weights_file(name, step)) for name in names])
-        return in_its_structure(task, weights, "weights")
 
-    data = in_its_structure(task, stack_trees(folder.read_data(names)), "data")
-    return Trained(snapshot(int(history.step[-1])), data, history, steps, snapshot, each_run)
+def _with_own_analysis(task: Any, trained: Trained, summary: xr.Dataset) -> xr.Dataset:
+    found = summary.drop_vars(["final_step", "diverged"])  # which stay the last columns
+    if has_part(task, "analyse"):
+        found.update(by_run(task.analyse(trained), "analyse"))
+    diverged = summary.diverged
+    for weights in jax.tree.leaves(trained.params):
+        diverged = diverged | ~np.isfinite(weights).reshape(len(weights), -1).all(axis=1)
+    return found.assign(final_step=summary.final_step, diverged=diverged)
+
+
+def _within_arms(
+    cohorts: Sequence[Cohort],
+    analyses: Sequence[xr.Dataset],
+    mappers: Sequence[RunMapper],
+    order: Sequence[str],
+) -> Iterator[xr.Dataset]:
+    """The task's own comparison of each arm's independent runs, wherever each of them ended."""
+    arms = defaultdict(list)
+    for number, cohort in enumerate(cohorts):
+        arms[cohort.task, cohort.runs[0].record.arm].append(number)
+    for (task, _), numbers in arms.items():
+        by_name = {run.name: run for number in numbers for run in cohorts[number].runs}
+        runs = [by_name[name] for name in order if name in by_name]
+        runs = [run for run, is_own in zip(runs, are_independent(runs), strict=True) if is_own]
+        names = [run.name for run in runs]
+        analysis = join_runs([analyses[number] for number in numbers]).sel(run=names)
+        compared = task.compare(
+            stacked(run.weights() for run in runs), analysis, mappers[numbers[0]]
+        )
+        yield by_run(compared, "compare").assign_coords(run=names)
+
+
+def _succeeded(cohorts: Sequence[Cohort], analysis: xr.Dataset) -> set[str]:
+    succeeded = set()
+    for cohort in cohorts:
+        names = cohort.history.run
+        if goal := goal_of(cohort.task):
+            names = names[goal.is_met(analysis[goal.measure].sel(run=names))]
+        succeeded.update(names.values.tolist())
+    return succeeded
+
+
+def _with_identity(found: xr.Dataset, records: Sequence[Record], goal: Goal | None) -> xr.Dataset:
+    """Add the columns that say which run a row is, and note their order and the goal."""
+    identity = _identity(records)
+    analysis = identity.merge(
+        found.sel(run=identity.run).drop_vars(list(identity), errors="ignore")
+    )
+    scalars = [str(name) for name, x in analysis.items() if x.dims == ("run",)]
+    first = [name for name in reporter_of(records[0].task).first_columns if name in scalars]
+    if goal and goal.column == GOAL_STEP:
+        analysis.attrs |= {
+            "goal": goal.verb,
+            "goal_measure": goal.measure,
+            "goal_level": goal.level,
+            "goal_falls": int(goal.falling),
+        }
+    analysis.attrs["columns"] = " ".join(map(str, dict.fromkeys([*identity, *first, *scalars])))
+    return analysis
 
 
 def _identity(records: Sequence[Record]) -> xr.Dataset:
-    """The columns that say which run a row is."""
     swept = dict.fromkeys(name for record in records for name in record.swept)
     columns = {
         "seed": [np.nan if record.init_seed is None else record.init_seed for record in records],
@@ -282,7 +289,7 @@ def _digest(records: Sequence[Record]) -> str:
 
 
 @functools.cache
-def _versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     def version(library: str) -> str:
         try:
             return importlib.metadata.version(library)

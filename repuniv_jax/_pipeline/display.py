@@ -16,7 +16,7 @@ from rich.text import Text
 
 from repuniv_jax._config.registry import find_study, imported, study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig, from_source, has_source
-from repuniv_jax._core.task import goal_of
+from repuniv_jax._core.optional_parts import goal_of
 from repuniv_jax._device.compiling import Effort
 from repuniv_jax._device.waves import size_of
 from repuniv_jax._engine.hosts import describe_devices

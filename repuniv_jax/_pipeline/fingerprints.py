@@ -18,6 +18,7 @@ import numpy as np
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.numerics import tracing_for
 from repuniv_jax._core.task import Params
+from repuniv_jax._core.trees import shapes_of_start
 from repuniv_jax._device.mapping import forget_programs
 from repuniv_jax._engine.fixed_data import fixed_data
 from repuniv_jax._engine.program import on_every_device
@@ -49,6 +50,7 @@ def forget_traces() -> None:
     for jitted in (step, fresh_start):
         jitted.clear_cache()
     packed_shapes.cache_clear()
+    shapes_of_start.cache_clear()
     fixed_data.cache_clear()
     on_every_device.cache_clear()
     forget_programs()

@@ -3,12 +3,11 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import xarray as xr
 
 from repuniv_jax._config.declared import Placement
 from repuniv_jax._config.registry import (
@@ -20,28 +19,23 @@ from repuniv_jax._config.registry import (
 )
 from repuniv_jax._config.values import copies_of, label, to_plain
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.optional_parts import axes_of
 from repuniv_jax._core.settings import fields_of, values_of
-from repuniv_jax._core.task import Data, Params, Task, axes_of
+from repuniv_jax._core.task import Data, Params, Task
 from repuniv_jax._core.trees import as_dicts
 from repuniv_jax._core.weight_files import flatten, read_tree, write_tree
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._device.mapping import compute
-from repuniv_jax._pipeline.analysis import write_report, write_tables
+from repuniv_jax._pipeline.analysis import write_tables
 from repuniv_jax._pipeline.display import Display, describe_problems
+from repuniv_jax._pipeline.reporting import write_report
+from repuniv_jax._pipeline.saved_runs import SavedRun
 from repuniv_jax._results import Results
 from repuniv_jax._store.datasets import labelled
 from repuniv_jax._store.folder import Folder, Record
 from repuniv_jax._store.writing import begin_replacement, sole_writer
 
-
-class _Source(NamedTuple):
-    """All that is known of one network."""
-
-    record: Record
-    task: Task
-    history: xr.Dataset
-    data: Data
-    snapshots: Mapping[int, Callable[[], Params]]
+Source = tuple[SavedRun, Data]
 
 
 @caching_compilations(True)
@@ -60,67 +54,68 @@ def analyse_paths(
         raise InputError(f"{out} holds other results, which stay. Choose another out.")
     sources = [x for path in paths for x in _read(path, display, len(given) == 1, options)]
     sources += [_from_network(f"network{k}", study_of(x[0]), *x) for k, x in enumerate(networks)]
+    runs = [run for run, _ in sources]
     if options and all(Folder(path).is_ours for path in paths):
         raise InputError(
             f"A sweep folder or a recorded network knows its own {min(options)}. Leave that out."
         )
-    ((commonest, count),) = Counter(source.record.run for source in sources).most_common(1)
+    ((commonest, count),) = Counter(run.name for run in runs).most_common(1)
     if count > 1:
         raise InputError(f"Two of these runs would be named {commonest}. Rename a file or folder.")
-    if len(studies := sorted({source.record.task for source in sources})) > 1:
+    studies = sorted({run.record.task for run in runs})
+    if len(studies) > 1:
         raise InputError(
             f"These paths mix {' and '.join(studies)} networks. Analyse each kind apart."
         )
 
-    problems = describe_problems(studies[0], (_settings_of(x.task, studies[0]) for x in sources))
+    problems = describe_problems(studies[0], (_settings_of(x.task, studies[0]) for x in runs))
     with sole_writer(out):
-        _check_nothing_is_lost(home, sources)
-        count = len(sources)
-        display.say(f"Analysing {count} network{'s' * (count > 1)} into {out}.{problems}")
-        folder = begin_replacement(home, with_its_training=False) if home.saved_config() else home
+        _check_nothing_is_lost(home, runs)
+        noun = "networks" if len(runs) > 1 else "network"
+        display.say(f"Analysing {len(runs)} {noun} into {out}.{problems}")
+        folder = home
+        if home.saved_config():
+            folder = begin_replacement(home, with_its_training=False)
         _copy_into(folder, config | {"task": studies[0]}, sources)
         with display.activity() as show:
-            write_tables(folder, [(x.task, x.history) for x in sources], Placement(), show)
+            write_tables(folder, [(x.task, x.history) for x in runs], Placement(), show)
         return write_report(folder, home, display)
 
 
-def _copy_into(folder: Folder, config: dict[str, Any], sources: Sequence[_Source]) -> None:
-    settings = [_settings_of(source.task, config["task"]) for source in sources]
+def _copy_into(folder: Folder, config: dict[str, Any], sources: Sequence[Source]) -> None:
+    settings = [_settings_of(run.task, config["task"]) for run, _ in sources]
     copies = copies_of(value for own in settings for value in own.values())
     device = {"platform": jax.devices()[0].platform, "kind": jax.devices()[0].device_kind}
     about = {"device": device, "precision": "float32"}
-    folder.describe(config, [source.record for source in sources], copies, about)
-    for source in sources:
-        write_tree(folder.data_file(source.record.run), as_dicts(source.data))
-        for step, weights in source.snapshots.items():
-            write_tree(folder.weights_file(source.record.run, step), as_dicts(weights()))
+    folder.describe(config, [run.record for run, _ in sources], copies, about)
+    for run, data in sources:
+        write_tree(folder.data_file(run.name), as_dicts(data))
+        for step, weights in run.snapshots.items():
+            write_tree(folder.weights_file(run.name, step), as_dicts(weights()))
 
 
-def _check_nothing_is_lost(folder: Folder, sources: Sequence[_Source]) -> None:
+def _check_nothing_is_lost(folder: Folder, runs: Sequence[SavedRun]) -> None:
     """An analysis may be replaced only by one that has all of its networks, weight for weight."""
-    saved, offered = folder.saved_config(), {x.record.run: x.snapshots for x in sources}
-    for record in folder.records() if saved and folder.index.exists() else []:
+    saved = folder.saved_config()
+    if not saved or not folder.index.exists():
+        return
+    offered = {(run.name, step): read for run in runs for step, read in run.snapshots.items()}
+    for record in folder.records():
         for step in folder.snapshot_steps(record.run)[-1:]:
             try:
                 held = flatten(read_tree(folder.weights_file(record.run, step)))
             except InputError:  # they are lost already
                 continue
-            new = (
-                flatten(as_dicts(offered[record.run][step]()))
-                if step in offered.get(record.run, {})
-                else {}
-            )
+            new = flatten(as_dicts(offered.get((record.run, step), dict)()))
             is_same = all(k in new and new[k].tobytes() == x.tobytes() for k, x in held.items())
-            if not is_same or "arms" in (saved or {}):
+            if not is_same or "arms" in saved:
                 raise InputError(
                     f"{folder.path} holds other results, such as those of another {record.run}, "
                     "which stay. Choose another out."
                 )
 
 
-def _read(
-    path: Path, display: Display, is_alone: bool, options: Mapping[str, Any]
-) -> list[_Source]:
+def _read(path: Path, display: Display, is_alone: bool, options: Mapping[str, Any]) -> list[Source]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if not Folder(path).is_ours:
@@ -140,14 +135,14 @@ def _read(
     return list(_from_sweep(results, "" if is_alone else f"{path.resolve().name}_"))
 
 
-def _from_network(name: str, study: str, task: Task, params: Params, data: Data) -> _Source:
+def _from_network(name: str, study: str, task: Task, params: Params, data: Data) -> Source:
     measured = jax.tree.map(lambda x: x[None, None], compute(_measure, task, params, data))
     history = labelled(measured, ["run", "step"], {"run": [name], "step": [0], **axes_of(task)})
     settings = {k: to_plain(x) for k, x in _settings_of(task, study).items()}
     swept = _naming(task, study)
     arm = "-".join(map(str, swept.values())) or "all"
     record = Record(name, arm, study, None, None, settings, swept)
-    return _Source(record, task, history, data, {0: lambda: params})
+    return SavedRun(record, task, history, {0: lambda: params}), data
 
 
 def _settings_of(task: Task, study: str) -> dict[str, Any]:
@@ -162,7 +157,7 @@ def _measure(task: Task, params: Params, data: Data) -> Any:
     return task.measure(params, data)
 
 
-def _from_sweep(results: Results, prefix: str) -> Iterator[_Source]:
+def _from_sweep(results: Results, prefix: str) -> Iterator[Source]:
     for name in results.runs.run:
         record, task = results.records[name], results.task(name)
         # Other runs' steps and labels leave gaps in a folder's measures.
@@ -178,4 +173,4 @@ def _from_sweep(results: Results, prefix: str) -> Iterator[_Source]:
             record, run=prefix + name, arm=prefix + record.arm, swept=naming | record.swept
         )
         snapshots = {step: functools.partial(results.params, name, step) for step in steps}
-        yield _Source(record, task, history, results.data(name), snapshots)
+        yield SavedRun(record, task, history, snapshots), results.data(name)

@@ -16,7 +16,8 @@ from repuniv_jax._config.sweep_config import SweepConfig, from_source
 from repuniv_jax._config.values import copies_of
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.numerics import take
-from repuniv_jax._core.task import Measures, axes_of
+from repuniv_jax._core.optional_parts import axes_of
+from repuniv_jax._core.task import Measures
 from repuniv_jax._core.trees import as_dicts
 from repuniv_jax._core.weight_files import Tree, read_tree, write_tree
 from repuniv_jax._device.mapping import compute

@@ -7,10 +7,11 @@ from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.errors import explaining_memory_errors
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._engine import hosts
-from repuniv_jax._pipeline.analysis import analyse, write_report
+from repuniv_jax._pipeline.analysis import analyse
 from repuniv_jax._pipeline.display import Display
 from repuniv_jax._pipeline.fingerprints import with_fingerprints
 from repuniv_jax._pipeline.reconcile import work_for
+from repuniv_jax._pipeline.reporting import write_report
 from repuniv_jax._pipeline.restore import restore
 from repuniv_jax._pipeline.training import describe_dry_run, train
 from repuniv_jax._results import Results

@@ -15,7 +15,8 @@ from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.command import stop_signals
 from repuniv_jax._core.errors import InputError, Stopped
 from repuniv_jax._core.numerics import take, unstack
-from repuniv_jax._core.task import Data, Params, check_data
+from repuniv_jax._core.optional_parts import part_of
+from repuniv_jax._core.task import Data, Params
 from repuniv_jax._core.trees import as_dicts
 from repuniv_jax._core.weight_files import stack_trees, write_tree
 from repuniv_jax._device.compiling import caching_compilations
@@ -131,7 +132,7 @@ def _snapshot(
         index, lambda x: x._replace(optimizer=(), data=x.data if is_first else ())
     )
     for own in unstack(state) if is_first else ():
-        check_data(stack.learner.task, stack.learner.whole_data(own, stack.fixed))
+        part_of(stack.learner.task, "check_data")(stack.learner.whole_data(own, stack.fixed))
     if hosts.is_leader():
         for digest, array in stack.fixed.items() if is_first else ():
             write_tree(folder.fixed_file(digest), {"array": array})
@@ -196,7 +197,7 @@ def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
     }
     params, data = zip(*(by_name[run.name] for run in config.runs), strict=True)
     for own in data:
-        check_data(stacks[0].learner.task, own)
+        part_of(stacks[0].learner.task, "check_data")(own)
     if isinstance(data[0], dict):  # only some arms may have a seen_mask
         shared = set.intersection(*map(set, data))
         data = tuple({name: own[name] for name in shared} for own in data)

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.numerics import interpolate
+from repuniv_jax._core.optional_parts import part_of
 from repuniv_jax._core.task import Data, Params, Task
 from repuniv_jax._core.trees import by_name
 from repuniv_jax._device.mapping import compute
@@ -68,7 +69,7 @@ def align(task: Task, first: Params, second: Params, data: Data = None) -> Align
         raise InputError("align takes two single networks of this task, such as results.params(0).")
     if not all(np.isfinite(x).all() for x in (*ours.values(), *theirs.values())):
         raise InputError("A network that has diverged cannot be aligned.")
-    layers = _layers(getattr(task, "permutable", None), ours)
+    layers = _layers(part_of(task, "permutable"), ours)
     for _ in range(_MOST_ROUNDS):  # each layer's best order depends on that of its neighbours
         if not sum(_reorder(layer, ours, theirs) for layer in layers):
             break

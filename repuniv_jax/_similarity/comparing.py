@@ -1,124 +1,130 @@
-"""Every two runs of a sweep compared, beside the nulls: the variables of analysis.nc."""
+"""Some networks on one probe, each compared with every other. It knows no folder, arm or seed."""
 
-import contextlib
 import dataclasses
-import zlib
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from jaxtyping import Float
 
-from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._similarity import probing
-from repuniv_jax._similarity.matrices import Comparer
-from repuniv_jax._similarity.probing import Network, Probe
+from repuniv_jax._similarity import measures, probing
+from repuniv_jax._similarity.interventions import columns_of
+from repuniv_jax._similarity.networks import Networks
+from repuniv_jax._similarity.probing import Layers, Observed, Probe
+from repuniv_jax._similarity.symmetry import Pair, Symmetry
 
-_MOST_RUNS, _MOST_CELLS = 512, 512**2
-_MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
-_FEW = 10  # of an arm's runs get the nulls, and are followed through training
-_FOLLOWED = ("same_function", "same_inputs", "same_parts")
-
-
-class Saved(NamedTuple):
-    """A run whose weights are on disk."""
-
-    name: str
-    arm: str
-    seeds: tuple[int | None, int | None]
-    task: Any
-    has_succeeded: bool
-    steps: Sequence[int]  # of its snapshots
-    weights: Callable[[int], Params]
-
-    def at(self, step: float = np.inf) -> Network:
-        """As it last was by that step."""
-        return Network(self.task, self.weights(max(x for x in self.steps if x <= step)))
+_PAIR = "run", "other_run"
 
 
-def compare_runs(runs: Sequence[Saved], each_run: RunMapper) -> xr.Dataset:
-    """Runs are compared if their tasks have the same inputs and answers. Other pairs are NaN."""
-    found: list[xr.Dataset] = []
-    with np.errstate(all="ignore"):  # a network that has diverged, or is constant, gives NaN
-        for probe, alike in _by_problem(runs):
-            most = _MOST_RUNS_SEARCHED if hasattr(alike[0].task, "best_symmetry") else _MOST_RUNS
-            if len(alike := _dealt_out(alike, min(most, _MOST_CELLS // len(runs)))) > 1:
-                found += _compare_on_one_problem(probe, alike, each_run)
-    merged = xr.Dataset()
-    for dataset in found:
-        merged = merged.combine_first(dataset)
-    if not found:
-        return merged
-    compared = [run.name for run in runs if run.name in merged.indexes["other_run"]]
-    return merged.reindex(run=[run.name for run in runs], other_run=compared).astype(np.float32)
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """How networks are compared.
+
+    Attributes:
+        symmetry: With one, each pair's layers are compared under the symmetry that fits it best.
+        rotated: The pairs that also get the null of a random rotation.
+        redraws: How often each column is redrawn to measure reliance. With 0 it is left out.
+    """
+
+    probe: Probe
+    each_run: RunMapper = dataclasses.field(default_factory=RunMapper)
+    symmetry: Symmetry | None = None
+    rotated: Collection[Pair] = ()
+    redraws: int = 128
 
 
-def _by_problem(runs: Sequence[Saved]) -> Iterable[tuple[Probe, list[Saved]]]:
-    """Tasks that compute alike are also replaced by one, so that it compiles once."""
-    examples = {run.task: run for run in runs}
-    probes, stand_ins, by_program = {}, {}, dict[tuple[str, str], Any]()
-    for task, run in examples.items():
-        probe = Probe.of(network := run.at())
-        text = probing.program_text(network, probe.x) if len(examples) > 1 else ""
-        stand_in = stand_ins[task] = by_program.setdefault((probe.digest, text), task)
-        probes[stand_in] = probe.digest, probe
-    problems = defaultdict(list)
-    for run in runs:
-        problems[probes[stand_ins[run.task]][0]].append(run._replace(task=stand_ins[run.task]))
-    return [(probes[alike[0].task][1], alike) for alike in problems.values()]
+def compare(stacks: Sequence[Networks], how: Comparison) -> xr.Dataset:
+    """The similarities by `run` and `other_run`. A constant or diverged network gets NaN."""
+    names = [name for networks in stacks for name in networks.names]
+    with np.errstate(all="ignore"):
+        observed = list(_observe(stacks, how, len(names)))
+        found = _of_outputs(observed, how.probe)
+        found.update(_of_layers(stacks, observed, how))
+    return found.assign_coords(dict.fromkeys(_PAIR, names))
 
 
-def _dealt_out(runs: Sequence[Saved], most: int) -> list[Saved]:
-    """The arms take turns. In each, runs that succeeded and have seeds of their own come first."""
-    siblings, turns = Counter[tuple](), Counter[str]()
-    rank, turn = {}, {}
-    for run in runs:
-        family = run.arm, run.name if run.seeds[0] is None else run.seeds
-        rank[run.name] = not run.has_succeeded, siblings[family]
-        siblings[family] += run.has_succeeded
-    for run in sorted(runs, key=lambda run: rank[run.name]):
-        turn[run.name] = turns[run.arm]
-        turns[run.arm] += 1
-    return sorted(runs, key=lambda run: turn[run.name])[:most]
+def _observe(stacks: Sequence[Networks], how: Comparison, count: int) -> Iterator[Observed]:
+    by_stack = (probing.observe(x, how.probe, how.each_run.quiet, how.redraws) for x in stacks)
+    for number, observed in enumerate(itertools.chain.from_iterable(by_stack), start=1):
+        how.each_run.show(f"held-out inputs, run {number} of {count}")
+        yield observed
 
 
-def _compare_on_one_problem(
-    probe: Probe, runs: Sequence[Saved], each_run: RunMapper
-) -> Iterable[xr.Dataset]:
-    arms = defaultdict(list)
-    for run in runs:
-        arms[run.arm].append(run)
-    chosen = [([x for x in own if x.has_succeeded] or own)[:_FEW] for own in arms.values()]
-    chosen = [few for few in chosen if len(few) > 1]
-    pairs = frozenset((x.name, y.name) for few in chosen for x in few for y in few)
-    comparer, quiet = (
-        Comparer(probe, each_run, pairs),
-        dataclasses.replace(each_run, show=lambda _: None),
-    )
-    yield (final := comparer({run.name: run.at() for run in runs}))
-    for few in chosen:
-        each_run.show("comparing untrained networks")
-        with contextlib.suppress(InputError):  # a task of which only the outputs are known
-            fresh = {x.name: probing.untrained(x.task, zlib.crc32(x.name.encode())) for x in few}
-            null = Comparer(probe, quiet)(fresh)
-            yield null.rename({name: f"untrained_{name}" for name in null})
-        if min(len(run.steps) for run in few) > 1:
-            each_run.show("comparing runs through training")
-            # Each pair is followed under the symmetry that fits it at the end.
-            yield _over_time(Comparer(probe, quiet, symmetries=comparer.symmetries), few, final)
+def _of_outputs(observed: Sequence[Observed], probe: Probe) -> xr.Dataset:
+    found = xr.Dataset()
+    outputs = np.stack([own.outputs for own in observed])
+    mistakes = probe.mistakes(outputs)
+    if mistakes is not None:
+        found["same_mistakes"] = _PAIR, measures.kappa(mistakes)
+    found["same_function"] = _PAIR, measures.concordance(outputs)
+    del outputs  # which may be large
+    found["same_inputs"] = _PAIR, measures.concordance(np.stack([x.shuffled for x in observed]))
+    if observed[0].reliance is not None:
+        reliance = np.array([own.reliance for own in observed])
+        found["reliance"] = ("run", "column"), reliance
+        found["same_reliance"] = _PAIR, measures.overlap(reliance)
+        found["column"] = [places[0] for places in columns_of(probe.x)]
+    return found
 
 
-def _over_time(comparer: Comparer, runs: Sequence[Saved], final: xr.Dataset) -> xr.Dataset:
-    """Each run's mean similarity to the others, at every snapshot."""
-    names, steps, found = [x.name for x in runs], max((x.steps for x in runs), key=max), []
-    for step in steps[:-1]:
-        found.append(comparer({run.name: run.at(step) for run in runs}, with_reliance=False))
-    found.append(final.sel(run=names, other_run=names))
-    followed = [name for name in _FOLLOWED if name in found[0]]
-    curves = xr.concat([x[followed] for x in found], "compared_at", join="inner")
-    curves = curves.where(curves.run != curves.other_run).assign_coords(compared_at=list(steps))
-    means = curves.mean([axis for axis in ("other_run", "hook") if axis in curves.dims])
-    return means.transpose("run", ...).rename({name: f"progress_{name}" for name in followed})
+def _of_layers(
+    stacks: Sequence[Networks], observed: Sequence[Observed], how: Comparison
+) -> xr.Dataset:
+    names = [name for networks in stacks for name in networks.names]
+    hooks = list(dict.fromkeys(hook for own in observed for hook in own.layers))
+    if not hooks:
+        return xr.Dataset()
+    random = np.random.default_rng(0)
+    shape = len(names), len(names), len(hooks)
+    match, cka, rotated = np.full((3, *shape), np.nan, np.float32)
+    for i, j, theirs in _pairs(stacks, observed, how):
+        ours = observed[i].layers
+        for k, hook in enumerate(hooks):
+            if hook not in ours or hook not in theirs:
+                continue
+            match[i, j, k], cka[i, j, k] = measures.match_and_cka(ours[hook], theirs[hook])
+            if i != j and (names[i], names[j]) in how.rotated:
+                turned = theirs[hook].rotated(random)
+                rotated[i, j, k], _ = measures.match_and_cka(ours[hook], turned)
+    found: dict[str, Any] = {"same_parts": match, "cka": cka}
+    if how.rotated:
+        found["rotated_same_parts"] = rotated
+    variables = {name: ((*_PAIR, "hook"), _mirrored(upper)) for name, upper in found.items()}
+    return xr.Dataset(variables, {"hook": hooks})
+
+
+def _pairs(
+    stacks: Sequence[Networks], observed: Sequence[Observed], how: Comparison
+) -> Iterator[tuple[int, int, Layers]]:
+    """Each run with itself and with every later one, and the latter's layers for that pair."""
+    for i, first in enumerate(one for networks in stacks for one in networks.in_waves(1)):
+        how.each_run.show(f"comparing neurons, run {i + 1} of {len(observed)}")
+        yield i, i, observed[i].layers
+        later = (own.layers for own in observed[i + 1 :])
+        if how.symmetry:
+            later = _under_symmetry(first, _from_row(stacks, i + 1), how.symmetry, how)
+        for j, theirs in enumerate(later, start=i + 1):
+            yield i, j, theirs
+
+
+def _under_symmetry(
+    first: Networks, others: Iterator[Networks], symmetry: Symmetry, how: Comparison
+) -> Any:
+    each_run = how.each_run.quiet
+    for networks in others:
+        for wave in networks.in_waves(each_run.max_width):
+            inputs = symmetry.inputs_for(first, wave, how.probe.x, each_run)
+            yield from probing.outputs_and_layers(wave, inputs, how.probe, each_run)[1]
+
+
+def _from_row(stacks: Sequence[Networks], first: int) -> Iterator[Networks]:
+    for networks in stacks:
+        yield networks.rows(slice(max(first, 0), None))
+        first -= len(networks.names)
+
+
+def _mirrored(upper: Float[np.ndarray, "runs runs hooks"]) -> Float[np.ndarray, "runs runs hooks"]:
+    return np.fmax(upper, upper.swapaxes(0, 1))

@@ -1,10 +1,8 @@
 """Putting the same held-out inputs through networks, and keeping what is to be compared."""
 
 import hashlib
-import inspect
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,226 +10,233 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from scipy import special
 
-from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.networks import Cache, run_hooked
-from repuniv_jax._core.numerics import ratio
+from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.networks import Cache
+from repuniv_jax._core.numerics import ratio, take
 from repuniv_jax._core.task import Params
-from repuniv_jax._device.mapping import RunMapper, compute
+from repuniv_jax._device.mapping import RunMapper
+from repuniv_jax._similarity import interventions
+from repuniv_jax._similarity.interventions import Sources
+from repuniv_jax._similarity.measures import Units
+from repuniv_jax._similarity.networks import Model, Networks, respond
 
 Outputs = Float[np.ndarray, "scored classes"]
-Layer = Float[np.ndarray, "rows units"]
-"""A layer's neurons or heads. The two halves of its rows come from different inputs."""
+"""The outputs that count, as probabilities if they were logits."""
+Layers = dict[str, Units]
 
-_INPUTS, _FEWEST_INPUTS = 2048, 32
-_MOST_NUMBERS_IN_A_PASS, _NUMBERS_KEPT = 2**25, 2**17
-_ROWS, _ROWS_OF_A_PATTERN, _MOST_UNITS = 1024, 2**15, 2048
-_MOST_COLUMNS, _REDRAWS_OF_A_COLUMN = 64, 128
-_INPUTS_TO_FIND_A_SYMMETRY = 128
-
-
-class Network(NamedTuple):
-    task: Any
-    params: Params
+_FEWEST_INPUTS = 32
+_MOST_NUMBERS_IN_A_PASS = 2**25
+_NUMBERS_KEPT = 2**17
+_ROWS = 1024
+_ROWS_OF_A_PATTERN = 2**15
+_MOST_UNITS = 2048
 
 
-def can_compare(task: Any) -> bool:
-    """Whether it has `inputs(key, count)` and `forward(params, x, hook)`."""
-    try:
-        inspect.signature(task.inputs).bind("key", "count")
-        inspect.signature(task.forward).bind("params", "x", "hook")
-    except (AttributeError, TypeError):
-        return False
-    return True
-
-
-def has_symmetries(task: Any) -> bool:
-    return hasattr(task, "symmetries") or hasattr(task, "best_symmetry")
+class Readout(NamedTuple):
+    classes: int  # the length of a row of outputs
+    has_logits: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """The inputs, and which of a network's outputs on them count."""
+    """A batch of inputs, and which of a network's outputs on them count."""
 
     x: np.ndarray
     scored: Int[np.ndarray, "scored"]  # among the outputs, once they are laid out in rows
     input_of_row: Int[np.ndarray, "scored"]
-    classes: int  # the length of such a row
+    readout: Readout
     answers: np.ndarray | None  # for each scored row
 
     @classmethod
-    def of(cls, network: Network) -> "Probe":
-        x, answers = _inputs(network)
-        shape = jax.eval_shape(lambda: _forward(*network, x)[0]).shape
+    def of(
+        cls,
+        model: Model,
+        params: Params,
+        x: Any,
+        answers: Any = None,
+        is_scored: Callable[[np.ndarray], Any] | None = None,
+    ) -> "Probe":
+        """It keeps as many of the inputs as one forward pass of this network can hold."""
+        x = _affordable(model, params, x)
+        shape = jax.eval_shape(lambda: compared_layers(model, params, x)[0]).shape
         if shape[:1] != x.shape[:1]:
             raise InputError("A task's forward returns one array, with a row for each input.")
-        is_one_number = len(shape) == 1 or (answers is not None and answers.shape == shape)
-        places = shape if is_one_number else shape[:-1]
-        if answers is not None and answers.shape != places:
-            raise InputError(
-                f"The answers from the task's inputs have the shape {answers.shape}, which does "
-                f"not fit outputs of shape {shape}. Give a class for each row of logits."
-            )
-        classes = 1 if is_one_number else shape[-1]
-        scored = np.flatnonzero(_is_scored(network.task, x, places))
+        if answers is not None:
+            answers = np.asarray(answers)[: len(x)]
+        places, classes = _places_and_classes(shape, answers)
+        scored = np.arange(math.prod(places))
+        if is_scored is not None:
+            scored = np.flatnonzero(_checked_mask(is_scored(x), places))
         scored = scored[_sample(len(scored), max(_ROWS, _NUMBERS_KEPT // classes))]
-        answers = None if answers is None else answers.ravel()[scored]
-        return cls(x, scored, scored // math.prod(places[1:]), classes, answers)
+        if answers is not None:
+            answers = answers.ravel()[scored]
+        readout = Readout(classes, has_logits=answers is None or answers.dtype.kind in "biu")
+        return cls(x, scored, scored // math.prod(places[1:]), readout, answers)
 
     @property
     def digest(self) -> str:
         """Networks can be compared if their probes have the same one."""
-        arrays = [x for x in (self.x, self.scored, self.classes, self.answers) if x is not None]
-        return hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in arrays)).hexdigest()
+        parts = self.x, self.scored, self.readout.classes, self.answers
+        arrays = [np.asarray(part) for part in parts if part is not None]
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
-    @property
-    def has_logits(self) -> bool:
-        return self.answers is None or self.answers.dtype.kind in "biu"
-
-    @property
-    def columns(self) -> list[np.ndarray]:
-        """The places along the inputs' second axis. Of very many, neighbours go together."""
-        count = self.x.shape[1] if self.x.ndim > 1 else 1
-        return np.array_split(np.arange(count), min(count, _MOST_COLUMNS))
-
-    def respond(
-        self, network: Network, x: np.ndarray | None = None
-    ) -> tuple[Outputs, dict[str, Layer]]:
-        """The scored outputs, as probabilities if they are logits, and the layers by name."""
-        outputs, cache = compute(_forward, *network, self.x if x is None else x)
-        layers = {name: _as_layer(name, activation) for name, activation in cache.items()}
-        layers = {name: layer for name, layer in layers.items() if layer.shape[1] <= _MOST_UNITS}
-        return self._scored(outputs), layers
-
-    def outputs(self, network: Network, x: np.ndarray) -> Outputs:
-        return self._scored(compute(_forward, *network, x)[0])
-
-    def mistakes(self, outputs: Outputs) -> Bool[np.ndarray, "scored"] | None:
-        if self.answers is None or not self.has_logits:
+    def mistakes(self, outputs: Float[np.ndarray, "runs scored classes"]) -> np.ndarray | None:
+        if self.answers is None or not self.readout.has_logits:
             return None
-        if self.classes == 1:
-            return (outputs[:, 0] > 0.5) != (self.answers > 0)
-        return outputs.argmax(axis=1) != self.answers
-
-    def shuffled(self) -> np.ndarray:
-        """Inputs in which each column comes from another example."""
-        random, x = np.random.default_rng(0), self.x.copy()
-        for column in np.moveaxis(x, 1, 0) if x.ndim > 1 else [x]:
-            random.shuffle(column)
-        return x
-
-    def reliance(self, network: Network, outputs: Outputs) -> Float[np.ndarray, "columns"]:
-        """Each column's share in how much the outputs change when it alone is redrawn."""
-        columns, count = self.columns, len(self.x)
-        if len(columns) == 1:
-            return np.ones(1)
-        other, changes, tries = np.roll(self.x, 1, axis=0), *np.zeros((2, len(columns)))
-        for turn in range(math.ceil(len(columns) * _REDRAWS_OF_A_COLUMN / count)):
-            redrawn, x = (np.arange(count) + turn) % len(columns), self.x.copy()
-            for number, places in enumerate(columns):
-                cells = np.ix_(redrawn == number, places)
-                x[cells] = other[cells]
-            change = np.square(self.outputs(network, x) - outputs).sum(axis=1)
-            changes += np.bincount(redrawn[self.input_of_row], change, len(columns))
-            tries += np.bincount(redrawn, minlength=len(columns))
-        means = ratio(changes, tries)
-        return means / means.sum()
-
-    def _scored(self, outputs: np.ndarray) -> Outputs:
-        rows = np.asarray(outputs.reshape(-1, self.classes)[self.scored], np.float32)
-        if not self.has_logits:
-            return rows
-        return special.expit(rows) if self.classes == 1 else special.softmax(rows, axis=1)
+        if self.readout.classes == 1:
+            return (outputs[..., 0] > 0.5) != (self.answers > 0)
+        return outputs.argmax(axis=-1) != self.answers
 
 
-def corresponding_inputs(
-    first: Network, others: Sequence[Network], x: np.ndarray, each_run: RunMapper
-) -> Iterator[np.ndarray]:
-    """For each of the others, `x` under the symmetry at which it is most like the first."""
-    for task, alike in itertools.groupby(others, lambda network: network.task):
-        stack = jax.tree.map(lambda *each: np.stack(each), *(network.params for network in alike))
-        tasks, shared = (first.task, task), (first.params, x)
-        yield from each_run("finding symmetries", _best_symmetry, tasks, stack, shared=shared)
+class Observed(NamedTuple):
+    """One network on a probe."""
+
+    outputs: Outputs
+    shuffled: Outputs
+    layers: Layers
+    reliance: Float[np.ndarray, "columns"] | None
 
 
-def untrained(task: Any, number: int) -> Network:
-    return Network(task, compute(_fresh_weights, task, np.uint32(number)))
+def observe(
+    networks: Networks, probe: Probe, each_run: RunMapper, redraws: int
+) -> Iterator[Observed]:
+    """With no `redraws` of a column, reliance is not measured."""
+    shuffling = interventions.shuffling(probe.x)
+    for wave in networks.in_waves(each_run.max_width):
+        inputs = np.broadcast_to(probe.x, (len(wave.names), *probe.x.shape))
+        outputs, layers = outputs_and_layers(wave, inputs, probe, each_run)
+        shuffled = _outputs_from(shuffling, wave, probe, each_run)
+        reliance: Any = [None] * len(wave.names)
+        if redraws:
+            reliance = _reliance(wave, outputs, probe, each_run, redraws)
+        yield from map(Observed, outputs, shuffled, layers, reliance)
 
 
-def program_text(network: Network, x: np.ndarray) -> str:
-    """Tasks with the same text differ only in how they train, so one can stand for both."""
-    return jax.jit(_forward, static_argnums=0).lower(*network, x).as_text()
+def outputs_and_layers(
+    networks: Networks, inputs: np.ndarray, probe: Probe, each_run: RunMapper
+) -> tuple[Float[np.ndarray, "runs scored classes"], list[Layers]]:
+    """Each network runs on its own row of `inputs`, which is a version of the probe's."""
+    constant = networks.model, probe.readout
+    outputs, rows = each_run(
+        "", _outputs_and_rows, constant, networks.params, inputs, shared=(probe.scored,)
+    )
+    by_run = [take(rows, run) for run in range(len(outputs))]
+    return outputs, [{name: Units.of(layer) for name, layer in own.items()} for own in by_run]
 
 
-def _forward(task: Any, params: Params, x: Array | np.ndarray) -> tuple[Array, Cache]:
-    outputs, cache = run_hooked(lambda hook: task.forward(params, x, hook))
-    if any(np.shape(activation)[:1] != x.shape[:1] for activation in cache.values()):
+def compared_layers(model: Model, params: Params, x: Array | np.ndarray) -> tuple[Array, Cache]:
+    outputs, cache = respond(model.forward, params, x)
+    for name in model.compared or ():
+        if not any(map(Model(model.forward, (name,)).compares, cache)):
+            raise InputError(f"compared names {name}, which is no hook. {suggest(name, cache)}")
+    layers = {name: activation for name, activation in cache.items() if model.compares(name)}
+    if any(np.shape(activation)[:1] != x.shape[:1] for activation in layers.values()):
         raise InputError("Hand the hook only activations that have a row for each input.")
-    return outputs, cache
+    return outputs, layers
 
 
-def _fresh_weights(task: Any, number: Int[Array, ""]) -> Params:
-    return task.init(*jax.random.split(jax.random.key(number)))[0]
+def _reliance(
+    networks: Networks, outputs: np.ndarray, probe: Probe, each_run: RunMapper, redraws: int
+) -> Float[np.ndarray, "runs columns"]:
+    """Each column's share in how much the outputs change when it alone is redrawn."""
+    count = len(interventions.columns_of(probe.x))
+    if count == 1:
+        return np.ones((len(outputs), 1))
+    changes = np.zeros((len(outputs), count))
+    tries = np.zeros(count)
+    for redrawn, sources in interventions.redrawing(probe.x, redraws):
+        change = np.square(_outputs_from(sources, networks, probe, each_run) - outputs).sum(axis=-1)
+        changes += change @ np.eye(count)[redrawn[probe.input_of_row]]
+        tries += np.bincount(redrawn, minlength=count)
+    means = ratio(changes, tries)
+    return means / means.sum(axis=1, keepdims=True)
 
 
-def _best_symmetry(tasks: tuple[Any, Any], second: Params, first: Params, x: Array) -> Array:
-    if hasattr(tasks[0], "best_symmetry"):
-        return tasks[0].best_symmetry(first, tasks[1], second, x)
-    ours = _forward(tasks[0], first, x[:_INPUTS_TO_FIND_A_SYMMETRY])[1]
-
-    def likeness(moved: Array) -> Array:
-        theirs = _forward(tasks[1], second, moved[:_INPUTS_TO_FIND_A_SYMMETRY])[1]
-        shared = sorted(ours.keys() & theirs.keys())
-        return sum((jnp.vdot(_gram(ours[k]), _gram(theirs[k])) for k in shared), jnp.zeros(()))
-
-    candidates = jnp.concatenate([x[None], jnp.asarray(tasks[0].symmetries(x))])
-    return candidates[jax.lax.map(likeness, candidates).argmax()]
+def _outputs_from(
+    sources: Sources, networks: Networks, probe: Probe, each_run: RunMapper
+) -> Float[np.ndarray, "runs scored classes"]:
+    constant = networks.model, probe.readout
+    shared = probe.x, probe.scored, sources
+    return each_run("", _recombined_outputs, constant, networks.params, shared=shared)
 
 
-def _gram(activation: Array) -> Float[Array, "inputs inputs"]:
-    rows = activation.reshape(len(activation), -1)
-    rows -= rows.mean(axis=0, keepdims=True)
-    return ratio(rows @ rows.T, jnp.linalg.norm(rows @ rows.T))
+def _outputs_and_rows(
+    constant: tuple[Model, Readout], params: Params, x: Array, scored: Int[Array, "scored"]
+) -> tuple[Array, Cache]:
+    model, readout = constant
+    outputs, layers = compared_layers(model, params, x)
+    rows = {name: _as_rows(name, activation) for name, activation in layers.items()}
+    narrow = {name: layer for name, layer in rows.items() if layer.shape[1] <= _MOST_UNITS}
+    return _read(readout, outputs, scored), narrow
 
 
-def _inputs(network: Network) -> tuple[np.ndarray, np.ndarray | None]:
-    """As many as one forward pass can hold."""
-    given = network.task.inputs(jax.random.key(0), _INPUTS)
-    x, answers = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+def _recombined_outputs(
+    constant: tuple[Model, Readout], params: Params, x: Array, scored: Array, sources: Array
+) -> Float[Array, "scored classes"]:
+    model, readout = constant
+    outputs, _ = respond(model.forward, params, x, interventions.recombined, sources)
+    return _read(readout, outputs, scored)
+
+
+def _read(readout: Readout, outputs: Array, scored: Array) -> Float[Array, "scored classes"]:
+    rows = outputs.reshape(-1, readout.classes)[scored].astype(jnp.float32)
+    if not readout.has_logits:
+        return rows
+    if readout.classes == 1:
+        return jax.nn.sigmoid(rows)
+    return jax.nn.softmax(rows)
+
+
+def _as_rows(name: str, activation: Array) -> Float[Array, "rows units"]:
+    """The last axis has the units, but an attention pattern has its heads on the second.
+
+    The two halves of the rows come from different inputs.
+    """
+    activation = jnp.asarray(activation, jnp.float32)
+    most = _ROWS
+    if name.endswith("pattern") and activation.ndim == 4:
+        # Any two heads share what the mask lets them see, so only the rest can tell them apart.
+        is_visible = (activation != 0).any(axis=(0, 1), keepdims=True)
+        even = ratio(is_visible, is_visible.sum(axis=-1, keepdims=True))
+        activation = jnp.moveaxis(activation - even, 1, -1)
+        most = _ROWS_OF_A_PATTERN
+    rows = activation.reshape(-1, math.prod(activation.shape[1:][-1:]))
+    return rows[_sample(len(rows), most)]
+
+
+def _affordable(model: Model, params: Params, x: Any) -> np.ndarray:
     if not hasattr(x, "shape") or x.ndim == 0 or len(x) < 2:
         raise InputError(
             "A task's inputs returns one array with a row for each input, or that array and the "
             "right answers."
         )
     x = np.asarray(x, jax.dtypes.canonicalize_dtype(x.dtype))
-    of_two = jax.eval_shape(lambda: _forward(*network, x[:2]))
-    count = max(_FEWEST_INPUTS, 2 * _MOST_NUMBERS_IN_A_PASS // _size(of_two))
-    return x[:count], None if answers is None else np.asarray(answers)[:count]
+    of_two = jax.eval_shape(lambda: compared_layers(model, params, x[:2]))
+    numbers = sum(leaf.size for leaf in jax.tree.leaves(of_two))
+    return x[: max(_FEWEST_INPUTS, 2 * _MOST_NUMBERS_IN_A_PASS // numbers)]
 
 
-def _size(tree: Any) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(tree))
+def _places_and_classes(
+    shape: tuple[int, ...], answers: np.ndarray | None
+) -> tuple[tuple[int, ...], int]:
+    """Outputs of this shape have so many classes at each of these places."""
+    places, classes = shape[:-1], shape[-1]
+    if len(shape) == 1 or (answers is not None and answers.shape == shape):
+        places, classes = shape, 1
+    if answers is not None and answers.shape != places:
+        raise InputError(
+            f"The answers from the task's inputs have the shape {answers.shape}, which does "
+            f"not fit outputs of shape {shape}. Give a class for each row of logits."
+        )
+    return places, classes
 
 
-def _is_scored(task: Any, x: np.ndarray, places: tuple[int, ...]) -> Bool[np.ndarray, "..."]:
-    mask = np.asarray(task.scored(x) if hasattr(task, "scored") else True)
+def _checked_mask(given: Any, places: tuple[int, ...]) -> Bool[np.ndarray, "..."]:
+    mask = np.asarray(given)
     if mask.dtype != bool or not mask.any() or mask.shape != places[len(places) - mask.ndim :]:
         raise InputError(f"A task's scored returns booleans of shape {places}, some of them true.")
     return np.broadcast_to(mask, places)
-
-
-def _as_layer(name: str, activation: np.ndarray) -> Layer:
-    """The last axis has the units, but an attention pattern has its heads on the second."""
-    is_pattern = name.endswith("pattern") and activation.ndim == 4
-    if is_pattern:
-        # Any two heads share what the mask lets them see, so only the rest can tell them apart.
-        is_visible = (activation != 0).any(axis=(0, 1))
-        even = ratio(is_visible, is_visible.sum(axis=-1, keepdims=True)).astype(np.float32)
-        activation = np.moveaxis(activation - even, 1, -1)
-    rows = activation.reshape(-1, activation.shape[-1] if activation.ndim > 1 else 1)
-    kept = _sample(len(rows), _ROWS_OF_A_PATTERN if is_pattern else _ROWS)  # whatever the width
-    return np.asarray(rows[kept], np.float32)
 
 
 def _sample(count: int, most: int) -> Int[np.ndarray, "kept"]:

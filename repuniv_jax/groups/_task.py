@@ -19,9 +19,9 @@ from repuniv_jax.groups._analysis.pairs import evaluate
 from repuniv_jax.groups._model import kernel
 from repuniv_jax.groups._model.data import Mask, check_data, data_for, draw_mask, with_label_noise
 from repuniv_jax.groups._model.editing import boosted
-from repuniv_jax.groups._model.folded import compared_layers
+from repuniv_jax.groups._model.folded import hooked_logits
 from repuniv_jax.groups._model.loss import minibatch, training_loss
-from repuniv_jax.groups._model.own import count_neurons
+from repuniv_jax.groups._model.own import count_neurons, own_layers
 from repuniv_jax.groups._model.permutable import permutable
 from repuniv_jax.groups._model.plain import Elements, Logits, forward
 from repuniv_jax.groups._model.view import as_seen
@@ -95,7 +95,7 @@ class GroupTask(GroupSettings):
                 "These runs had a forward pass of their own, and a folder holds no code. Give "
                 "your task, as in load(folder, task) or run_sweep(task=task, out=folder)."
             )
-        return compared_layers(self, params, x[:, 0], x[:, 1], hook)
+        return hooked_logits(self, params, x[:, 0], x[:, 1], hook)
 
     def data_for(self, train_mask: Mask) -> Data:
         """A run's data, given which pairs it trains on: True at row a, column b.
@@ -192,6 +192,17 @@ class GroupTask(GroupSettings):
         random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         x = random.integers(self.group.order, size=(count, 2))
         return x, self.answers[x[:, 0], x[:, 1]].astype(int)
+
+    @property
+    def compared(self) -> tuple[str, ...] | None:
+        """The layers that runs are compared by: the neurons, and any attention patterns."""
+        if type(self).forward is not GroupTask.forward:
+            return own_layers(self)
+        if self.model == "transformer":
+            return "mlp.hook_post", "attn.hook_pattern"
+        if self.n_neurons:
+            return ("mlp.hook_post",)
+        return None
 
     def best_symmetry(
         self, params: Params, other: "GroupTask", other_params: Params, x: Int[Array, "pairs 2"]

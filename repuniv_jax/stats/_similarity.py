@@ -1,6 +1,7 @@
 """Comparing two networks by their activations and by the path between them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -19,9 +20,15 @@ def pairwise_cka(activations: Sequence[Activations]) -> Float[np.ndarray, "runs 
     centred = [_unit(_centred(x), axis=None) for x in activations]
     overlap = np.zeros((len(centred), len(centred)))
     for i, j in zip(*np.triu_indices(len(centred)), strict=True):
-        overlap[i, j] = overlap[j, i] = np.square(centred[i].T @ centred[j], dtype=float).sum()
+        overlap[i, j] = overlap[j, i] = _overlap(centred[i], centred[j])
     with np.errstate(invalid="ignore"):
         return overlap / np.sqrt(np.outer(overlap.diagonal(), overlap.diagonal()))
+
+
+def linear_cka(first: Any, second: Any) -> Any:
+    """`pairwise_cka` of two networks, in NumPy or JAX as the arguments are."""
+    x, y = (_unit(_centred(each), axis=None) for each in (first, second))
+    return _overlap(x, y) / (_overlap(x, x) ** 0.5 * _overlap(y, y) ** 0.5)
 
 
 def match_neurons(first: Activations, second: Activations) -> Int[np.ndarray, "neurons"]:
@@ -38,11 +45,21 @@ def barrier(losses: Float[np.ndarray, "points"]) -> float:
     return float(np.max(losses - np.linspace(losses[0], losses[-1], len(losses))))
 
 
+def _overlap(x: Activations, y: Activations) -> Any:
+    """`|X^T Y|^2`, by way of the smaller matrices."""
+    if len(x) ** 2 < x.shape[1] * y.shape[1]:
+        return ((x @ x.T) * (y @ y.T)).sum()
+    return ((x.T @ y) ** 2).sum()
+
+
 def _centred(x: Activations) -> Activations:
     """Exactly 0 for a constant neuron. Its mean alone would leave rounding noise."""
-    return x - x[0] - (x - x[0]).mean(axis=0)
+    shifted = x - x[:1]
+    return shifted - shifted.mean(axis=0, keepdims=True)
 
 
 def _unit(x: Activations, axis: int | None) -> Activations:
-    norm = np.linalg.norm(x, axis=axis, keepdims=True)
-    return x / np.where(norm > 0, norm, 1)
+    largest = abs(x).max(axis=axis, keepdims=True)
+    x = x / (largest + (largest == 0))  # else the squares of a tiny network would vanish
+    norm = (x**2).sum(axis=axis, keepdims=True) ** 0.5
+    return x / (norm + (norm == 0))

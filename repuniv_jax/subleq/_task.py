@@ -1,6 +1,5 @@
 """Predicting a machine's next state as a Task."""
 
-import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -32,11 +31,15 @@ from repuniv_jax.subleq._computer.machine import Machine, make_machine
 from repuniv_jax.subleq._computer.sampling import random_states
 from repuniv_jax.subleq._model.construction import construct, native_shape
 from repuniv_jax.subleq._model.loss import training_loss
-from repuniv_jax.subleq._model.network import Batch, affordable_states, evaluate, run_hooked_network
+from repuniv_jax.subleq._model.network import (
+    Batch,
+    affordable_states,
+    evaluate,
+    module_for,
+    run_hooked_network,
+)
 from repuniv_jax.subleq._model.transformer import Transformer, permutable
 from repuniv_jax.subleq._settings import GOOD_ACCURACY, SubleqSettings
-
-_COMPARED = ("attn.hook_pattern", "mlp.hook_post")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class SubleqTask(SubleqSettings):
 
     goal = Goal(f"reached {GOOD_ACCURACY:.0%}", "step_acc", GOOD_ACCURACY)
     embeddings = ("W_E", "W_pos", "W_type", "W_U")
+    compared = ("attn.hook_pattern", "mlp.hook_post")
 
     if TYPE_CHECKING:  # the field holds a `Machine`, but takes whatever `make_machine` does
 
@@ -106,9 +110,8 @@ class SubleqTask(SubleqSettings):
     def forward(
         self, params: Params, x: Batch, hook: Hook
     ) -> Float[Array, "batch positions outputs"]:
-        """The logits. The hook gets each block's neurons and attention pattern."""
-        layers = [f"blocks.{k}.{name}" for k in range(self.n_layers) for name in _COMPARED]
-        return self.run_with_hooks(params, x, {k: functools.partial(hook, k) for k in layers})
+        """The logits. The hook gets every activation that `run_with_cache` has."""
+        return jnp.asarray(module_for(self, params).apply({"params": params}, x, hook=hook))
 
     def scored(self, x: np.ndarray) -> Bool[np.ndarray, "batch positions"]:
         """The pc and the cell that is written. Every other cell is only copied."""

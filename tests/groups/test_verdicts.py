@@ -262,7 +262,7 @@ def test_a_relabelled_copy_has_no_barrier_once_it_is_aligned():
     [(True, "the same"), (False, "not shown to be more alike than by chance")],
 )
 def test_circuits_are_the_same_only_if_their_x_is(have_one_x, verdict, tmp_path, monkeypatch):
-    monkeypatch.setattr("repuniv_jax._similarity.comparing._MOST_RUNS_SEARCHED", 2)
+    monkeypatch.setattr("repuniv_jax._pipeline.across_runs._MOST_RUNS_SEARCHED", 2)
     planted = [groups.rho_set_network("A5", seed=0 if have_one_x else k) for k in range(12)]
     networks = {f"n{k}": (task, moved(task, x, 3 * k)) for k, (task, x) in enumerate(planted)}
     _, page = analysed(networks, tmp_path)

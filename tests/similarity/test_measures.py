@@ -8,8 +8,9 @@ from scipy.spatial.distance import cdist
 from support import Regression
 
 from repuniv_jax import InputError, stats
+from repuniv_jax._core.optional_parts import has_part
 from repuniv_jax._similarity import measures
-from repuniv_jax._similarity.probing import Network, Probe, can_compare
+from repuniv_jax._similarity.tasks import probe_of
 
 RANDOM = np.random.default_rng(0)
 
@@ -94,12 +95,12 @@ class Linear(Regression):
 )
 def test_methods_of_the_wrong_shape_are_told_what_to_return(method, message):
     with pytest.raises(InputError, match=message):
-        Probe.of(Network(type("Odd", (Linear,), method)(), np.ones((8, 4), np.float32)))
+        probe_of(type("Odd", (Linear,), method)(), np.ones((8, 4), np.float32), 64)
 
 
 def test_a_forward_without_a_hook_is_some_other_method():
-    assert can_compare(Linear()) and not can_compare(Regression())
-    assert not can_compare(type("Own", (Linear,), {"forward": lambda _, params, x: x})())
+    assert has_part(Linear(), "forward") and not has_part(Regression(), "forward")
+    assert not has_part(type("Own", (Linear,), {"forward": lambda _, params, x: x})(), "forward")
 
 
 def test_the_interval_of_a_mean_of_pairs_is_the_jackknifes():

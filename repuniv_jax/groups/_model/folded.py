@@ -123,14 +123,10 @@ def fold(settings: GroupSettings, params: Params) -> Folded:
     return LayeredMLP(first_layer(settings, params), later)
 
 
-def compared_layers(
+def hooked_logits(
     settings: GroupSettings, params: Params, a: Elements, b: Elements, hook: Hook
 ) -> Logits:
-    """The logits. The hook gets each layer's neurons, and each attention pattern."""
-
-    def chosen(name: str, activation: Array) -> Array:
-        return hook(name, activation) if name.endswith(("mlp.hook_post", "pattern")) else activation
-
+    """The hook gets all activations but those that folding leaves out."""
     params = jax.tree.map(jnp.asarray, params)
     if settings.is_recorded:
         if settings.n_neurons:
@@ -138,10 +134,10 @@ def compared_layers(
         return params["logits"][a, b]
     if settings.model == "mlp":
         summed = sum_of_rows(first_layer(settings, params), (a, b), settings.embedding_grad)
-        return mlp_layers(settings, params, summed, chosen)
+        return mlp_layers(settings, params, summed, hook)
     W_E = token_embeddings(settings, params)
     embedded = lookup(W_E, tokens(settings, a, b), settings.embedding_grad)
-    return transformer_layers(settings, params, embedded, chosen, outputs=1)
+    return transformer_layers(settings, params, embedded, hook, outputs=1)
 
 
 def fold_mlp(settings: GroupSettings, params: Params) -> FoldedMLP:
