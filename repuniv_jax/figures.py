@@ -1,42 +1,33 @@
 """Every figure of the report, as a function of saved results that returns a matplotlib Figure."""
 
 from repuniv_jax._report.forks import fork_agreement
-from repuniv_jax._report.grid_figures import endings, phase_diagram
+from repuniv_jax._report.grids import phase_diagram
 from repuniv_jax._report.page import write_report
 from repuniv_jax._report.similarity_figures import (
     agreement_over_time,
     input_reliance,
     run_similarity,
 )
-from repuniv_jax._report.training import loss_curves
-from repuniv_jax.groups._report.circuit_figures import (
-    ablations,
-    neuron_clusters,
-    paper_table,
-    progress_measures,
-    survival_curves,
-)
+from repuniv_jax._report.training import endings, loss_curves
 from repuniv_jax.groups._report.circuits import periodic_table
-from repuniv_jax.groups._report.irrep_figures import (
-    irrep_frequencies,
-    irrep_heatmap,
-    irreps_by_type,
-    similarity_over_time,
-)
-from repuniv_jax.groups._report.lottery import dose_response
-from repuniv_jax.groups._report.mechanisms import rebuilt_network
-from repuniv_jax.subleq._report.attention import attention_on_state
-from repuniv_jax.subleq._report.figures import (
+from repuniv_jax.groups._report.foresight import dose_response
+from repuniv_jax.groups._report.irreps import irrep_frequencies, irrep_heatmap
+from repuniv_jax.groups._report.kinds import irreps_by_type
+from repuniv_jax.groups._report.learning import survival_curves
+from repuniv_jax.groups._report.mechanism import ablations, neuron_clusters, rebuilt_network
+from repuniv_jax.groups._report.order import progress_measures, similarity_over_time
+from repuniv_jax.groups._report.paper import paper_table
+from repuniv_jax.subleq._report.exactness import program_table
+from repuniv_jax.subleq._report.heads import attention_on_state, head_roles
+from repuniv_jax.subleq._report.paths import interpolation_curves
+from repuniv_jax.subleq._report.places import where_computed
+from repuniv_jax.subleq._report.pointing import (
     fit_against_k_off,
-    head_roles,
-    interpolation_curves,
     k_off_by_network,
     key_overlaps,
     pointers_over_time,
-    program_table,
     score_offsets,
 )
-from repuniv_jax.subleq._report.places_figure import where_computed
 
 __all__ = [
     "ablations",

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -16,7 +16,7 @@ from repuniv_jax._config.registry import imported, study_fields, study_or_none
 from repuniv_jax._config.values import from_plain
 from repuniv_jax._core.settings import parse_value
 from repuniv_jax._core.task import GOAL_STEP, Goal
-from repuniv_jax._report.formats import interval
+from repuniv_jax._report.formats import counted, interval
 from repuniv_jax._report.parts import Drawing, Part, Question, Table
 from repuniv_jax._saved import SavedSweep
 from repuniv_jax._store.folder import Record
@@ -97,7 +97,9 @@ class Arm:
     def naming(self) -> tuple[str, ...]:
         """The settings that say which problem it is on."""
         study = study_or_none(self.study)
-        return study.naming if study else ()
+        if study is None:
+            return ()
+        return study.naming
 
     @property
     def label(self) -> str:
@@ -109,9 +111,11 @@ class Arm:
     @property
     def title(self) -> str:
         """Its label, and which of its runs these are."""
-        runs = f"{len(self)} run{'s' * (len(self) > 1)}"
+        runs = counted(len(self), "run")
         if not self.success or (self.success.runs.all() and not self.whole):
-            return runs if self.label == "all runs" else f"{self.label}: {runs}"
+            if self.label == "all runs":
+                return runs
+            return f"{self.label}: {runs}"
         count, verb = self.success.runs.sum(), self.success.verb
         if count < len(self):
             return f"{self.label}: {runs}, of which {count or 'none'} {verb}"
@@ -125,11 +129,15 @@ class Arm:
     @cached_property
     def successful(self) -> "Arm":
         """The runs that solved it, or all if there is no telling. Without any, it is falsy."""
-        return self.where(self.success.runs) if self.success else self
+        if self.success is None:
+            return self
+        return self.where(self.success.runs)
 
     def where(self, chosen: np.ndarray) -> "Arm":
         """An arm of the runs for which `chosen` is true."""
-        return self if chosen.all() else Arm(self.name, self.results, self.runs[chosen], self)
+        if chosen.all():
+            return self
+        return Arm(self.name, self.results, self.runs[chosen], self)
 
     @property
     def swept(self) -> dict[str, Any]:
@@ -182,20 +190,14 @@ class Arm:
 
     def survival(self, column: str) -> stats.Survival:
         """How long its runs took to reach the step in a column, in which NaN means never."""
-        found, apart = (
-            stats.survival(x.column(column), x.column("final_step"))
-            for x in (self, self.independent)
-        )
-        median, (_, low, high) = found.median.value, apart.median
-        bands = apart.curve[["time", "low", "high"]]
+        found = stats.survival(self.column(column), self.column("final_step"))
+        apart = self.independent
+        wider = stats.survival(apart.column(column), apart.column("final_step"))
+        bands = wider.curve[["time", "low", "high"]]
         curve = pd.merge_asof(found.curve[["time", "waiting"]], bands, on="time").bfill()
-        curve["low"], curve["high"] = (
-            np.fmin(curve.low, curve.waiting),
-            np.fmax(curve.high, curve.waiting),
-        )
-        return found._replace(
-            curve=curve, median=stats.Estimate(median, min(low, median), max(high, median))
-        )
+        curve["low"] = np.fmin(curve.low, curve.waiting)
+        curve["high"] = np.fmax(curve.high, curve.waiting)
+        return found._replace(curve=curve, median=_with_interval(found.median.value, wider.median))
 
     @property
     def diverged(self) -> int:
@@ -244,15 +246,17 @@ class Arm:
 
     def limits(self, name: str) -> tuple[float, float]:
         """Its reporter's `limits` for a column, unless its values break them, as percentages do."""
-        (least, most), values = self.reporter.limits(name), self.column(name)
-        return (-np.inf, np.inf) if np.any((values < least) | (values > most)) else (least, most)
+        least, most = self.reporter.limits(name)
+        values = self.column(name)
+        if np.any((values < least) | (values > most)):
+            return -np.inf, np.inf
+        return least, most
 
     def mean(self, name: str) -> stats.Estimate:
         """The mean of a column's finite values, with an interval that stays within its `limits`."""
-        mean, low, high = stats.mean_interval(self.column(name), *self.limits(name))
-        if self.independent is not self:
-            _, low, high = stats.mean_interval(self.independent.column(name), *self.limits(name))
-        return stats.Estimate(mean, min(low, mean), max(high, mean))
+        mean = stats.mean_interval(self.column(name)).value
+        wider = stats.mean_interval(self.independent.column(name), *self.limits(name))
+        return _with_interval(mean, wider)
 
     @cached_property
     def _records(self) -> list[Record]:
@@ -261,7 +265,9 @@ class Arm:
     @cached_property
     def _parsed_settings(self) -> dict[str, Any]:
         values = from_plain(self.settings, self.results.folder)
-        fields = study_fields(self.study) if study_or_none(self.study) else {}
+        if study_or_none(self.study) is None:
+            return values
+        fields = study_fields(self.study)
         return values | {k: parse_value(x, values.get(k, x.default)) for k, x in fields.items()}
 
 
@@ -298,15 +304,16 @@ class Reporter(Generic[Found]):
         """
         if not (arm.goal_verb and arm.has_history):
             return None
-        goal, has_reached = arm.goal, np.isfinite(arm.column(GOAL_STEP))
-        return Success(
-            arm.goal_verb, goal.is_met(arm.column(goal.measure)) if goal else has_reached
-        )
+        if arm.goal is None:
+            return Success(arm.goal_verb, np.isfinite(arm.column(GOAL_STEP)))
+        return Success(arm.goal_verb, arm.goal.is_met(arm.column(arm.goal.measure)))
 
     def endings(self, arm: Arm) -> Sequence[str]:
         """Say in a few words how each run ended, for an arm that has a `success`."""
         assert arm.success
-        had_it = np.isfinite(arm.column(GOAL_STEP)) if GOAL_STEP in arm.runs else False
+        had_it = np.zeros(len(arm), bool)
+        if GOAL_STEP in arm.runs:
+            had_it = np.isfinite(arm.column(GOAL_STEP))
         cases = [arm.success.runs, arm.runs.diverged.to_numpy(), had_it]
         return np.select(cases, [arm.success.verb, "diverged", "relapsed"], "fell short").tolist()
 
@@ -332,7 +339,9 @@ class Reporter(Generic[Found]):
         words = name.lower().split("_")
         if {"acc", "accuracy", "share", "fraction", "frac"}.intersection(words):
             return 0, 1
-        return (0 if "loss" in words else -np.inf), np.inf
+        if "loss" in words:
+            return 0, np.inf
+        return -np.inf, np.inf
 
     def statistics(self, arm: Arm) -> Found:
         """Compute what is to be known of one arm.
@@ -348,19 +357,8 @@ class Reporter(Generic[Found]):
 
         `found` has the `statistics` of one arm, or of all. The first sentence is the headline.
         """
-        sentences, runs = [], sum(map(len, found))
-        successes = [arm.success for arm in found if arm.success]
-        if successes:
-            count = sum(success.runs.sum() for success in successes)
-            goal = next(iter(found)).goal
-            bound = goal and f"at {'most' if goal.falling else 'least'} {goal.level:g}"
-            meaning = f": they end with a {goal.measure} of {bound}" if goal and count else ""
-            sentences.append(f"{count} of {runs} runs {successes[0].verb}{meaning}.")
-            if relapsed := sum(list(self.endings(x)).count("relapsed") for x in found if x.success):
-                sentences.append(f"Another {relapsed} reached the goal, but fell back.")
-        if diverged := sum(arm.diverged for arm in found):
-            sentences.append(f"{diverged} of {runs} diverged. Try a lower lr.")
-        return sentences
+        arms = list(found)
+        return [*self._about_successes(arms), *about_divergence(arms)]
 
     def answer(self, found: Mapping[Arm, Found]) -> Iterable[str]:
         """Say how the networks do it, in a sentence or two that follow the verdict at the top.
@@ -370,22 +368,27 @@ class Reporter(Generic[Found]):
         if len(found) > 1:
             return list(self.pooled_sentences(found))[:_MOST_IN_ANSWER]
         ((arm, own),) = found.items()
-        is_plain = arm.success and type(self).sentences is Reporter.sentences
-        return [] if is_plain else list(self.sentences(arm, own))[:_MOST_IN_ANSWER]
+        said = list(self.sentences(arm, own))
+        if arm.success and said == _about_means(arm):  # they add nothing to the verdict
+            return []
+        return said[:_MOST_IN_ANSWER]
 
     def parts(self, arm: Arm, found: Found) -> Iterable[Part]:
         """Arrange what is said of one arm under the report's questions.
 
         By default there is one part with its `sentences` and `tables`, and one for each figure.
         """
-        is_plain = type(self).sentences is Reporter.sentences
-        heading = (Question.LEARNED, "At the end") if is_plain else (Question.HOW, "Findings")
-        yield Part(*heading, list(self.sentences(arm, found)), None, list(self.tables(arm, found)))
+        said = list(self.sentences(arm, found))
+        tables = list(self.tables(arm, found))
+        if said == _about_means(arm):
+            yield Part(Question.LEARNED, "At the end", said, tables=tables)
+        else:
+            yield Part(Question.HOW, "Findings", said, tables=tables)
         yield from (Part(Question.HOW, x.title, (), x) for x in self.figures if not x.across_arms)
 
     def sentences(self, arm: Arm, found: Found) -> Iterable[str]:
         """Word the `statistics` of one arm in plain sentences, the most important first."""
-        return [f"The mean final {name} is {interval(x)}." for name, x in _means(arm).items()]
+        return _about_means(arm)
 
     def tables(self, arm: Arm, found: Found) -> Iterable[Table]:
         """Tabulate the `statistics` of one arm."""
@@ -422,7 +425,9 @@ class Reporter(Generic[Found]):
 
     def pooled_parts(self, found: Mapping[Arm, Found]) -> Iterable[Part]:
         """`parts` for what is said of all arms together, even if there is only one."""
-        said = list(self.pooled_sentences(found)) if len(found) > 1 else []
+        said: list[str] = []
+        if len(found) > 1:
+            said = list(self.pooled_sentences(found))
         yield Part(Question.SAME, "Across the arms", said, None, list(self.pooled_tables(found)))
         yield from (Part(Question.SAME, x.title, (), x) for x in self.figures if x.across_arms)
 
@@ -434,29 +439,74 @@ class Reporter(Generic[Found]):
         """Tabulate the findings with a row for each arm."""
         return ()
 
-
-def _means(arm: Arm) -> dict[str, stats.Estimate]:
-    return {name: arm.mean(name) for name in arm.measured_columns}
+    def _about_successes(self, arms: Sequence[Arm]) -> Iterator[str]:
+        successes = [arm.success for arm in arms if arm.success]
+        if not successes:
+            return
+        count = sum(success.runs.sum() for success in successes)
+        tally = f"{count} of {sum(map(len, arms))} runs {successes[0].verb}"
+        goal = arms[0].goal
+        if goal and count:
+            bound = "at most" if goal.falling else "at least"
+            yield f"{tally}: they end with a {goal.measure} of {bound} {goal.level:g}."
+        else:
+            yield f"{tally}."
+        relapsed = sum(list(self.endings(arm)).count("relapsed") for arm in arms if arm.success)
+        if relapsed:
+            yield f"Another {relapsed} reached the goal, but fell back."
 
 
 @functools.cache
 def reporter_of(study_name: str) -> Reporter:
     study = study_or_none(study_name)
-    return imported(study.reporter)() if study and study.reporter else Reporter()
+    if study and study.reporter:
+        return imported(study.reporter)()
+    return Reporter()
 
 
 def arms_of(sweeps: Sweeps) -> list[Arm]:
     """Every arm. With several sweeps, an arm's name begins with its folder's."""
-    listed = [sweeps] if isinstance(sweeps, SavedSweep) else sweeps
-    arms, seen = [], Counter[str]()
-    for results in listed:
+    if isinstance(sweeps, SavedSweep):
+        sweeps = [sweeps]
+    arms = []
+    seen = Counter[str]()
+    for results in sweeps:
         folder = results.folder.resolve().name
         seen[folder] += 1
-        prefix = folder if seen[folder] == 1 else f"{folder} ({seen[folder]})"
+        if seen[folder] > 1:
+            folder = f"{folder} ({seen[folder]})"
         for name, runs in results.runs.groupby("arm", sort=False):
-            full = prefix if name == "all" else f"{prefix}: {name}"
-            arms.append(Arm(str(name) if len(listed) == 1 else full, results, runs))
+            if len(sweeps) == 1:
+                arms.append(Arm(str(name), results, runs))
+            elif name == "all":
+                arms.append(Arm(folder, results, runs))
+            else:
+                arms.append(Arm(f"{folder}: {name}", results, runs))
     return arms
+
+
+def successful_of(arms: Iterable[Arm]) -> list[Arm]:
+    """The successful runs of each arm that has any."""
+    return [arm.successful for arm in arms if arm.successful]
+
+
+def about_divergence(arms: Sequence[Arm]) -> Iterator[str]:
+    diverged = sum(arm.diverged for arm in arms)
+    if diverged:
+        yield f"{diverged} of {sum(map(len, arms))} diverged. Try a lower lr."
+
+
+def _means(arm: Arm) -> dict[str, stats.Estimate]:
+    return {name: arm.mean(name) for name in arm.measured_columns}
+
+
+def _about_means(arm: Arm) -> list[str]:
+    return [f"The mean final {name} is {interval(mean)}." for name, mean in _means(arm).items()]
+
+
+def _with_interval(value: float, of_independent: stats.Estimate) -> stats.Estimate:
+    """A value from all runs, in the interval of the independent ones, stretched to hold it."""
+    return stats.Estimate(value, min(of_independent.low, value), max(of_independent.high, value))
 
 
 def _own_part(dataset: xr.Dataset, runs: pd.Series) -> xr.Dataset:

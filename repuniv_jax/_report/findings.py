@@ -37,25 +37,22 @@ class Findings:
     @classmethod
     def of(cls, sweeps: Sweeps, response: str | None = None) -> "Findings":
         arms = arms_of(sweeps)
-        times = {x: x.survival(GOAL_STEP) for x in arms if x.goal_verb and x.has_history}
         own = {arm: arm.reporter.statistics(arm) for arm in arms}
         # Arms that differ only in their fork step are one experiment, with a figure of its own.
-        are_forks = len({x.swept.get("fork_at") for x in arms}) > 1 and all(
-            len(x.swept) == 1 for x in arms
-        )
-        grid = grid_of(own, response) if (len(arms) > 2 and not are_forks) or response else None
+        compared = [] if _differ_only_in_forks(arms) else arms
+        grid = None
+        if len(compared) > 2 or response:
+            grid = grid_of(own, response)
         if response and not grid:
             raise InputError(f"response={response} needs a grid over one or two numeric settings.")
-        similarity, compared = {x: similarity_of(x) for x in arms}, [] if are_forks else arms
-        comparisons = compare_fairly([] if grid else compared)
         return cls(
-            own,
-            times,
-            similarity,
-            between_arms(compared),
-            comparisons,
-            grid,
-            sibling_agreement(arms),
+            own=own,
+            times_to_goal={x: x.survival(GOAL_STEP) for x in arms if x.goal_verb and x.has_history},
+            similarity={arm: similarity_of(arm) for arm in arms},
+            between_arms=between_arms(compared),
+            fair_comparisons=compare_fairly([] if grid else compared),
+            grid=grid,
+            forks=sibling_agreement(arms),
         )
 
     @property
@@ -92,6 +89,11 @@ class Findings:
         return found | _plain(self.own[arm])
 
 
+def _differ_only_in_forks(arms: list[Arm]) -> bool:
+    steps = {arm.swept.get("fork_at") for arm in arms}
+    return len(steps) > 1 and all(len(arm.swept) == 1 for arm in arms)
+
+
 def _plain(value: Any) -> Any:
     """Only what JSON holds. A number that is not finite becomes null."""
     if isinstance(value, pd.DataFrame):
@@ -106,4 +108,6 @@ def _plain(value: Any) -> Any:
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

@@ -1,10 +1,12 @@
-"""Numbers as findings quote them."""
+"""Numbers and lists as findings quote them."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from repuniv_jax.stats import Survival
+import pandas as pd
+
+Row: TypeAlias = Mapping[Any, Any] | pd.Series
 
 SIGNIFICANT = 0.05
 """The level below which a corrected p-value counts as a finding."""
@@ -24,8 +26,16 @@ def interval(estimate: Sequence[Any], style: str = ".3g") -> str:
         return f"{value:{style}}"
     if style.endswith("%") and value <= 1 < high < math.inf:  # a share ends at the whole
         high = 1
-    upper = f"{high:{style}}" if math.isfinite(high) else "unbounded"
-    return f"{value:{style}} ({low:{style}} to {upper})"
+    if not math.isfinite(high):
+        return f"{value:{style}} ({low:{style}} to unbounded)"
+    return f"{value:{style}} ({low:{style}} to {high:{style}})"
+
+
+def interval_in(row: Row, column: str, style: str) -> str:
+    """`interval` for a row whose bounds are `{column}_low` and `_high`, or `low` and `high`."""
+    if f"{column}_low" in row:
+        return interval((row[column], row[f"{column}_low"], row[f"{column}_high"]), style)
+    return interval((row[column], row["low"], row["high"]), style)
 
 
 def change(comparison: Sequence[Any]) -> str:
@@ -36,18 +46,33 @@ def change(comparison: Sequence[Any]) -> str:
         '+1,250 (+1,100 to +1,401)'
     """
     width = comparison[2] - comparison[1]
-    decimals = min(6, max(0, 1 - math.floor(math.log10(width)))) if 0 < width < math.inf else 2
+    decimals = 2
+    if 0 < width < math.inf:
+        decimals = min(6, max(0, 1 - math.floor(math.log10(width))))
     return interval(comparison, f"+,.{decimals}f")
 
 
-def listed(items: Sequence[str]) -> str:
-    """Items as a sentence lists them.
+def listed(items: Sequence[str], most: int | None = None) -> str:
+    """Items as a sentence lists them. Any beyond the first `most` are only counted.
 
     Example:
         >>> listed(["a", "b", "c"])
         'a, b and c'
+        >>> listed(["a", "b", "c"], most=1)
+        'a and 2 more'
     """
-    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
+    if most is not None and len(items) > most:
+        items = [*items[:most], f"{len(items) - most} more"]
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as `1 run` or `2 runs`."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}s"
 
 
 def number_text(value: float, style: str) -> str:
@@ -57,41 +82,22 @@ def number_text(value: float, style: str) -> str:
         >>> number_text(0.5, ".0%"), number_text(math.nan, ".0%")
         ('50%', '-')
     """
-    return f"{value:{style}}" if math.isfinite(value) else "-"
+    if not math.isfinite(value):
+        return "-"
+    return f"{value:{style}}"
 
 
-def bounded_change(row: Mapping[str, Any]) -> str:
-    """A row of the comparisons. Where runs had not arrived, a difference in time is a bound."""
-    text = change((row["difference"], row["low"], row["high"]))
-    value, _, limits = text.removesuffix(")").partition(" (")
-    low, _, high = limits.partition(" to ")
-    match row["bound"]:
-        case "lower":
-            return f"at least {value}" + f" ({low} or more)" * bool(low)
-        case "upper":
-            return f"at most {value}" + f" ({high} or less)" * bool(high)
-        case "neither":
-            return f"an unknown amount: {text} if waiting ends at step {row['horizon']:,.0f}"
-    return text
+def range_over_arms(subject: str, by_arm: pd.Series, style: str) -> str:
+    return (
+        f"{subject} ranges from {by_arm.min():{style}} ({by_arm.idxmin()}) to "
+        f"{by_arm.max():{style}} ({by_arm.idxmax()})."
+    )
 
 
-def size_text(size: float, is_share: bool) -> str:
-    """The size of a difference that could be found, to two digits."""
-    if not 0 < size < math.inf:
-        return "none: too few runs" if size > 0 else "-"
-    if is_share:
-        return f"{100 * size:.0f} points"
-    decimals = 1 - math.floor(math.log10(size))
-    return f"{round(size, decimals):,.{max(0, decimals)}f}"
-
-
-def time_to_goal(found: Survival, verb: str) -> str:
-    """A sentence on how many runs reached a goal, and when. `verb` is as in a `Goal`."""
-    if not found.events:
-        return f"No run {verb} by step {found.curve.time.iloc[-1]:,.0f}."
-    count = f"{found.events} of {found.events + found.censored} {verb}"
-    if not math.isfinite(found.median.value):
-        return f"{count}, which is too few to give a typical time."
-    if found.median.value == 0:
-        return f"{count} before any training."
-    return f"{count}, and half of all runs had done so by step {interval(found.median, ',.0f')}."
+def what_follows(successful: int, runs: int) -> str:
+    """The end of a headline, which says so if the findings leave out some runs."""
+    if successful == runs:
+        return ""
+    if successful == 1:
+        return " What follows is about that one."
+    return " What follows is about those."

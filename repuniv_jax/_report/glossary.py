@@ -51,7 +51,8 @@ class Glossary:
         """Text as HTML, in which a word links to its entry the first time that a part uses it."""
         html, done = Markup(), 0
         for match in self._pattern.finditer(text):
-            if (term := self._spellings[match[1].lower()]) not in self._linked:
+            term = self._spellings[match[1].lower()]
+            if term not in self._linked:
                 self._linked.add(term)
                 meaning = self._used[term] = self._terms[term]
                 link = Markup('<a class="term" href="#{}" title="{}">{}</a>')

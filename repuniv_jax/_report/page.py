@@ -12,7 +12,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from repuniv_jax._core.files import write_atomically
-from repuniv_jax._report import outline, sentences
+from repuniv_jax._report import outline
 from repuniv_jax._report.arms import Arm, Sweeps
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.glossary import TERMS, Glossary
@@ -36,10 +36,12 @@ def write_report(
 
     For a grid, `response` is a column of `runs` to follow in place of the usual ones.
     """
-    sweeps, path = [results] if isinstance(results, SavedSweep) else list(results), Path(path)
+    sweeps = [results] if isinstance(results, SavedSweep) else list(results)
+    path = Path(path)
 
     def keep(name: str, figure: Figure) -> None:
-        figure.savefig(content := io.BytesIO(), format=figures)
+        content = io.BytesIO()
+        figure.savefig(content, format=figures)
         file = re.sub(r"[^\w=.]+", "-", name.lower())[-200:].strip("-.") + f".{figures}"
         write_atomically(path.with_name(f"{path.stem}-figures") / file, content.getbuffer())
 
@@ -63,10 +65,15 @@ class _Painter:
         self._drawn = set[tuple[Arm | None, str]]()
 
     def __call__(self, drawing: Drawing | None, arm: Arm | None) -> dict[str, str] | None:
-        if drawing is None or not (arm or drawing.across_arms):
+        if drawing is None:
             return None
-        arm = None if drawing.across_arms else arm
-        arms, source = ([arm], arm) if arm else (self._arms, self._sweeps)
+        source: Arm | Sequence[SavedSweep]
+        if drawing.across_arms:
+            arm, arms, source = None, self._arms, self._sweeps
+        elif arm:
+            arms, source = [arm], arm
+        else:
+            return None
         if (arm, drawing.title) in self._drawn or not any(_fits(drawing, x) for x in arms):
             return None
         if drawing.when and not drawing.when(source):
@@ -75,9 +82,13 @@ class _Painter:
         caption = drawing.caption(source) if callable(drawing.caption) else drawing.caption
         figure = drawing.draw(source)
         if self._keep:
-            whose = f"{self._arms.index(arm) + 1} {arm.name} " if arm and self._arms[1:] else ""
-            self._keep(whose + drawing.title, figure)
+            self._keep(self._name(drawing, arm), figure)
         return {"title": drawing.title, "caption": caption, "png": _as_png(figure)}
+
+    def _name(self, drawing: Drawing, arm: Arm | None) -> str:
+        if arm is None or len(self._arms) == 1:
+            return drawing.title
+        return f"{self._arms.index(arm) + 1} {arm.name} {drawing.title}"
 
 
 def _contents(sweeps: Sequence[SavedSweep], findings: Findings, paint: _Painter) -> dict[str, Any]:
@@ -85,20 +96,19 @@ def _contents(sweeps: Sequence[SavedSweep], findings: Findings, paint: _Painter)
     only = arms[0] if len(arms) == 1 else None
     pictures = (paint(drawing, only) for drawing in outline.opening_pictures(findings))
     figure = next(filter(None, pictures), None)
-    parts = [
-        *(outline.parts_of_arm(only, findings) if only else ()),
-        *outline.parts_across_arms(findings),
-    ]
+    parts = list(outline.parts_across_arms(findings))
+    if only:
+        parts = [*outline.parts_of_arm(only, findings), *parts]
     terms = {term: x for reporter in findings.by_reporter for term, x in reporter.glossary.items()}
     return {
         "title": " and ".join(results.folder.resolve().name for results in sweeps),
         "sweeps": [_provenance(results) for results in sweeps],
         "success": _how_many_succeeded(arms),
         "opening": opening,
-        "about_intervals": sentences.about_intervals(opening),
+        "about_intervals": outline.about_intervals(opening),
         "figure": figure,
         "sections": _sections(parts, lambda drawing: paint(drawing, only)),
-        "arms": [] if only else [_of_arm(arm, findings, paint) for arm in arms],
+        "arms": [_of_arm(arm, findings, paint) for arm in arms if arm is not only],
         "most_arms_drawn": _MOST_ARMS_DRAWN,
         "glossary": Glossary(TERMS | terms),
     }
@@ -120,7 +130,8 @@ def _sections(parts: Iterable[Part], paint: Callable) -> dict[Question, list[dic
     sections: dict[Question, list[dict[str, Any]]] = {question: [] for question in Question}
     for part in sorted(parts, key=lambda part: part.is_folded):
         tables = [x for x in part.tables if x.in_report and x.rows]
-        if (figure := paint(part.drawing)) or tables or part.sentences:
+        figure = paint(part.drawing)
+        if figure or tables or part.sentences:
             sections[part.question].append(part._asdict() | {"figure": figure, "tables": tables})
     return {question: own for question, own in sections.items() if own}
 
@@ -130,21 +141,26 @@ def _how_many_succeeded(arms: Sequence[Arm]) -> str:
     outcomes = {bool(x) for arm in arms if arm.success for x in arm.success.runs}
     if any(arm.diverged for arm in arms):
         outcomes |= {False} | {True for arm in arms if not arm.success and arm.diverged < len(arm)}
-    if len(outcomes) == 1:
-        return "all" if True in outcomes else "none"
-    return "some" if outcomes else "unknown"
+    if not outcomes:
+        return "unknown"
+    if len(outcomes) == 2:
+        return "some"
+    return "all" if True in outcomes else "none"
 
 
 def _fits(drawing: Drawing, arm: Arm) -> bool:
     if arm.diverged == len(arm) and not drawing.across_arms:
         return False
-    if drawing.shows_mechanism and not (arm := arm.successful):
+    if drawing.shows_mechanism:
+        arm = arm.successful
+    if not arm:
         return False
     return drawing.needs in arm.analysis and (arm.has_history or not drawing.needs_history)
 
 
 def _as_png(figure: Figure) -> str:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=_PIXELS_ACROSS / figure.get_figwidth())
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=_PIXELS_ACROSS / figure.get_figwidth())
     return base64.b64encode(png.getvalue()).decode()
 
 

@@ -1,13 +1,15 @@
 """What a report is made of: parts, each with its sentences, its figure and its tables."""
 
-from __future__ import annotations
-
 import enum
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+import pandas as pd
+from matplotlib.figure import Figure
+
+from repuniv_jax._report.formats import Row, change, interval_in, number_text
+
+_HEADINGS = {"p_holm": "corrected p", "difference": "change"}
 
 
 class Question(enum.StrEnum):
@@ -85,3 +87,64 @@ class Part(NamedTuple):
     drawing: Drawing | None = None
     tables: Sequence[Table] = ()
     is_folded: bool = False
+
+
+def frame_table(
+    title: str,
+    frame: pd.DataFrame,
+    columns: Sequence[str] | Mapping[str, str],
+    caption: str = "",
+    says_nothing: pd.Series | None = None,
+    *,
+    formats: Mapping[str, str | Callable[[Row], str]] | None = None,
+    most_rows: int | None = 30,
+) -> Table:
+    """A data frame from `stats` as a table.
+
+    Args:
+        title: Its heading.
+        frame: The numbers. `share` and `difference` come with their intervals.
+        columns: Those to show. A dict maps each to its heading.
+        caption: How to read it.
+        says_nothing: True for each row that is to be folded away.
+        formats: By column, a format such as `.2f`, or a function from a row to the cell. With a
+            format, a column `x` gets an interval if there are `x_low` and `x_high`.
+        most_rows: Of more rows than this, those with the smallest `p` stay.
+    """
+    frame = frame.assign(is_folded=False)
+    if says_nothing is not None:
+        frame["is_folded"] = says_nothing
+    if most_rows is not None and len(frame) > most_rows:
+        caption += f" These are the clearest {most_rows} of {len(frame)}; summary.json has all."
+        clearest_first = ["is_folded", *frame.columns.intersection(["p"])]
+        frame = frame.sort_values(clearest_first, kind="stable").head(most_rows)
+    if not isinstance(columns, Mapping):
+        columns = dict.fromkeys(columns, "")
+    header = [heading or _HEADINGS.get(x, x.replace("_", " ")) for x, heading in columns.items()]
+    styles = formats or {}
+
+    def cells(rows: pd.DataFrame) -> list[list[str]]:
+        return [[_cell(row, x, styles.get(x)) for x in columns] for row in rows.to_dict("records")]
+
+    is_folded = frame.is_folded.astype(bool)
+    shown, folded = cells(frame[~is_folded]), cells(frame[is_folded])
+    return Table(title, header, shown, caption=caption.strip(), folded=folded)
+
+
+def _cell(row: Row, column: str, style: str | Callable[[Row], str] | None) -> str:
+    value = row[column]
+    if callable(style):
+        return style(row)
+    if style and f"{column}_low" in row:
+        return interval_in(row, column, style)
+    if style:
+        return number_text(value, style)
+    if column == "share":
+        return interval_in(row, column, ".0%")
+    if column == "difference":
+        return change((value, row["low"], row["high"]))
+    if column == "p_holm":
+        return "< 0.001" if value < 0.001 else number_text(value, ".3f")
+    if isinstance(value, float):
+        return number_text(value, ".3g")
+    return str(value)

@@ -3,9 +3,8 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from repuniv_jax._report import forks, outline, sentences
+from repuniv_jax._report import forks, grids, outline
 from repuniv_jax._report.findings import Findings
-from repuniv_jax._report.grids import Grid, cell_text
 from repuniv_jax._report.parts import Part, Table
 
 _WIDTH, _HEIGHT = 100, 36
@@ -13,7 +12,7 @@ _WIDTH, _HEIGHT = 100, 36
 
 def closing_text(findings: Findings) -> str:
     opening = outline.opening(findings)
-    text = _paragraph([*opening, sentences.about_intervals(opening)])
+    text = _paragraph([*opening, outline.about_intervals(opening)])
     for part in _details(findings):
         if part and f"{text}\n\n{part}".count("\n") < _HEIGHT:
             text += f"\n\n{part}"
@@ -26,39 +25,18 @@ def _details(findings: Findings) -> Iterator[str]:
         yield from _printed([forks.part(findings.forks, findings.arms)])
         return
     if findings.grid:
-        yield from map(_as_text, _grid_tables(findings.grid))
+        yield from map(_as_text, grids.tables(findings.grid))
         return
     if len(findings.arms) == 1:
         ((arm, found),) = findings.own.items()
         yield from _printed(arm.reporter.parts(arm, found))
-    tables = [
-        x
-        for reporter, own in findings.by_reporter.items()
-        for x in _printed(reporter.pooled_parts(own))
-    ]
+    tables = []
+    for reporter, own in findings.by_reporter.items():
+        tables += _printed(reporter.pooled_parts(own))
     yield from tables
-    if 1 < len(findings.arms) <= sentences.MOST_ARMS_DESCRIBED and not tables:
+    if 1 < len(findings.arms) <= outline.MOST_ARMS_DESCRIBED and not tables:
         for arm in findings.arms:
             yield f"== {arm.name} ==\n{_paragraph(outline.answer_for(arm, findings))}"
-
-
-def _grid_tables(grid: Grid) -> Iterator[Table]:
-    if len(grid.axes) == 1:
-        rows = [
-            [name, *(cell_text(x.value, grid.styles[x.response]) for x in points.itertuples())]
-            for name, points in grid.points.groupby("arm", sort=False)
-        ]
-        yield Table("Along the grid", ["arm", *grid.styles], rows)
-        return
-    for response, style in grid.styles.items():
-        for series in grid.series:
-            matrix = grid.matrix(response, series)
-            header = [" \\ ".join(grid.axes), *(f"{level:g}" for level in matrix.columns)]
-            rows = [
-                [f"{level:g}", *(cell_text(value, style) for value in values)]
-                for level, *values in matrix.itertuples()
-            ]
-            yield Table(f"The {response}" + f" for {series}" * bool(series), header, rows)
 
 
 def _paragraph(lines: list[str]) -> str:

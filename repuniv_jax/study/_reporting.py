@@ -26,10 +26,13 @@ from repuniv_jax._report.formats import (
     interval,
     listed,
     number_text,
-    time_to_goal,
 )
-from repuniv_jax._report.parts import Drawing, Part, Question, Table
-from repuniv_jax._report.tables import frame_table
-from repuniv_jax._report.training import TRAINING_CURVES, waiting_caption, waiting_curves
+from repuniv_jax._report.parts import Drawing, Part, Question, Table, frame_table
+from repuniv_jax._report.training import (
+    TRAINING_CURVES,
+    time_to_goal,
+    waiting_caption,
+    waiting_curves,
+)
 from repuniv_jax._results import Results
 from repuniv_jax._saved import SavedSweep

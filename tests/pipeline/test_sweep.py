@@ -24,8 +24,8 @@ from support import (
 import repuniv_jax
 from repuniv_jax import InputError, groups, load
 from repuniv_jax._report.arms import arms_of
-from repuniv_jax.groups._report.causes import init_against_split
-from repuniv_jax.groups._report.published import S5_KEY_COUNTS
+from repuniv_jax.groups._report.foresight import init_against_split
+from repuniv_jax.groups._report.paper import S5_KEY_COUNTS
 
 # On a larger split the circuit leads from the start, and a run has no phases.
 GROKKING = {"group": "C31", "d_embed": 32, "train_frac": 0.6, "steps": 800}

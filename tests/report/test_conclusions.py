@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from repuniv_jax import InputError, stats
-from repuniv_jax._report import formats, outline
+from repuniv_jax._report import comparisons, formats, outline
 from repuniv_jax._report.arms import arms_of
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.terminal import closing_text
-from repuniv_jax.subleq._report.statistics import against_untrained
+from repuniv_jax.subleq._report.pointing import against_untrained
 
 
 def printed(results):
@@ -154,7 +154,7 @@ def test_networks_from_one_seed_count_as_one():
 )
 def test_a_change_is_rounded_by_its_interval_and_says_if_it_is_a_bound(numbers, bound, text):
     row = dict(zip(("difference", "low", "high"), numbers, strict=True))
-    assert formats.bounded_change(row | {"bound": bound, "horizon": 500}) == text
+    assert comparisons.bounded_change(row | {"bound": bound, "horizon": 500}) == text
 
 
 def test_a_shares_interval_ends_at_the_whole():

@@ -12,7 +12,7 @@ from repuniv_jax.study import RunMapper, Trained
 from repuniv_jax.subleq._analysis.geometry import random_key_level, welch_bound
 from repuniv_jax.subleq._analysis.paths import rescaled_copy
 from repuniv_jax.subleq._model.construction import SLOTS
-from repuniv_jax.subleq._report.parts import _about_interpolation
+from repuniv_jax.subleq._report.paths import _about_interpolation
 
 TASK, BUILT = subleq.constructed_network()
 ROLES, SOURCES = subleq.role_names(TASK.machine), subleq.source_names(TASK.machine)

@@ -13,7 +13,7 @@ from repuniv_jax import subleq
 from repuniv_jax.study import pick_arm
 from repuniv_jax.subleq._analysis.mistakes import STATE_KINDS, state_kinds
 from repuniv_jax.subleq._computer.sampling import with_blank_memory, with_close_calls
-from repuniv_jax.subleq._report.parts import verdict
+from repuniv_jax.subleq._report.exactness import verdict
 
 SHAPE = {"machine": "15x5bit", "d_model": 16, "d_mlp": 8}
 TASK = subleq.SubleqTask(**SHAPE)

@@ -9,7 +9,7 @@ from support import released_columns, run, text_of
 
 import repuniv_jax
 from repuniv_jax.study import Drawing
-from repuniv_jax.subleq._report import drawings
+from repuniv_jax.subleq._report import exactness, heads, paths, places, pointing
 
 pytestmark = [pytest.mark.optimised, pytest.mark.renders]
 
@@ -37,7 +37,8 @@ def test_a_sweep_gives_its_columns_its_report_and_a_computer(few_states, tmp_pat
     assert "No network learned" in page and figures_in(page) <= of_any_runs
     results.runs["step_acc"] = [0.5, 1.0]  # as if one had
     repuniv_jax.figures.write_report(results, file := tmp_path / "learned.html")
-    titles = {x.title for x in vars(drawings).values() if isinstance(x, Drawing)}
+    findings = exactness, heads, paths, places, pointing
+    titles = {x.title for own in findings for x in vars(own).values() if isinstance(x, Drawing)}
     assert len(titles) > 8 and titles <= figures_in(file.read_text())
     page = text_of(file)
     assert "The heads of seed1" in page and f"After training, k_off is {runs.k_off[1]:.2f}" in page

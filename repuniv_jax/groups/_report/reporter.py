@@ -1,6 +1,7 @@
-"""The group study's reporter."""
+"""The group study's reporter: which findings it has, and in which order."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,35 +9,42 @@ import numpy as np
 import pandas as pd
 
 from repuniv_jax import stats
+from repuniv_jax.groups._analysis.applicability import left_out
 from repuniv_jax.groups._analysis.outcomes import Outcome
 from repuniv_jax.groups._report import (
     circuits,
-    drawings,
-    lottery,
-    mechanisms,
-    parts,
-    sentences,
-    statistics,
-    verdict,
+    foresight,
+    irreps,
+    kinds,
+    learning,
+    mechanism,
+    order,
+    paper,
 )
 from repuniv_jax.groups._report.features import (
     can_grok,
     has_generalised,
     has_test_pairs,
     key_table,
-    used_by_kind,
+    task_of,
     used_or_key,
     used_table,
 )
 from repuniv_jax.groups._report.glossary import TERMS
-from repuniv_jax.groups._report.statistics import GroupStatistics
+from repuniv_jax.groups._report.statistics import AmongGeneralised, GroupStatistics
 from repuniv_jax.study import Arm, Part, Reporter, Response, Success
+from repuniv_jax.study._shared import successful_of
 
 _RANGES = {
     "grok_step": ("The grok step", ",.0f"),
     "n_key_irreps": ("The number of key irreps", ".0f"),
     "fve_hidden": ("The key irreps' share of the neurons' variance", ".0%"),
 }
+_AVERAGED = (
+    *paper.TABLE_COLUMNS,
+    *("coset_excess", "untrained_coset_excess", "fve_equivariant", "distance_irrelevance"),
+    *mechanism.AVERAGED,
+)
 
 
 class GroupReporter(Reporter[GroupStatistics]):
@@ -51,7 +59,7 @@ class GroupReporter(Reporter[GroupStatistics]):
         "rebuilt_numbers",
     )
     ranges = _RANGES
-    pictures = (drawings.HEAT_MAP, drawings.DOSES, drawings.BY_TYPE, drawings.PERIODIC_TABLE)
+    pictures = (irreps.BY_RUN, foresight.DOSES, kinds.BY_TYPE, circuits.PERIODIC_TABLE)
     glossary = TERMS
     same_mechanism_means = "the same irreps"
 
@@ -60,7 +68,7 @@ class GroupReporter(Reporter[GroupStatistics]):
         return Success(str(verb), has_generalised(arm))
 
     def endings(self, arm: Arm) -> Sequence[str]:
-        return statistics.outcomes_of(arm)
+        return learning.outcomes_of(arm)
 
     def same_mechanism(self, arm: Arm) -> np.ndarray:
         used = used_or_key(arm).to_numpy()
@@ -72,31 +80,53 @@ class GroupReporter(Reporter[GroupStatistics]):
     def limits(self, name: str) -> tuple[float, float]:
         if name.endswith("rebuilt_r2"):
             return -math.inf, 1
-        is_share = name.startswith(("fve_", "distance_")) or name.endswith(
-            ("_in_irreps", "_explained")
-        )
-        return (0, 1) if is_share else super().limits(name)
+        if name.startswith(("fve_", "distance_")) or name.endswith(("_in_irreps", "_explained")):
+            return 0, 1
+        return super().limits(name)
 
     def statistics(self, arm: Arm) -> GroupStatistics:
-        return statistics.statistics(arm)
+        return GroupStatistics(
+            generalised=len(arm.successful),
+            outcomes=dict(Counter(learning.outcomes_of(arm))),
+            grokking=arm.survival("grok_step") if can_grok(arm) else None,
+            among_generalised=_among_generalised(arm.successful),
+            left_out=dict(left_out(task_of(arm), "train_acc" in arm.metrics, has_test_pairs(arm))),
+        )
 
     def verdict(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
-        return verdict.verdict(list(found))
+        return learning.verdict(list(found))
 
     def answer(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
+        yield from mechanism.answer(successful_of(found))
         arm, own = next(iter(found.items()))
         if len(found) == 1 and own.among_generalised:
-            how = sentences.answer(arm.successful, own.among_generalised)
-            return [*how, *sentences.about_wrong_labels(arm)]
-        successful = [arm.successful for arm in found if arm.successful]
-        choices = sentences.about_choices(successful)
-        return [*mechanisms.answer(successful), *choices, *lottery.dose_sentences(list(found))]
+            yield from irreps.answer(own.among_generalised)
+            yield from learning.about_wrong_labels(arm)
+        else:
+            yield from irreps.pooled_answer(successful_of(found))
+            yield from foresight.about_doses(list(found))
 
     def parts(self, arm: Arm, found: GroupStatistics) -> Iterable[Part]:
-        return parts.of_arm(arm, found)
+        yield learning.grokking_part(arm, found.grokking)
+        yield learning.wrong_labels_part(arm)
+        if found.among_generalised:
+            yield from _parts_of_generalised(arm.successful, found.among_generalised)
+        if found.among_generalised or not arm.has_history:
+            yield learning.left_out_part(found.left_out)
 
     def pooled_parts(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[Part]:
-        return parts.across_arms(found)
+        arms = list(found)
+        generalised = {arm: x.among_generalised for arm, x in found.items() if x.among_generalised}
+        if len(arms) > 1:
+            yield learning.overview_part(found)
+            yield mechanism.pooled_verdicts_part(arms)
+            yield circuits.pooled_part(generalised)
+        yield learning.waiting_part(arms)
+        if kinds.are_on_several_groups(arms):
+            yield kinds.part(generalised)
+        yield paper.table_part(successful_of(arms))
+        yield foresight.doses_part(arms)
+        yield foresight.twins_part(arms)
 
     def outcomes(self, arm: Arm, other: Arm) -> Mapping[str, np.ndarray]:
         found = {name: arm.column(name) for name in ("n_key_irreps", "fve_logits")}
@@ -104,14 +134,15 @@ class GroupReporter(Reporter[GroupStatistics]):
             found["generalised"] = has_generalised(arm)
         if can_grok(arm):
             found["grok_step"] = arm.column("grok_step")
-        if (used := used_table(arm)) is not None:
+        used = used_table(arm)
+        if used is not None:
             found["n_used_irreps"] = used.sum(axis=1).to_numpy(float)
         if np.array_equal(arm.setting("group").table, other.setting("group").table):
             key, other_key = key_table(arm), key_table(other)
             in_either = [x for x in key if x in other_key and (key[x].any() or other_key[x].any())]
             return found | {f"{irrep} is key": key[irrep].to_numpy() for irrep in in_either}
-        kinds = used_by_kind(arm)
-        return found | {f"{kind} irreps used": kinds[kind].to_numpy(float) for kind in kinds}
+        by_kind = kinds.used_by_kind(arm)
+        return found | {f"{kind} irreps used": x.to_numpy(float) for kind, x in by_kind.items()}
 
     def responses(self, arm: Arm, found: GroupStatistics) -> Iterator[Response]:
         if has_test_pairs(arm):
@@ -122,7 +153,49 @@ class GroupReporter(Reporter[GroupStatistics]):
         yield Response("mean number of irreps used", stats.mean_interval(counts, least=0), ".1f")
 
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
-        return {"twins": twins} if len(twins := lottery.twins(arms)) else {}
+        twins = foresight.twins(arms)
+        if twins.empty:
+            return {}
+        return {"twins": twins}
 
     def csv_files(self, arm: Arm) -> Mapping[str, pd.DataFrame]:
-        return {} if (rows := circuits.circuit_rows(arm)) is None else {"circuits.csv": rows}
+        rows = circuits.circuit_rows(arm)
+        if rows is None:
+            return {}
+        return {"circuits.csv": rows}
+
+
+def _among_generalised(arm: Arm) -> AmongGeneralised | None:
+    if not arm:
+        return None
+    return AmongGeneralised(
+        runs=len(arm),
+        means={name: arm.mean(name) for name in _AVERAGED if name in arm.runs},
+        kinds=kinds.frequencies(arm),
+        universality=irreps.agreements(arm) | mechanism.universality(arm),
+        mechanisms=mechanism.counts(arm),
+        paper=paper.against_paper(arm),
+        circuits=circuits.frequencies(arm),
+        same_circuits=circuits.same_circuits(arm),
+        same_solution=circuits.same_solution(arm),
+        **irreps.statistics(arm),
+        **order.statistics(arm),
+        **foresight.statistics(arm),
+    )
+
+
+def _parts_of_generalised(arm: Arm, found: AmongGeneralised) -> Iterator[Part]:
+    yield mechanism.verdicts_part(arm, found.means)
+    yield irreps.use_part(found)
+    yield mechanism.rebuilding_part(arm)
+    if found.circuits is not None:
+        yield circuits.neurons_part(arm, found.circuits)
+    yield mechanism.ablations_part(arm)
+    yield mechanism.NEURONS_PART
+    yield paper.formula_part(arm)
+    if len(arm) > 1:
+        yield irreps.agreement_part(found)
+        yield circuits.likeness_part(found)
+    yield order.phases_part(arm)
+    yield order.irreps_part(arm)
+    yield foresight.part(arm, found)

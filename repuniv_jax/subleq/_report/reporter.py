@@ -1,15 +1,30 @@
-"""The SUBLEQ study's reporter: what it is asked by the report."""
+"""The SUBLEQ study's reporter: which findings it has, and in which order."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from repuniv_jax import stats
-from repuniv_jax.study import Arm, Part, Reporter, Response, Success
-from repuniv_jax.subleq._report import drawings, parts, statistics
+from repuniv_jax.study import (
+    Arm,
+    Part,
+    Reporter,
+    Response,
+    Success,
+)
+from repuniv_jax.study._shared import (
+    successful_of,
+)
+from repuniv_jax.subleq._report import exactness, heads, paths, places, pointing
 from repuniv_jax.subleq._report.glossary import TERMS
-from repuniv_jax.subleq._report.statistics import SubleqStatistics
+from repuniv_jax.subleq._report.statistics import (
+    AmongLearned,
+    SubleqStatistics,
+    has_learned,
+    means,
+)
 
 _RANGES = {
     "step_acc": ("The share of exact next states", ".2%"),
@@ -18,37 +33,65 @@ _RANGES = {
     "k_off_init": ("k_off at step 0", ".2f"),
 }
 _GEOMETRY = ("k_off", "k_off_init", "s_off")
+_SHARES = (
+    "step_acc",
+    "k_off",
+    "k_off_init",
+    "k_off_inputs",
+    "s_off",
+    "s_off_init",
+    "quadratic_fit",
+    "pointer_attention",
+    "probe_r2",
+    "probe_r2_init",
+)
 
 
 class SubleqReporter(Reporter[SubleqStatistics]):
     curves = ("test_loss", "step_acc", "k_off")
     ranges = _RANGES
-    pictures = (drawings.SCORES, drawings.OVERLAPS)
+    pictures = (pointing.SCORES, pointing.OVERLAPS)
     glossary = TERMS
 
     def success(self, arm: Arm) -> Success:
-        return Success("learned the step", statistics.has_learned(arm))
+        return Success("learned the step", has_learned(arm.runs))
 
     def limits(self, name: str) -> tuple[float, float]:
-        return (0, 1) if name in _GEOMETRY else super().limits(name)
+        if name in _GEOMETRY:
+            return 0, 1
+        return super().limits(name)
 
     def is_mechanism(self, name: str) -> bool:
         return name in _GEOMETRY
 
     def statistics(self, arm: Arm) -> SubleqStatistics:
-        return statistics.statistics(arm)
+        return SubleqStatistics(
+            means(arm, ["step_acc"]), exactness.mistakes(arm), _among_learned(arm.successful)
+        )
 
     def verdict(self, found: Mapping[Arm, SubleqStatistics]) -> Iterable[str]:
-        return parts.verdict(list(found))
+        return exactness.verdict(list(found))
 
     def answer(self, found: Mapping[Arm, SubleqStatistics]) -> Iterable[str]:
-        return parts.answer([arm.successful for arm in found if arm.successful])
+        return pointing.answer(successful_of(found))
 
     def parts(self, arm: Arm, found: SubleqStatistics) -> Iterable[Part]:
-        return parts.of_arm(arm, found)
+        yield exactness.part(arm, found)
+        learned = found.among_learned
+        if learned:
+            yield pointing.scores_part(learned)
+            yield pointing.keys_part(arm, learned)
+            yield from places.parts(arm.successful, learned)
+            yield heads.part(arm)
+            yield paths.part(learned)
 
     def pooled_parts(self, found: Mapping[Arm, SubleqStatistics]) -> Iterable[Part]:
-        return parts.across_arms(found)
+        if len(found) > 1:
+            yield exactness.overview_part(found)
+        yield exactness.PROGRAMS_PART
+        yield pointing.overlaps_part(list(found))
+        yield pointing.FITS_PART
+        yield pointing.FORMING_PART
 
     def responses(self, arm: Arm, found: SubleqStatistics) -> Iterator[Response]:
         yield Response("share of exact next states", found.means["step_acc"], ".1%")
@@ -60,5 +103,24 @@ class SubleqReporter(Reporter[SubleqStatistics]):
         return {x: arm.column(x) for x in ("step_acc", "k_off", "s_off") if x in arm.runs}
 
     def pooled_statistics(self, arms: Sequence[Arm]) -> Mapping[str, Any]:
-        changes = statistics.changes_in_computers(arm.successful for arm in arms)
-        return {"learned_against_untrained": changes} if changes else {}
+        changes = pointing.changes_in_computers(arms)
+        if not changes:
+            return {}
+        return {"learned_against_untrained": changes}
+
+
+def _among_learned(arm: Arm) -> AmongLearned | None:
+    if not arm:
+        return None
+    found = AmongLearned(means(arm, _SHARES), pointing.against_untrained([arm]))
+    if "k_off_of" not in arm.analysis:
+        return found
+    built = arm.analysis.sel(network="constructed").isel(run=0)
+    return dataclasses.replace(
+        found,
+        constructed={name: built[f"{name}_of"].item() for name in ("k_off", "s_off")},
+        levels={name: arm.column(name)[0] for name in ("welch_bound", "k_off_random")},
+        lowest_accuracy_on_path=paths.lowest_accuracies(arm),
+        mistakes=exactness.mistakes(arm),
+        agreement=places.agreements(arm),
+    )
