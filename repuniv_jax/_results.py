@@ -1,6 +1,7 @@
 """What `load` and `run_sweep` return."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +92,9 @@ class Results(SavedSweep):
             steps, data = self.snapshot_steps(name), self.data(name)
             with jax.default_matmul_precision("highest"):
                 curves = stack_trees([compiled(self.params(name, step), data) for step in steps])
-            task = self.task(name) if study_or_none(self._record(name).task) else None
-            axes = {"step": steps, **axes_of(task)}
+            axes: dict[str, Sequence[Any]] = {"step": steps}
+            if study_or_none(self._record(name).task):
+                axes |= axes_of(self.task(name))
             datasets.append(labelled(curves, ["step"], axes).expand_dims(run=[name]))
         return join_runs(datasets)
 

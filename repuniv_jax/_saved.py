@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -87,7 +87,9 @@ class SavedSweep:
                 "older folder, run python -m repuniv_jax.analyze on it."
             )
         values = self.analysis[SIMILARITIES[kind]].reindex(other_run=list(self.runs.run))
-        return (values.mean("hook") if "hook" in values.dims else values).rename(kind)
+        if "hook" in values.dims:
+            values = values.mean("hook")
+        return values.rename(kind)
 
     def snapshot_steps(self, run: str | int = 0) -> list[int]:
         """The steps at which a run's weights were kept."""
@@ -112,7 +114,7 @@ class SavedSweep:
             raise InputError(f"{self.folder} was trained on a task from Python. Use that object.")
         return make_task(record.task, from_plain(record.settings, self._store.path))
 
-    def _record(self, run: str | int) -> Record:
+    def _record(self, run: Any) -> Record:
         names = self.runs.run
         if isinstance(run, int | np.integer) and -len(names) <= run < len(names):
             return self.records[names.iloc[run]]
@@ -120,38 +122,36 @@ class SavedSweep:
             raise InputError(f"{self.folder} has no run '{run}'. {suggest(str(run), names)}")
         return self.records[str(run)]
 
-    def _names(self, run: Runs) -> list[str]:
+    def _names(self, run: Any) -> list[str]:
         if run is None:
             return list(self.runs.run)
-        chosen: Any = [run] if np.isscalar(run) else run
-        if len(chosen) and pd.api.types.infer_dtype(list(chosen)) == "boolean":
-            if len(chosen) != len(self.runs):
-                raise InputError(f"Give a boolean for each of the {len(self.runs)} runs.")
-            return list(
-                self.runs.run[pd.array(list(chosen), "boolean").to_numpy(bool, na_value=False)]
-            )
-        return [self._record(one).run for one in chosen]
+        if np.isscalar(run):
+            return [self._record(run).run]
+        chosen = list(run)
+        if not chosen or pd.api.types.infer_dtype(chosen) != "boolean":
+            return [self._record(one).run for one in chosen]
+        if len(chosen) != len(self.runs):
+            raise InputError(f"Give a boolean for each of the {len(self.runs)} runs.")
+        return list(self.runs.run[pd.array(chosen, "boolean").to_numpy(bool, na_value=False)])
 
     def _own_task(self, run: str) -> Task | None:
         """The given task with the fields that this run had, or else that of an installed study."""
         record, task = self.records[run], self._given_task
         if task is None:
-            is_installed = record.task not in BUILT_IN and study_or_none(record.task)
-            return self.task(run) if is_installed else None
-        fields: dict[str, Any] = {}
-        for name, field in own_fields(task).items():
-            if name in record.settings and name not in run_fields(CUSTOM):
-                value, kind = record.settings[name], type(getattr(task, field.name))
-                with contextlib.suppress(ValueError, SyntaxError):  # a tuple is recorded as text
-                    value = ast.literal_eval(value) if kind is tuple else value
-                fields |= {field.name: value} if type(value) is kind else {}
+            if record.task in BUILT_IN or not study_or_none(record.task):
+                return None
+            return self.task(run)
+        fields = _recorded_fields(task, record.settings)
         if record.task != CUSTOM:
             recorded = from_plain(record.settings, self._store.path)
             fields |= as_arguments(recorded, study_fields(record.task))
-        return dataclasses.replace(task, **fields) if fields else task
+        if not fields:
+            return task
+        return dataclasses.replace(task, **fields)
 
     def _read(self, run: Runs, read: Callable[[list[str]], list[Tree]], part: str) -> Any:
-        if not (names := self._names(run)):
+        names = self._names(run)
+        if not names:
             raise InputError("No run is selected. Give at least one.")
         trees = read(names)
         try:
@@ -171,8 +171,9 @@ class SavedSweep:
     def _last_step(self, name: str) -> int | None:
         """The step at which a run ended, or None while it trains."""
         reached = int(self.analysis.final_step.sel(run=name))
-        has_ended = self.summary["finished"] or reached == self.records[name].settings.get("steps")
-        return reached if has_ended else None
+        if self.summary["finished"] or reached == self.records[name].settings.get("steps"):
+            return reached
+        return None
 
     def _weights(self, name: str, step: int | None) -> Params:
         saved, last = self.snapshot_steps(name), self._last_step(name)
@@ -180,9 +181,7 @@ class SavedSweep:
             step = max(saved, default=0) if last is None else last
         if step not in saved and step != last:
             raise InputError(f"Run {name} has no such snapshot. Its steps are {saved}.")
-        return self._tree(self._store.weights_file(name, step))
-
-    def _tree(self, path: Path) -> Params:
+        path = self._store.weights_file(name, step)
         try:
             return read_tree(path)
         except InputError:
@@ -190,3 +189,18 @@ class SavedSweep:
                 f"{path} is missing or damaged. Run the command that wrote the folder again, which "
                 "rebuilds what it can."
             ) from None
+
+
+def _recorded_fields(task: Task, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a task's own fields whose values a folder's record can give back."""
+    fields = {}
+    for name, field in own_fields(task).items():
+        if name not in settings or name in run_fields(CUSTOM):
+            continue
+        value, kind = settings[name], type(getattr(task, field.name))
+        if kind is tuple:  # it is recorded as text
+            with contextlib.suppress(ValueError, SyntaxError):
+                value = ast.literal_eval(value)
+        if type(value) is kind:
+            fields[field.name] = value
+    return fields

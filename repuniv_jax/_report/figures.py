@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from repuniv_jax._core.errors import InputError, shorten, suggest
-from repuniv_jax._report.arms import Arm, Sweeps, arms_of
+from repuniv_jax._report.arms import Arm, Sweeps, arms_of, successful_of
 from repuniv_jax._saved import SavedSweep
 
 # Okabe and Ito's palette, then three of Paul Tol's: all safe for colour-blind readers.
@@ -226,3 +226,9 @@ def arms_with(variable: str, sweeps: Sweeps) -> list[Arm]:
     """The arms whose analysis has a variable. If none does, an `InputError` says so."""
     arms = arms_of(sweeps)
     return [arm for arm in arms if variable in arm.analysis] or [pick_arm(arms[0], needs=variable)]
+
+
+def successful_with(variable: str, sweeps: Sweeps) -> list[Arm]:
+    """`arms_with`, narrowed to the runs that succeeded. If none did, it is the whole arms."""
+    arms = arms_with(variable, sweeps)
+    return successful_of(arms) or arms

@@ -36,16 +36,20 @@ def write_report(
 
     For a grid, `response` is a column of `runs` to follow in place of the usual ones.
     """
-    sweeps = [results] if isinstance(results, SavedSweep) else list(results)
+    if isinstance(results, SavedSweep):
+        results = [results]
+    sweeps = list(results)
     path = Path(path)
 
     def keep(name: str, figure: Figure) -> None:
+        if not figures:
+            return
         content = io.BytesIO()
         figure.savefig(content, format=figures)
         file = re.sub(r"[^\w=.]+", "-", name.lower())[-200:].strip("-.") + f".{figures}"
         write_atomically(path.with_name(f"{path.stem}-figures") / file, content.getbuffer())
 
-    write_page(sweeps, Findings.of(sweeps, response), path, keep if figures else None)
+    write_page(sweeps, Findings.of(sweeps, response), path, keep)
 
 
 def write_page(
@@ -107,7 +111,7 @@ def _contents(sweeps: Sequence[SavedSweep], findings: Findings, paint: _Painter)
         "opening": opening,
         "about_intervals": outline.about_intervals(opening),
         "figure": figure,
-        "sections": _sections(parts, lambda drawing: paint(drawing, only)),
+        "sections": _sections(parts, paint, only),
         "arms": [_of_arm(arm, findings, paint) for arm in arms if arm is not only],
         "most_arms_drawn": _MOST_ARMS_DRAWN,
         "glossary": Glossary(TERMS | terms),
@@ -115,22 +119,25 @@ def _contents(sweeps: Sequence[SavedSweep], findings: Findings, paint: _Painter)
 
 
 def _of_arm(arm: Arm, findings: Findings, paint: _Painter) -> dict[str, Any]:
-    is_drawn = arm in findings.arms[:_MOST_ARMS_DRAWN]
-    parts = outline.parts_of_arm(arm, findings)
+    parts = list(outline.parts_of_arm(arm, findings))
+    if arm not in findings.arms[:_MOST_ARMS_DRAWN]:
+        parts = [part._replace(drawing=None) for part in parts]
     return {
         "name": arm.name,
         "success": _how_many_succeeded([arm]),
         "tally": arm.success and f"{len(arm.successful)} of {len(arm)} {arm.success.verb}",
-        "sections": _sections(parts, lambda drawing: paint(drawing, arm) if is_drawn else None),
+        "sections": _sections(parts, paint, arm),
     }
 
 
-def _sections(parts: Iterable[Part], paint: Callable) -> dict[Question, list[dict[str, Any]]]:
+def _sections(
+    parts: Iterable[Part], paint: _Painter, arm: Arm | None
+) -> dict[Question, list[dict[str, Any]]]:
     """By question, the parts that have something to show. Those that are folded come last."""
     sections: dict[Question, list[dict[str, Any]]] = {question: [] for question in Question}
     for part in sorted(parts, key=lambda part: part.is_folded):
         tables = [x for x in part.tables if x.in_report and x.rows]
-        figure = paint(part.drawing)
+        figure = paint(part.drawing, arm)
         if figure or tables or part.sentences:
             sections[part.question].append(part._asdict() | {"figure": figure, "tables": tables})
     return {question: own for question, own in sections.items() if own}
@@ -143,9 +150,11 @@ def _how_many_succeeded(arms: Sequence[Arm]) -> str:
         outcomes |= {False} | {True for arm in arms if not arm.success and arm.diverged < len(arm)}
     if not outcomes:
         return "unknown"
-    if len(outcomes) == 2:
+    if all(outcomes):
+        return "all"
+    if any(outcomes):
         return "some"
-    return "all" if True in outcomes else "none"
+    return "none"
 
 
 def _fits(drawing: Drawing, arm: Arm) -> bool:

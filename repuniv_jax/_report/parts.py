@@ -143,8 +143,10 @@ def _cell(row: Row, column: str, style: str | Callable[[Row], str] | None) -> st
         return interval_in(row, column, ".0%")
     if column == "difference":
         return change((value, row["low"], row["high"]))
+    if column == "p_holm" and value < 0.001:
+        return "< 0.001"
     if column == "p_holm":
-        return "< 0.001" if value < 0.001 else number_text(value, ".3f")
+        return number_text(value, ".3f")
     if isinstance(value, float):
         return number_text(value, ".3g")
     return str(value)

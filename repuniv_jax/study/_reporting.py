@@ -20,13 +20,7 @@ from repuniv_jax._report.figures import (
     pick_successful,
     step_axis,
 )
-from repuniv_jax._report.formats import (
-    SIGNIFICANT,
-    change,
-    interval,
-    listed,
-    number_text,
-)
+from repuniv_jax._report.formats import SIGNIFICANT, change, interval, listed, number_text
 from repuniv_jax._report.parts import Drawing, Part, Question, Table, frame_table
 from repuniv_jax._report.training import (
     TRAINING_CURVES,

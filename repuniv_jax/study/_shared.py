@@ -10,6 +10,7 @@ from repuniv_jax._report.figures import (
     hide_frame,
     mark_levels,
     share_axis,
+    successful_with,
     write_above,
 )
 from repuniv_jax._report.formats import counted, interval_in, what_follows

@@ -11,6 +11,7 @@ from repuniv_jax._report import comparisons, formats, outline
 from repuniv_jax._report.arms import arms_of
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.terminal import closing_text
+from repuniv_jax.study import frame_table
 from repuniv_jax.subleq._report.pointing import against_untrained
 
 
@@ -160,3 +161,20 @@ def test_a_change_is_rounded_by_its_interval_and_says_if_it_is_a_bound(numbers, 
 def test_a_shares_interval_ends_at_the_whole():
     assert formats.interval((0.99, 0.97, 1.01), ".0%") == "99% (97% to 100%)"
     assert formats.interval((0.99, 0.97, 1.01), ".2f") == "0.99 (0.97 to 1.01)"
+
+
+def test_a_table_takes_a_format_for_each_column():
+    frame = pd.DataFrame(
+        {"n": [1200, 7], "x": [0.5, np.nan], "y": 0.25, "y_low": 0.1, "y_high": 0.4}
+    )
+    styles = {"n": lambda row: f"{row['n']:,} runs", "x": ".0%", "y": ".2f"}
+    table = frame_table("", frame, {"n": "count", "x": "", "y": ""}, formats=styles)
+    assert table.header == ["count", "x", "y"]
+    assert table.rows[0] == ["1,200 runs", "50%", "0.25 (0.10 to 0.40)"] and table.rows[1][1] == "-"
+
+
+def test_a_long_table_keeps_its_clearest_rows_unless_told_to_keep_all():
+    frame = pd.DataFrame({"p": np.linspace(1, 0.025, 40)})
+    short = frame_table("", frame, ["p"])
+    assert short.rows[0] == ["0.025"] and "the clearest 30 of 40" in short.caption
+    assert len(frame_table("", frame, ["p"], most_rows=None).rows) == 40

@@ -37,8 +37,15 @@ def test_several_folders_make_one_page_that_stands_alone(two_groups, saved, tmp_
     assert [x.text for x in page.select("nav a")][:3] == list(Question)[:3]
     assert all(table.find_parent("details") for table in page("table"))
     hatched = ["hatched runs" in x.text for x in page("figure") if x.img["alt"] == "Irreps by run"]
-    assert hatched == [True, False] and page.select("details.folded tr")
+    assert hatched == [True, False]
     assert "not a sweep folder" in run("report", tmp_path, status=2)
+
+
+def test_rows_that_say_nothing_are_folded_away(two_groups, tmp_path, monkeypatch):
+    """All four runs generalised, so there is nothing to compare in that."""
+    monkeypatch.setattr("repuniv_jax._report.page._fits", lambda *_: False)
+    page = page_of([two_groups.select([0, 1]), two_groups.select([2, 3])], tmp_path)
+    assert any("generalised" in row.text for row in page.select("details.folded tr"))
 
 
 def test_a_figure_names_its_arm_and_counts_only_runs_that_generalised(two_groups, tmp_path):

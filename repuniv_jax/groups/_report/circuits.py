@@ -25,7 +25,6 @@ from repuniv_jax.study import (
     Question,
     Sweeps,
     Table,
-    arms_with,
     canvas,
     frame_table,
     interval,
@@ -33,7 +32,7 @@ from repuniv_jax.study import (
     listed,
     literal,
 )
-from repuniv_jax.study._shared import heat_map, hide_frame, interval_in, successful_of
+from repuniv_jax.study._shared import heat_map, hide_frame, interval_in, successful_with
 
 _KIND = ["irrep", "subgroup"]
 _UNTRAINED = [
@@ -142,8 +141,7 @@ def periodic_table(results: Sweeps) -> Figure:
 
     It shows up to 12 arms. Each cell has a share of runs and its 95% interval.
     """
-    fitted = arms_with(PERIODIC_TABLE.needs, results)
-    arms = (successful_of(fitted) or fitted)[:_MOST_PANELS]
+    arms = successful_with(PERIODIC_TABLE.needs, results)[:_MOST_PANELS]
     found = {arm: frequencies(arm) for arm in arms}
     axes_by_arm = {arm: _rows_and_columns(arm, found) for arm in arms}
     rows, columns = (max(map(len, labels)) for labels in zip(*axes_by_arm.values(), strict=True))
@@ -190,7 +188,7 @@ def _periodic_caption(sweeps: Sweeps) -> str:
         "have that circuit, with its interval below. A subgroup with a name such as G20 has that "
         "many elements."
     )
-    if len(successful_of(arms_with(PERIODIC_TABLE.needs, sweeps))) > _MOST_PANELS:
+    if len(successful_with(PERIODIC_TABLE.needs, sweeps)) > _MOST_PANELS:
         caption += f" These are the first {_MOST_PANELS} arms."
     return caption
 

@@ -7,16 +7,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from repuniv_jax.groups._analysis.definitions import (
-    GROK_ACCURACY,
-    KEY_THRESHOLD,
-)
+from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY, KEY_THRESHOLD
 from repuniv_jax.groups._analysis.outcomes import judged_accuracy
 from repuniv_jax.groups._analysis.usage import can_tell_usage, is_used
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import (
-    Arm,
-)
+from repuniv_jax.study import Arm
 
 SETTINGS = [x.metadata["typed_as"] or x.name for x in dataclasses.fields(GroupSettings)]
 

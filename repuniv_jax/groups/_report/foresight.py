@@ -252,7 +252,9 @@ def dose_response(results: Sweeps) -> Figure:
     for axes, (title, response) in zip(panels, responses.items(), strict=True):
         for series, colour in zip(all_series, PALETTE, strict=False):
             doses = [arm.setting("boost") for arm in series]
-            name = series[0].setting("boost_irrep") if len(all_series) == 1 else series[0].label
+            name = series[0].setting("boost_irrep")
+            if len(all_series) > 1:
+                name = series[0].label
             curve_with_intervals(axes, doses, [response(arm) for arm in series], colour, name)
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)
         mark_levels(axes, doses, "g")

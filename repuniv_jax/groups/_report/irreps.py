@@ -165,14 +165,15 @@ def irrep_heatmap(results: Results | Arm, arm: str | None = None) -> Figure:
     key, failed = key_table(chosen), ~has_generalised(chosen)
     order = np.lexsort([*~key.to_numpy().T[::-1], failed])
     values = by_irrep(chosen, "similarity").where(key).iloc[order]
-    height = min(11, 1.6 + key.shape[1] * (0.25 if key.shape[1] < 24 else 0.12))
-    figure, axes = canvas(height=height, of=chosen)
+    row_height = 0.25 if len(key.columns) < 24 else 0.12
+    figure, axes = canvas(height=min(11, 1.6 + len(key.columns) * row_height), of=chosen)
     norm = LogNorm(KEY_THRESHOLD, 1)
     image = axes.imshow(values.T, _STRENGTHS, norm, aspect="auto", interpolation="nearest")
     generalised = values.index[: np.sum(~failed)]
     _mark_disagreements(axes, key.loc[generalised], used_or_key(chosen).loc[generalised])
     names = [chosen.short_names[run].removeprefix("seed") for run in values.index]
-    label_ticks(axes.xaxis, names, upright_up_to=24 if max(map(len, names)) < 3 else 5)
+    are_short = max(map(len, names)) < 3
+    label_ticks(axes.xaxis, names, upright_up_to=24 if are_short else 5)
     axes.set(xlabel="run", ylabel="irrep")
     label_ticks(axes.yaxis, irreps_of(chosen))
     if failed.any():

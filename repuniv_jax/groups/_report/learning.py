@@ -138,7 +138,8 @@ def _what_happened(outcome: Outcome, alike: pd.DataFrame, is_tested: bool) -> st
     if alike.test_acc.median() > _MOST_ACCURACY_BY_ROTE:
         happened = happened.replace("memorised", "fitted")
     if outcome is Outcome.IMPROVING:
-        happened = f"{'were' if len(alike) > 1 else 'was'} {happened}"
+        verb = "were" if len(alike) > 1 else "was"
+        return f"{verb} {happened}"
     return happened
 
 

@@ -109,7 +109,8 @@ def _how_many_do_it(judged: Sequence[Arm], generalised: int) -> str:
     if not explained:
         return f"None of the {runs} is shown to do it {_METHOD}."
     who = "All of them" if explained == generalised else f"{explained} of the {runs}"
-    sentence = f"{who} {'do' if explained > 1 else 'does'} it {_METHOD}."
+    verb = "do" if explained > 1 else "does"
+    sentence = f"{who} {verb} it {_METHOD}."
     if len(judged) == 1:
         _, low, high = judged[0].share(explained)
         sentence += f" With other seeds, expect {low:.0%} to {high:.0%} to do so."
@@ -236,17 +237,15 @@ _REBUILT_NETWORK = Drawing(
 
 
 def ablations_part(arm: Arm) -> Part:
-    return Part(Question.HOW, "Do they need those irreps?", list(_about_ablations(arm)), _ABLATED)
-
-
-def _about_ablations(arm: Arm) -> Iterator[str]:
-    if "ablated_loss" in arm.analysis:
+    said = []
+    if _ABLATED.needs in arm.analysis:
         loss = arm.analysis.ablated_loss.median("run").to_series()
-        yield (
+        said.append(
             f"The median run has a loss of {loss.baseline:.2g} on all pairs. With its key irreps "
             f"removed from its logits, that becomes {loss.logits_removed:.2g}. With nothing but "
             f"those irreps, it is {loss.logits_only:.2g}."
         )
+    return Part(Question.HOW, "Do they need those irreps?", said, _ABLATED)
 
 
 def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
@@ -260,7 +259,9 @@ def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
         axes.plot(losses[name], row + spread, "o", ms=4, color=PALETTE[0], alpha=0.5, mew=0)
         axes.vlines(losses[name].median(), row - 0.35, row + 0.35, color="black")
     order = chosen.setting("group").order
-    blind_guess = (order - 1) / order**2 if chosen.setting("loss") == "mse" else np.log(order)
+    blind_guess = np.log(order)
+    if chosen.setting("loss") == "mse":
+        blind_guess = (order - 1) / order**2
     axes.axvline(blind_guess, color=GREY, ls=":")
     axes.set_yticks(range(len(known)), [ABLATIONS[name] for name in known], fontsize="small")
     axes.set(xscale="log", xlabel="loss on all pairs")

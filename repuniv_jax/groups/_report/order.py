@@ -12,11 +12,7 @@ from matplotlib.ticker import LogLocator
 
 from repuniv_jax import stats
 from repuniv_jax.groups._analysis.definitions import LEARNED_THRESHOLD
-from repuniv_jax.groups._report.features import (
-    by_irrep,
-    can_grok,
-    irreps_of,
-)
+from repuniv_jax.groups._report.features import by_irrep, can_grok, irreps_of
 from repuniv_jax.study import (
     GREY,
     PALETTE,

@@ -17,7 +17,6 @@ from repuniv_jax.study import (
     Question,
     Sweeps,
     Table,
-    arms_with,
     canvas,
     differences_from_source,
     frame_table,
@@ -26,7 +25,7 @@ from repuniv_jax.study import (
     number_text,
     shorten,
 )
-from repuniv_jax.study._shared import head_columns, heat_map, successful_of, write_above
+from repuniv_jax.study._shared import head_columns, heat_map, successful_with, write_above
 
 S5_RUNS = 50
 S5_KEY_COUNTS = {
@@ -120,8 +119,7 @@ def table_part(arms: Sequence[Arm]) -> Part:
 
 def paper_table(results: Sweeps) -> Figure:
     """Draw the paper's table, with a row for each arm."""
-    everyone = arms_with("fve_hidden", results)
-    arms = successful_of(everyone) or everyone
+    arms = successful_with("fve_hidden", results)
     means = _table_means(arms)
     is_share = means.columns.str.startswith("fve")
     styles = np.where(is_share, ".1%", ".3g")

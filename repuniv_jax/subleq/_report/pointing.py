@@ -30,7 +30,7 @@ from repuniv_jax.study import (
     pick_successful,
     step_axis,
 )
-from repuniv_jax.study._shared import successful_of, write_above
+from repuniv_jax.study._shared import successful_of, successful_with, write_above
 from repuniv_jax.subleq._report.statistics import COLOURS, AmongLearned, labels, starts_untrained
 
 _LEAST_ATTENTION = 0.5
@@ -53,9 +53,13 @@ def answer(arms: Sequence[Arm]) -> Iterator[str]:
     is_pointing = attention >= _LEAST_ATTENTION
     hills = np.sum(is_pointing & (fit >= _LEAST_FIT_OF_A_HILL))
     spikes = is_pointing.sum() - hills
-    who = "All of them" if is_pointing.all() else f"{is_pointing.sum()} of the {len(fit)}"
-    verb = "reads" if is_pointing.sum() == 1 < len(fit) else "read"
-    yield f"{who} {verb} a memory cell with an attention head that points at it."
+    how = "a memory cell with an attention head that points at it"
+    if is_pointing.all():
+        yield f"All of them read {how}."
+    elif is_pointing.sum() == 1:
+        yield f"1 of the {len(fit)} reads {how}."
+    else:
+        yield f"{is_pointing.sum()} of the {len(fit)} read {how}."
     if spikes and hills:
         yield (
             f"{hills} point with a smooth hill of scores, as a hand-built network does, and "
@@ -129,7 +133,9 @@ def key_overlaps(results: Results | Arm, arm: str | None = None) -> Figure:
         for pointer, axes in enumerate(panels[:, column]):
             matrix = overlap.sel(network=network, pointer=pointer).to_pandas()
             matrix = matrix.dropna(how="all").dropna(axis=1, how="all")
-            image = axes.imshow(matrix if matrix.size else [[0]], vmin=-1, vmax=1, cmap="RdBu_r")
+            if matrix.empty:
+                matrix = [[0]]
+            image = axes.imshow(matrix, vmin=-1, vmax=1, cmap="RdBu_r")
             axes.set_title(f"{title}: {pointers[pointer]}", size="medium")
     figure.supxlabel("position", size="medium")
     figure.supylabel("position", size="medium")
@@ -193,7 +199,7 @@ def overlaps_part(arms: Sequence[Arm]) -> Part:
 
 def k_off_by_network(results: Sweeps) -> Figure:
     """Draw k_off and s_off of every network."""
-    arms = _learned(results)
+    arms = successful_with(OVERLAPS.needs, results)
     figure, panels = canvas(2, 1, height=6, sharex=True)
     _say_which_runs(figure, arms)
     edges = np.arange(len(arms) + 1) - 0.5
@@ -208,9 +214,8 @@ def k_off_by_network(results: Sweeps) -> Figure:
                     dots.set_label(labels(*arms)[network])
                 axes.vlines(place + shift, *stats.mean_interval(values, 0, 1)[1:], color=colour)
         built = [arm.analysis[f"{name}_of"].sel(network="constructed")[0] for arm in arms]
-        axes.stairs(
-            built, edges, baseline=None, color=COLOURS["constructed"], lw=1.5, label="hand-built"
-        )
+        colour = COLOURS["constructed"]
+        axes.stairs(built, edges, baseline=None, color=colour, lw=1.5, label="hand-built")
         axes.set(ylabel=name, ylim=(0, 1.05), xlim=(-0.6, len(arms) - 0.4))
     for column, label, style in (
         ("k_off_random", "random keys", "--"),
@@ -236,7 +241,7 @@ OVERLAPS = Drawing(
 
 def fit_against_k_off(results: Sweeps) -> Figure:
     """Draw the fit of a parabola to the scores, against k_off."""
-    arms = _learned(results)
+    arms = successful_with(_FITS.needs, results)
     figure, axes = canvas(height=3.8)
     _say_which_runs(figure, arms)
     marks = {"constructed": ("*", 14), "trained": ("o", 6), "untrained": ("x", 6)}
@@ -260,12 +265,6 @@ _FITS = Drawing(
     shows_mechanism=True,
 )
 FITS_PART = Part(Question.SAME, "Two measures of pointing", drawing=_FITS, is_folded=True)
-
-
-def _learned(results: Sweeps) -> list[Arm]:
-    """Each arm's runs that learned the step, or all runs if none did."""
-    arms = arms_with(OVERLAPS.needs, results)
-    return successful_of(arms) or arms
 
 
 def _say_which_runs(figure: Figure, arms: list[Arm]) -> None:

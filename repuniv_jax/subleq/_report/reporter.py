@@ -7,24 +7,11 @@ from typing import Any
 import numpy as np
 
 from repuniv_jax import stats
-from repuniv_jax.study import (
-    Arm,
-    Part,
-    Reporter,
-    Response,
-    Success,
-)
-from repuniv_jax.study._shared import (
-    successful_of,
-)
+from repuniv_jax.study import Arm, Part, Reporter, Response, Success
+from repuniv_jax.study._shared import successful_of
 from repuniv_jax.subleq._report import exactness, heads, paths, places, pointing
 from repuniv_jax.subleq._report.glossary import TERMS
-from repuniv_jax.subleq._report.statistics import (
-    AmongLearned,
-    SubleqStatistics,
-    has_learned,
-    means,
-)
+from repuniv_jax.subleq._report.statistics import AmongLearned, SubleqStatistics, has_learned, means
 
 _RANGES = {
     "step_acc": ("The share of exact next states", ".2%"),
