@@ -21,8 +21,7 @@ _PRELOADED = [
     "repuniv_jax.figures",
     "repuniv_jax.groups._task",
     "repuniv_jax.subleq._task",
-    "h5netcdf",
-    "h5py",
+    "netCDF4",
     "matplotlib.backends.backend_agg",
 ]
 _SERVER = multiprocessing.get_context("forkserver")

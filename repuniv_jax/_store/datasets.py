@@ -1,7 +1,7 @@
 """Labelled arrays: made from measures, saved as netCDF, and tabulated as CSV."""
 
 import functools
-import io
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.files import write_atomically
 from repuniv_jax._core.task import Measures
 
+_ORDER = "variable_order"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _COUNT_ENDINGS = ("seed", "fork", "fork_at", "_step", "_end", "_passed")
 
@@ -68,10 +69,15 @@ def join_runs(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
 
 
 def write_dataset(path: Path, dataset: xr.Dataset) -> None:
-    # Through memory, because HDF5 does not survive a full disk.
-    compressed = {name: {"zlib": True} for name, x in dataset.items() if x.dtype.kind == "f"}
-    dataset.to_netcdf(buffer := io.BytesIO(), engine="h5netcdf", encoding=compressed)
-    write_atomically(path, buffer.getbuffer())
+    """Through memory: HDF5 locks files, misreads some paths and does not survive a full disk."""
+    encoding = {
+        name: {"zlib": True, "dtype": np.promote_types(x.dtype, np.float32)}  # it has no float16
+        for name, x in dataset.items()
+        if x.dtype.kind == "f"
+    }
+    # In memory, netCDF sorts the variables by name.
+    noted = dataset.assign_attrs({_ORDER: json.dumps(list(dataset.variables))})
+    write_atomically(path, noted.to_netcdf(engine="netcdf4", encoding=encoding, auto_complex=True))
 
 
 def read_dataset(path: Path) -> xr.Dataset:
@@ -90,7 +96,11 @@ def read_dataset(path: Path) -> xr.Dataset:
 
 @functools.lru_cache(maxsize=2)  # each stage of a sweep reads the same two, and parsing is slow
 def _parsed(content: bytes) -> xr.Dataset:
-    return xr.load_dataset(io.BytesIO(content), engine="h5netcdf")
+    dataset = xr.load_dataset(content, engine="netcdf4", auto_complex=True)
+    if _ORDER in dataset.attrs:
+        order = json.loads(dataset.attrs.pop(_ORDER))
+        return dataset[order]
+    return dataset
 
 
 def runs_table(analysis: xr.Dataset) -> pd.DataFrame:
