@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: sweep test manual lint docs bench h100 accelerator floors
+.PHONY: sweep test manual lint docs bench h100 accelerator newest floors
 
 sweep: $(VENV)/.installed
 	$(BIN)/python -m repuniv_jax.sweep
@@ -53,6 +53,9 @@ accelerator: h100
 	$(BIN)/python -m bench.compile $(SMALL_STUDY) max_kernels=130 max_gb=2.0
 	$(BIN)/python -m bench.compile $(SMALL_STUDY) devices=2 analysis=false max_kernels=130 max_gb=1.8
 	$(BIN)/python -m bench.accelerator small=true
+
+newest:
+	.ci/newest
 
 floors: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet uv

@@ -10,6 +10,7 @@ from repuniv_jax._config.declared import Invocation
 from repuniv_jax._config.registry import reading_options
 from repuniv_jax._config.sweep_config import SweepConfig, configure
 from repuniv_jax._core.errors import InputError, explaining_memory_errors
+from repuniv_jax._core.files import with_home
 from repuniv_jax._core.settings import check_names, fields_of, parse_value
 from repuniv_jax._core.task import Data, Measure, Params, Task
 from repuniv_jax._pipeline.reconcile import work_for
@@ -119,5 +120,5 @@ def run_analysis(
     from repuniv_jax._pipeline.imported import analyse_paths
 
     with explaining_memory_errors():
-        files = [x if isinstance(x, tuple) else Path(x).expanduser() for x in paths]
-        return analyse_paths(files, Path(out).expanduser(), verbose, options)
+        files = [x if isinstance(x, tuple) else with_home(x) for x in paths]
+        return analyse_paths(files, with_home(out), verbose, options)

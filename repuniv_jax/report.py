@@ -6,10 +6,10 @@ It never trains, and also works while a sweep is running.
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from repuniv_jax._core.command import run_command
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.files import with_home
 from repuniv_jax._core.settings import Settings, choice, local_path, optional, setting, text
 
 
@@ -36,7 +36,7 @@ def _main(folders: list[str], options: _Options) -> None:
 
     sweeps = [load(folder) for folder in folders]
     default = sweeps[0].folder / "report.html" if len(sweeps) == 1 else "comparison.html"
-    path = Path(out or default).expanduser()
+    path = with_home(out or default)
     if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"out={path}: name a file that ends in .html.")
     figures.write_report(sweeps, path, figures=options.figures, response=options.response)

@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from repuniv_jax._config.registry import CUSTOM, study_fields, working_studies
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.files import with_home
 from repuniv_jax._core.settings import (
     Settings,
     as_arguments,
@@ -247,7 +247,7 @@ def _init(value: Any) -> Any:
         return FRESH
     if word in _names_of_weights():
         return word
-    if saved := read_saved_weights(Path(text(value)).expanduser()):
+    if saved := read_saved_weights(with_home(text(value))):
         return saved
     raise InputError(
         "there is no such file or sweep folder. Give a file of weights, a sweep's FOLDER, "

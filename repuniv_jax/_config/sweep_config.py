@@ -53,6 +53,7 @@ from repuniv_jax._config.values import (
     to_plain,
 )
 from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.files import with_home
 from repuniv_jax._core.settings import as_arguments, fields_of, parse_value, values_of
 from repuniv_jax._core.task import Measure, Task, check_task
 from repuniv_jax._store.folder import Record
@@ -172,7 +173,7 @@ class SweepConfig:
         unsaid = self.unrecorded_defaults.items()
         named = dict(item for item in self._by_names().items() if item not in unsaid)
         digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
-        return Path(self.invocation.out or f"runs/{self.recipe}-{digest[:8]}").expanduser()
+        return with_home(self.invocation.out or f"runs/{self.recipe}-{digest[:8]}")
 
 
 def configure(

@@ -5,6 +5,7 @@ import os
 import uuid
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
 
@@ -86,7 +87,20 @@ def _refuse_pointer(path: Path, start: bytes) -> None:
 
 def cache_folder() -> Path:
     """Where this user's compiled code is kept. It may not exist, or be read-only."""
-    return platformdirs.user_cache_path("repuniv_jax")
+    try:
+        return platformdirs.user_cache_path("repuniv_jax").expanduser()
+    except RuntimeError:  # the user has no home, which is like one that cannot be written
+        return Path(os.devnull) / "repuniv_jax"
+
+
+def with_home(path: Path | str) -> Path:
+    """A path that a user gave, with a leading `~` spelled out."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(
+            f"{path} starts with ~, but no such home folder is known. Give the whole path."
+        ) from None
 
 
 def is_file(path: Path) -> bool:
@@ -99,19 +113,34 @@ def is_file(path: Path) -> bool:
 
 def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
     """Afterwards the file is whole, or else as it was."""
+    if isinstance(content, str):
+        content = content.encode(errors="replace")  # a file's name need not be valid text
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise save_failed(path, error.strerror) from None
+        with saving(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def saving(path: Path) -> Iterator[None]:
+    """If this block cannot write, replace or remove `path`, the error says what to do."""
+    try:
+        yield
+    except PermissionError as error:  # which is also what Windows says of a file that is open
+        raise PermissionError(
+            f"Could not save {path}: {error.strerror}. What was saved before is intact. Close any "
+            "program that has it open, or fix the permissions, then run the same command again."
+        ) from None
+    except OSError as error:
+        raise save_failed(path, error.strerror) from None
 
 
 def save_failed(path: Path, reason: object) -> OSError:

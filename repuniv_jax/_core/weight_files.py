@@ -91,12 +91,18 @@ def _is_from_torch(path: Path) -> bool:
 
 
 def _read_safetensors(path: Path) -> Arrays:
+    """Not as JAX's arrays: making one starts its devices, before a sweep has claimed them."""
+    from jax.dtypes import canonicalize_dtype  # importing jax also teaches NumPy bfloat16
+
     try:
-        with safetensors.safe_open(path, framework="flax") as file:  # NumPy has no bfloat16
-            arrays = {name: np.asarray(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+        with safetensors.safe_open(path, framework="numpy") as file:
+            stored = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             metadata: dict[str, Any] = file.metadata() or {}
     except (safetensors.SafetensorError, ValueError, TypeError):
         raise InputError(f"{path} is damaged, or is no safetensors file. Save it again.") from None
+    except AttributeError:  # it looks in vain for a type such as numpy.float8_e5m2
+        raise InputError(f"{path} has floats of under 16 bits. Save it in float32.") from None
+    arrays = {name: x.astype(canonicalize_dtype(x.dtype)) for name, x in stored.items()}
     for name, text in metadata.items():
         with contextlib.suppress(ValueError, RecursionError):  # it can hold only text
             metadata[name] = json.loads(text)

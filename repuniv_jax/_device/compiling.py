@@ -6,10 +6,12 @@ An option that XLA does not know is fatal: these are in every supported version.
 
 import contextlib
 import enum
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 from filelock import FileLock
@@ -67,9 +69,12 @@ def caching_compilations(is_wanted: bool) -> Iterator[None]:
     A cache holds code that will be run, so it is the user's own and never in a sweep folder.
     """
     options = _cache_options(is_wanted)
-    if folder := options.get("jax_compilation_cache_dir"):
-        _remove_unfinished_entries(Path(folder))
     with _configured(options), warnings.catch_warnings(), contextlib.ExitStack() as afterwards:
+        if folder := options.get("jax_compilation_cache_dir"):
+            _remove_unfinished_entries(Path(folder))
+            # JAX prefers etils to pathlib, and that fails on a file whose owner has no name.
+            plain_paths = mock.patch.multiple("jax._src.path", Path=Path, epath_installed=False)
+            afterwards.enter_context(plain_paths)
         if options:  # JAX reads them once
             reset_cache()
             afterwards.callback(reset_cache)
@@ -78,13 +83,24 @@ def caching_compilations(is_wanted: bool) -> Iterator[None]:
         yield
 
 
+def has_cache() -> bool:
+    """Whether `caching_compilations` has found a place. A container's user often has none."""
+    if jax.config.values["jax_compilation_cache_dir"] != str(_own_cache()):
+        return True  # it is the user's own choice
+    return os.access(_own_cache(), os.W_OK)
+
+
+def _own_cache() -> Path:
+    return cache_folder() / "xla"
+
+
 def _cache_options(is_wanted: bool) -> dict[str, Any]:
     if not is_wanted:
         return {"jax_enable_compilation_cache": False}
     if jax.config.values["jax_compilation_cache_dir"]:
         return {}
     return {
-        "jax_compilation_cache_dir": str(cache_folder() / "xla"),
+        "jax_compilation_cache_dir": str(_own_cache()),
         "jax_compilation_cache_max_size": _MAX_CACHE_BYTES,
         "jax_persistent_cache_min_compile_time_secs": 0,
         "jax_persistent_cache_enable_xla_caches": "none",  # those have no bound

@@ -12,6 +12,7 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,8 @@ _IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
 _FOR_THIS_CPU = ("-mcpu=native",) if _IS_ARM else ("-march=native", "-mtune=native")
 
 _NVRTC_FLAGS = ("-std=c++17", "-arch=compute_80", "-prec-div=false")
+# Only a toolkit with its development files has the name without a version.
+_NVRTC_NAMES = ("libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so")
 
 
 @functools.cache
@@ -46,6 +49,7 @@ def register_kernel(source: Path, symbol: str) -> str:
     command = _compiler_command()
     # The compiler's own macros tell its version, and every instruction set that it will use.
     macros = sorted(_run([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
+    command += _flags_of_compiler(macros)
     identity = repr((source.read_bytes(), command, macros, jaxlib.__version__)).encode()
     build = hashlib.sha256(identity).hexdigest()[:20]
     library = _load(source, command, cache_folder() / "kernels" / f"{build}.so")
@@ -56,7 +60,8 @@ def register_kernel(source: Path, symbol: str) -> str:
 def _load(source: Path, command: list[str], cached: Path) -> ctypes.CDLL:
     if library := _open_if_whole(cached):
         return library
-    with tempfile.TemporaryDirectory() as scratch:
+    # Windows cannot delete a library that is loaded.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         built = Path(scratch) / cached.name
         headers = jax.ffi.include_dir()
         _run([*command, "-isystem", headers, "-fPIC", "-shared", str(source), "-o", str(built)])
@@ -84,7 +89,29 @@ def _compiler_command() -> list[str]:
     Most users never chose their flags: conda's ask for a CPU of 2004.
     """
     compiler, inherited = os.environ.get("CXX") or "c++", os.environ.get("CXXFLAGS", "")
-    return [*shlex.split(compiler), *shlex.split(inherited), *_FLAGS, *_FOR_THIS_CPU]
+    if shutil.which(compiler):  # one path, even if it has spaces
+        compiler = f'"{compiler}"'
+    return [*_words(compiler), *_words(inherited), *_FLAGS, *_FOR_THIS_CPU]
+
+
+def _words(text: str) -> list[str]:
+    """As a shell splits them. On Windows a backslash is part of a path, and escapes nothing."""
+    reader = shlex.shlex(text, posix=True)
+    reader.whitespace_split, reader.commenters = True, ""
+    if platform.system() == "Windows":
+        reader.escape = ""
+    try:
+        return list(reader)
+    except ValueError as error:
+        raise NoKernel(f"CXX or CXXFLAGS cannot be read ({error}). Check them") from None
+
+
+def _flags_of_compiler(macros: Sequence[str]) -> list[str]:
+    """On ARM, GCC's first scheduling pass makes the inner loop spill its registers."""
+    defined = {line.split()[1] for line in macros if line.startswith("#define ")}
+    if {"__aarch64__", "__GNUC__"} <= defined and "__clang__" not in defined:
+        return ["-fno-schedule-insns"]
+    return []
 
 
 def _run(command: list[str]) -> str:
@@ -175,7 +202,7 @@ def compile_to_ptx(kernel: CudaKernel) -> str:
         return buffer.value.decode()
 
     flags = [*_NVRTC_FLAGS, f"-I{kernel.source.parent}", *(f"-D{macro}" for macro in kernel.macros)]
-    options = (ctypes.c_char_p * len(flags))(*(flag.encode() for flag in flags))
+    options = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
     source, name = kernel.source.read_bytes(), kernel.source.name.encode()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name, 0, None, None)
     try:
@@ -190,9 +217,7 @@ def compile_to_ptx(kernel: CudaKernel) -> str:
 @functools.cache
 def _nvrtc() -> ctypes.CDLL:
     in_wheels = (x for folder in sys.path for x in Path(folder).glob("nvidia/*/lib/libnvrtc.so.*"))
-    try:
-        return ctypes.CDLL(str(next(in_wheels, "libnvrtc.so")))
-    except OSError:
-        raise NoKernel(
-            "NVIDIA's compiler NVRTC is missing. Install this package with its cuda extra"
-        ) from None
+    for library in (*in_wheels, *_NVRTC_NAMES):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(str(library))
+    raise NoKernel("NVIDIA's compiler NVRTC is missing. Install this package with its cuda extra")

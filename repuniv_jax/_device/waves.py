@@ -3,7 +3,9 @@
 There is one rule, for training and analysis: take the fewest equal waves that fit in memory.
 """
 
+import ctypes
 import math
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,18 +16,15 @@ import psutil
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import PyTree
 
-from repuniv_jax._core.errors import is_out_of_memory
+from repuniv_jax._core.errors import InputError, is_out_of_memory
 from repuniv_jax._device import compiling
 from repuniv_jax._device.compiling import Effort
 
 GIGABYTE = 1e9
 _USABLE_SHARE = 0.9
 _ROOT = Path("/")
-# For cgroups of version 2 and 1: the mount, the limit, and the use that cannot be reclaimed.
-_CGROUP_FILES = {
-    "": ("sys/fs/cgroup", "memory.max", "anon"),
-    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
-}
+# In cgroups of version 2 and 1: the limit, and the use that cannot be reclaimed.
+_MEMORY_IN_CGROUPS = (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss"))
 
 
 def wave_width(runs: int, most: float) -> int:
@@ -74,10 +73,21 @@ def bytes_needed(compiled: Any) -> int:
 
 def usable_bytes(device: Any, sharers: int = 1) -> float:
     """What a program may plan for on one device. `sharers` CPU devices share the host's memory."""
-    if statistics := device.memory_stats():
+    if device.platform == "cpu":
+        left = [psutil.virtual_memory().available, *_left_in_cgroups(), *_left_under_ulimits()]
+        return _USABLE_SHARE * max(min(left), 0) / sharers
+    statistics = device.memory_stats()
+    if statistics and statistics.get("bytes_limit"):
         return _USABLE_SHARE * (statistics["bytes_limit"] - statistics["bytes_in_use"])
-    left = [psutil.virtual_memory().available, *_left_in_cgroups(), *_left_under_ulimits()]
-    return _USABLE_SHARE * max(min(left), 0) / sharers
+    # JAX's allocator `platform` keeps no statistics, and `cuda_async` may have no limit.
+    return _USABLE_SHARE * _free_on_card(device.local_hardware_id)
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, or fewer if a container allows it less time."""
+    if hasattr(os, "sched_getaffinity"):
+        return min([len(os.sched_getaffinity(0)), *_cores_in_cgroups()])
+    return os.cpu_count() or 1
 
 
 def size_of(shapes: PyTree) -> int:
@@ -85,20 +95,67 @@ def size_of(shapes: PyTree) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
-def _left_in_cgroups() -> Iterator[int]:
-    """Containers and Slurm limit memory this way, on the process's cgroup or on one above it."""
-    memberships = _ROOT / "proc/self/cgroup"
-    for line in memberships.read_text().splitlines() if memberships.exists() else []:
-        _, controller, own = line.split(":", 2)
-        if controller not in _CGROUP_FILES:
+def _free_on_card(number: int) -> int:
+    """From NVIDIA's driver, which numbers the cards as JAX does."""
+    card, context = ctypes.c_int(), ctypes.c_void_p()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    try:
+        _ask_driver("cuDeviceGet", ctypes.byref(card), number)
+        _ask_driver("cuDevicePrimaryCtxRetain", ctypes.byref(context), card)
+        _ask_driver("cuCtxPushCurrent_v2", context)
+        _ask_driver("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+        _ask_driver("cuCtxPopCurrent_v2", ctypes.byref(context))
+        _ask_driver("cuDevicePrimaryCtxRelease_v2", card)
+    except OSError:
+        raise InputError(
+            "JAX does not say how much of the device's memory is free. Unset "
+            "XLA_PYTHON_CLIENT_ALLOCATOR, or give the sweep memory_gb."
+        ) from None
+    return free.value
+
+
+def _ask_driver(function: str, *arguments: Any) -> None:
+    if ctypes.CDLL("libcuda.so.1")[function](*arguments):
+        raise OSError(f"{function} failed")
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Containers and Slurm set limits on the process's cgroup, or on one above it."""
+    for line in _text_of(_ROOT / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:  # version 2
+            mount = _ROOT / "sys/fs/cgroup"
+        elif controller in controllers.split(","):
+            mount = _ROOT / "sys/fs/cgroup" / controller
+        else:
             continue
-        mount, limit_name, use_name = _CGROUP_FILES[controller]
-        for cgroup in (Path(own.lstrip("/")), *Path(own.lstrip("/")).parents):
-            limit = _ROOT / mount / cgroup / limit_name
-            if limit.exists() and limit.read_text().strip() != "max":
-                counters = limit.with_name("memory.stat")
-                lines = counters.read_text().splitlines() if counters.exists() else []
-                yield int(limit.read_text()) - int(dict(map(str.split, lines)).get(use_name, 0))
+        own = Path(path.lstrip("/"))
+        yield from (mount / cgroup for cgroup in (own, *own.parents))
+
+
+def _left_in_cgroups() -> Iterator[int]:
+    for cgroup in _cgroups("memory"):
+        for limit_name, use_name in _MEMORY_IN_CGROUPS:
+            limit = _text_of(cgroup / limit_name)
+            if limit.isdecimal():
+                counters = dict(map(str.split, _text_of(cgroup / "memory.stat").splitlines()))
+                yield int(limit) - int(counters.get(use_name, 0))
+
+
+def _cores_in_cgroups() -> Iterator[int]:
+    for cgroup in _cgroups("cpu"):
+        version_1 = _text_of(cgroup / "cpu.cfs_quota_us"), _text_of(cgroup / "cpu.cfs_period_us")
+        quota, period = _text_of(cgroup / "cpu.max").split() or version_1
+        if quota.isdecimal():
+            yield math.ceil(int(quota) / int(period))
+
+
+def _text_of(path: Path) -> str:
+    """Empty if this system has no such file, or hides it."""
+    try:
+        return os.fsdecode(path.read_bytes()).strip()
+    except OSError:
+        return ""
 
 
 def _left_under_ulimits() -> Iterator[int]:

@@ -1,6 +1,7 @@
 """Devices and processes: finding them, sharing them out, and moving arrays between them."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -18,6 +19,7 @@ from jaxtyping import PyTree
 
 from repuniv_jax._config.declared import Invocation
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._device.waves import usable_cores
 
 RUN_AXIS = "run"
 
@@ -45,10 +47,8 @@ def claim_cores(devices: int | str) -> None:
     already_chosen = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if devices == "auto" and (already_chosen or jax.config.values["jax_num_cpu_devices"] > 0):
         return
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count()
     with contextlib.suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", cores if devices == "auto" else devices)
+        jax.config.update("jax_num_cpu_devices", usable_cores() if devices == "auto" else devices)
 
 
 @contextlib.contextmanager
@@ -191,7 +191,9 @@ def _visible_gpus() -> list[str]:
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return present
     by_number = {str(number): gpu for number, gpu in enumerate(present)}
-    return [by_number.get(x, x) for x in chosen.split(",") if x in by_number or "-" in x[1:]]
+    named = [by_number.get(x.strip(), x.strip()) for x in chosen.split(",")]
+    # CUDA reads the list up to the first entry that names no GPU.
+    return list(itertools.takewhile(lambda x: x.startswith(("GPU-", "MIG-")), named))
 
 
 def _will_use_cuda() -> bool:

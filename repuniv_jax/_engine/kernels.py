@@ -91,8 +91,10 @@ def load_checked(task: Any, precision: str) -> None:
         return
     difference = _difference_in_another_process(task, precision, device)
     if not difference <= _MOST_DIFFERENCE:
-        advice = ". Check CXX and CXXFLAGS" * on_cpu()
-        raise NoKernel(f"its gradient is wrong, by {difference:.1%} in a trial{advice}")
+        reason = f"its gradient is wrong, by {difference:.1%} in a trial"
+        if on_cpu():
+            reason += ". Check CXX and CXXFLAGS"
+        raise NoKernel(reason)
     _passed.add(trial)
     if build:
         with contextlib.suppress(OSError):  # without a cache, each process checks for itself
@@ -131,7 +133,7 @@ def _difference_in_another_process(task: Any, precision: str, device: Any) -> fl
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(sys.path),
         "JAX_PLATFORMS": "cpu" if on_cpu() else "cuda",
-        "JAX_CUDA_VISIBLE_DEVICES": str(device.local_hardware_id),
+        "CUDA_VISIBLE_DEVICES": _name_of_card(device.local_hardware_id or 0),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # this process holds most of the card
     }
     try:
@@ -149,6 +151,13 @@ def _difference_in_another_process(task: Any, precision: str, device: Any) -> fl
         cause = shorten(last_words, 150) or f"exit status {done.returncode}"
         raise NoKernel(f"it failed in a trial ({cause})")
     return float(done.stdout.split()[-1])
+
+
+def _name_of_card(number: int) -> str:
+    """JAX counts only the cards that the user, or Slurm, has made visible."""
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return visible.split(",")[number].strip()
+    return str(number)
 
 
 def _main() -> None:

@@ -146,10 +146,12 @@ def write_tables(
         analysis.attrs["analysed"] = _digest(records)
     folder.keep_edits([folder.runs])
     folder.write_summary({"finished": False, "versions": _versions(), "checksums": {}})
-    write_dataset(folder.metrics, _metrics(batches, records))
-    write_dataset(folder.analysis, analysis)
-    write_csv(folder.runs, runs_table(analysis))
-    folder.write_summary({"checksums": folder.checksums()})
+    try:
+        write_dataset(folder.metrics, _metrics(batches, records))
+        write_csv(folder.runs, runs_table(analysis))
+        write_dataset(folder.analysis, analysis)  # last, since it vouches for the other two
+    finally:  # a table that could not be replaced must not pass for an edited one
+        folder.write_summary({"checksums": folder.checksums()})
 
 
 def holds_analysis(folder: Folder, records: Sequence[Record]) -> bool:

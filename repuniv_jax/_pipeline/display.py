@@ -16,6 +16,7 @@ from rich.text import Text
 
 from repuniv_jax._config.registry import find_study, imported, study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig, from_source, has_source
+from repuniv_jax._core.command import print_any_text
 from repuniv_jax._core.task import goal_of
 from repuniv_jax._device.compiling import Effort
 from repuniv_jax._device.waves import size_of
@@ -37,6 +38,8 @@ class Display:
     def __init__(self, verbose: bool) -> None:
         self._verbose, self._is_live = verbose, verbose and sys.stdout.isatty()
         self._last_line = -np.inf
+        if verbose:
+            print_any_text()
 
     def say(self, text: str) -> None:
         if self._verbose:

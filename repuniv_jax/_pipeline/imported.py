@@ -26,6 +26,7 @@ from repuniv_jax._core.trees import as_dicts
 from repuniv_jax._core.weight_files import flatten, read_tree, write_tree
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._device.mapping import compute
+from repuniv_jax._engine.hosts import claim_cores
 from repuniv_jax._pipeline.analysis import write_report, write_tables
 from repuniv_jax._pipeline.display import Display, describe_problems
 from repuniv_jax._results import Results
@@ -51,6 +52,7 @@ def analyse_paths(
     verbose: bool,
     options: Mapping[str, Any],
 ) -> Results:
+    claim_cores("auto")  # for any sweep that follows in this process
     home, display = Folder(out), Display(verbose)
     paths = [x for x in given if isinstance(x, Path)]
     networks = [x for x in given if isinstance(x, tuple)]

@@ -15,6 +15,7 @@ from repuniv_jax._config.declared import REVISION
 from repuniv_jax._config.sweep_config import SweepConfig, from_source
 from repuniv_jax._config.values import copies_of
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.files import saving
 from repuniv_jax._core.numerics import take
 from repuniv_jax._core.task import Measures, axes_of
 from repuniv_jax._core.trees import as_dicts
@@ -188,7 +189,8 @@ def _set_aside_damaged(folder: Folder, home: Folder) -> list[str]:
     for path in damaged:
         keep_copy(path)
         if path != folder.config:  # which is written anew once nothing is refused
-            path.unlink()
+            with saving(path):
+                path.unlink()
     notice = f"Changed or damaged, so kept under a name that ends in {KEPT}, and written anew"
     return _notice(notice, sorted({*damaged, *home.edited_files()}), home)
 

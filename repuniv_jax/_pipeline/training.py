@@ -14,11 +14,12 @@ import numpy as np
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.command import stop_signals
 from repuniv_jax._core.errors import InputError, Stopped
+from repuniv_jax._core.files import cache_folder
 from repuniv_jax._core.numerics import take, unstack
 from repuniv_jax._core.task import Data, Params, check_data
 from repuniv_jax._core.trees import as_dicts
 from repuniv_jax._core.weight_files import stack_trees, write_tree
-from repuniv_jax._device.compiling import caching_compilations
+from repuniv_jax._device.compiling import caching_compilations, has_cache
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.kernels import kernel_names
 from repuniv_jax._engine.program import step_range
@@ -55,6 +56,11 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
         return False
     refuse_outdated(config)
     display.say("Compiling.")
+    if config.invocation.compilation_cache and not has_cache():
+        display.say(
+            f"Note: {cache_folder()} cannot be written, so every sweep compiles anew. Set "
+            "XDG_CACHE_HOME to a folder of your own."
+        )
     trainer = Trainer(active, config.invocation)
     display.say(describe_trainer(trainer))
     seconds_before = _begin(trainer, stacks, config, folder)
@@ -147,11 +153,17 @@ def _save(
 ) -> None:
     on_devices = map(trainer.fetch, range(len(trainer.program.learners)))
     states = [stack.state or next(on_devices) for stack in stacks]
-    if hosts.is_leader():
-        checkpoints.save(folder.checkpoints, checkpoint_of(stacks, states))
+    if not hosts.is_leader():
+        return
+    checkpoints.save(folder.checkpoints, checkpoint_of(stacks, states))
+    try:
         folder.write_summary({"training_seconds": round(seconds, 1)})
         if not keeps_tables:
             write_tables(folder, histories_of(stacks))
+    except PermissionError:
+        # Windows cannot replace a file that is open, as in Excel. The next save writes it anew.
+        if all(stack.is_finished for stack in stacks):
+            raise
 
 
 @contextlib.contextmanager

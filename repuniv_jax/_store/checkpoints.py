@@ -2,6 +2,9 @@
 
 Orbax restores flipped bits without a word, and takes a truncated step for the latest. So a
 checkpoint counts only if its manifest, written last, matches every file.
+
+Orbax works in a temporary folder, since it misreads many a path: one with a backslash or square
+brackets, one under /gs or /s3, and others.
 """
 
 import contextlib
@@ -13,6 +16,7 @@ import logging
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from repuniv_jax._core.errors import shorten
+from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.files import save_failed, write_atomically
 
 _MANIFEST = "manifest.json"
@@ -60,8 +64,14 @@ def restore(directory: Path, warn: Callable[[str], None]) -> Checkpoint:
     if source is None:
         return Checkpoint([], {})
     as_numpy = {name: ocp.RestoreArgs(np.ndarray) for name in manifest["names"]}
-    with _checkpointer() as checkpointer:
-        arrays = checkpointer.restore(source.absolute() / "arrays", restore_args=as_numpy)
+    with _scratch() as scratch, _checkpointer() as checkpointer:
+        _copy_files(source / "arrays", scratch)
+        try:
+            arrays = checkpointer.restore(scratch, restore_args=as_numpy)
+        except ValueError:  # an earlier release sealed it, though orbax had misread its path
+            raise InputError(
+                f"{source} lacks its arrays. Delete {directory} to train from step 0."
+            ) from None
     return Checkpoint(manifest["notes"], arrays)
 
 
@@ -72,18 +82,41 @@ def steps_reached(directory: Path) -> dict[str, int]:
 
 
 def _write_arrays(target: Path, arrays: dict[str, np.ndarray]) -> None:
+    with _scratch() as scratch:
+        _write_with_orbax(scratch, arrays)
+        try:
+            _copy_files(scratch, target / "arrays")
+        except OSError:
+            discard(target)
+            raise
+
+
+def _write_with_orbax(place: Path, arrays: dict[str, np.ndarray]) -> None:
     # After one write fails, each write still under way prints a traceback of its own.
     with contextlib.redirect_stderr(io.StringIO()):
         try:
-            target.mkdir(parents=True)
             with _checkpointer() as checkpointer:
-                checkpointer.save(target.absolute() / "arrays", arrays)
+                checkpointer.save(place, arrays)
         except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
             time.sleep(_SECONDS_FOR_WRITES_TO_END)
-            shutil.rmtree(target, ignore_errors=True)
             code = re.search(r"os_error_code='(\d+)'", str(error))
             cause = os.strerror(int(code[1])) if code else shorten(error, 200)
-            raise save_failed(target, cause) from None
+            raise save_failed(place, cause) from None
+
+
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="checkpoint-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder) / "arrays"
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    for file in _files_in(source):
+        write_atomically(target / file.relative_to(source), file.read_bytes())
+
+
+def _files_in(arrays: Path) -> list[Path]:
+    return sorted(x for x in arrays.rglob("*") if x.is_file() and not x.name.startswith("."))
 
 
 def _newest_whole(directory: Path) -> tuple[Path | None, dict[str, Any]]:
@@ -98,10 +131,9 @@ def _newest_whole(directory: Path) -> tuple[Path | None, dict[str, Any]]:
 
 def _digest(checkpoint: Path, manifest: dict[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps(manifest).encode())
-    for path in sorted((checkpoint / "arrays").rglob("*")):
-        if path.is_file() and not path.name.startswith("."):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+    for path in _files_in(checkpoint / "arrays"):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 

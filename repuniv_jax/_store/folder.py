@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import re
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ KEPT = ".damaged"
 LOCK_FILES = (".lock", ".writer")
 _SNAPSHOT = re.compile(r"step(0|[1-9][0-9]*)\.npz")
 _LONGEST_FILE_NAME = 255
+_LEFT_BY_DESKTOPS = (".DS_Store", ".directory", "desktop.ini", "Thumbs.db")
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class Folder:
         """The settings of the sweep that is here, or None if the place is free. Else refuses."""
         try:
             present = self.path.iterdir() if self.path.exists() else []
-            names = [x.name for x in present if x.name not in LOCK_FILES and x.suffix != PARTIAL]
+            names = [x.name for x in present if not _is_litter(x)]
         except OSError as error:
             raise InputError(f"out={self.path}: {error.strerror}. Choose another out.") from None
         if names and not self.is_ours:
@@ -150,6 +152,7 @@ class Folder:
         about: Mapping[str, Any],
     ) -> None:
         """Record what the folder is for. The summary comes first, so that it is always known."""
+        self._check_names_differ(records)
         text, summary = yaml.safe_dump(dict(config), sort_keys=False), self.summary_if_whole()
         # A summary from an earlier release has no copy, and stays as it is while config.yaml does.
         on_disk = self.config.read_text(errors="replace") if self.config.is_file() else None
@@ -166,6 +169,18 @@ class Folder:
         for path, content in files.items():
             if not path.is_file() or path.read_bytes() != content:
                 write_atomically(path, content)
+
+    def _check_names_differ(self, records: Sequence[Record]) -> None:
+        """On most disks of Windows and of a Mac, two such runs would overwrite each other."""
+        first_named: dict[str, str] = {}
+        for record in records:
+            name = self.data_file(record.run).parent.name
+            first = first_named.setdefault(name.lower(), record.run)
+            if first != record.run and _ignores_case(self.path):
+                raise InputError(
+                    f"This disk cannot tell the runs {first} and {record.run} apart. Choose names "
+                    "that differ in more than their capitals."
+                )
 
     def checksums(self, further: Iterable[Path] = ()) -> dict[str, str]:
         """Those of the tables that are here, by file name."""
@@ -226,11 +241,23 @@ def keep_copy(path: Path) -> None:
     """As `runs.csv.damaged`, then `runs.csv.2.damaged`, and so on. No copy replaces another."""
     content = path.read_bytes()
     for number in itertools.count(1):
-        copy = path.with_name(path.name + f".{number}" * (number > 1) + KEPT)
+        count = f".{number}" if number > 1 else ""
+        copy = path.with_name(f"{path.name}{count}{KEPT}")
         if not copy.exists():
             write_atomically(copy, content)
         if copy.read_bytes() == content:
             return
+
+
+def _is_litter(path: Path) -> bool:
+    """Whether it is nobody's work: a lock, a half-written file, or the note of a file manager."""
+    is_a_note = path.name in _LEFT_BY_DESKTOPS or path.name.startswith("._")
+    return is_a_note or path.name in LOCK_FILES or path.suffix == PARTIAL
+
+
+def _ignores_case(directory: Path) -> bool:
+    with tempfile.NamedTemporaryFile(dir=directory, suffix=PARTIAL) as file:
+        return (directory / Path(file.name).name.upper()).exists()
 
 
 def _checksum(content: bytes) -> str:

@@ -15,7 +15,7 @@ import filelock
 import yaml
 
 from repuniv_jax._core.errors import InputError
-from repuniv_jax._core.files import PARTIAL, save_failed
+from repuniv_jax._core.files import PARTIAL, saving
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import LOCK_FILES, Folder
 
@@ -76,7 +76,8 @@ def begin_replacement(folder: Folder, *, with_its_training: bool) -> Folder:
         )
     else:
         draft.write_summary({"finished": False})
-    draft.path.rename(new.path)
+    with saving(new.path):
+        draft.path.rename(new.path)
     return new
 
 
@@ -90,7 +91,8 @@ def complete_replacement(folder: Folder) -> None:
     for place, file in replaced.items():
         _share(file, place)
     for stale in set(folder.snapshot_files()) - replaced.keys():
-        stale.unlink()
+        with saving(stale):
+            stale.unlink()
     for checkpoint in folder.checkpoints.glob("[0-9]*"):
         if not (new.checkpoints / checkpoint.name).exists():
             checkpoints.discard(checkpoint)
@@ -102,7 +104,8 @@ def _discard(new: Folder) -> None:
     home = Folder(new.path.parent)
     if new.path.exists():
         new.saved_config()  # refuses to go on if the folder is someone else's
-        new.path.rename(_scratch_in(home))
+        with saving(new.path):  # Windows cannot while a file in it is open
+            new.path.rename(_scratch_in(home))
     for scratch in home.path.glob(f"{new.path.name}*{PARTIAL}"):
         shutil.rmtree(scratch, ignore_errors=True)  # NFS cannot while a file in it is open
 
@@ -120,7 +123,7 @@ def _share(file: Path, place: Path) -> None:
     if place.exists() and place.samefile(file):
         return
     partial = place.with_name(f".shared{PARTIAL}")
-    try:
+    with saving(place):
         place.parent.mkdir(parents=True, exist_ok=True)
         partial.unlink(missing_ok=True)
         try:
@@ -128,5 +131,3 @@ def _share(file: Path, place: Path) -> None:
         except OSError:  # not every file system has links
             shutil.copy2(file, partial)
         partial.replace(place)
-    except OSError as error:
-        raise save_failed(place, error.strerror) from None
