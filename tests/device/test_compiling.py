@@ -78,6 +78,7 @@ def run_with_home(home, out, **settings):
     with started("toy", *arguments, env=own | {"HOME": str(home)}) as process:
         output, errors = process.communicate(timeout=300)
     assert process.returncode == 0 and "Warning" not in errors, output + errors
+    assert ("every sweep compiles anew" in output) == home.is_file()
     return {path: path.stat().st_mtime_ns for path in home.rglob("*-cache")}
 
 

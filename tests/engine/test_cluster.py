@@ -31,7 +31,15 @@ def test_more_processes_than_gpus_are_refused():
 
 @pytest.mark.parametrize(
     ("chosen", "gpus"),
-    [(None, ["GPU-a", "GPU-b"]), ("1", ["GPU-b"]), ("GPU-b", ["GPU-b"]), ("", []), ("-1", [])],
+    [
+        (None, ["GPU-a", "GPU-b"]),
+        ("1", ["GPU-b"]),
+        ("GPU-b", ["GPU-b"]),
+        ("", []),
+        ("-1", []),
+        ("1, 0", ["GPU-b", "GPU-a"]),
+        ("0,7,1", ["GPU-a"]),
+    ],
 )
 def test_a_process_sees_what_the_driver_and_the_environment_allow(
     chosen, gpus, tmp_path, monkeypatch
