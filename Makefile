@@ -42,7 +42,8 @@ SMALL_STUDY := subleq-study arms=baseline,subneg,gelu n_layers=1
 FUSED := paper seeds=50 precision=mixed kernel=native analysis=false
 SPLIT := paper seeds=50 precision=bfloat16x6 autotune=false analysis=false
 
-accelerator: h100
+accelerator: h100 $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 -m slow tests/groups/test_gpu_kernel.py
 	$(BIN)/python -m bench.compile seeds=50 max_kernels=16 max_gb=2.9
 	$(BIN)/python -m bench.compile paper seeds=50 analysis=false max_kernels=18 max_gb=2.3
 	$(BIN)/python -m bench.compile $(FUSED) max_kernels=11 max_gb=0.5

@@ -42,6 +42,8 @@ def load_compiler() -> None:
             f"jax-cuda12-pjrt=={version} jax-cuda12-plugin=={version} "
             "nvidia-cuda-nvcc-cu12 nvidia-cuda-nvrtc-cu12"
         )
+    # JAX would look for the assembler among PyTorch's CUDA libraries, if those are installed.
+    os.environ.setdefault("CUDA_ROOT", str(assembler().parents[1]))
 
 
 def assembler() -> Path:

@@ -1,16 +1,16 @@
-"""The GPU kernel's own text on simulated warps, against float64 and against its definition."""
+"""The GPU kernel as NVRTC compiles it, run by an interpreter, against float64 and its definition.
 
-import ctypes
-import functools
+The interpreter itself refuses a race, a bad address, and a result that is left unwritten.
+`make accelerator` runs the slow cases.
+"""
+
 import math
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
+import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import ptx_interpreter
 import pytest
 from support import TINY_GROUP, assert_trees_close, program_of, take
 
@@ -26,59 +26,43 @@ from repuniv_jax.groups._model.folded import FoldedMLP
 
 pytestmark = [
     pytest.mark.usefixtures("cpu_backend"),
-    pytest.mark.skipif(not shutil.which("g++"), reason="the simulated warps need GCC"),
+    pytest.mark.skipif(sys.platform != "linux", reason="the dev extra brings NVRTC only to Linux"),
 ]
-WARPS = Path(__file__).with_name("simulated_warps")
+A100, RTX_4090, H100 = 8.0, 8.9, 9.0
 
 
-@functools.cache
-def simulator_of(kernel):
-    with tempfile.TemporaryDirectory() as scratch:
-        flags = ["-std=c++17", "-O1", "-march=native", "-fno-strict-aliasing", "-fPIC", "-shared"]
-        flags += ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
-        flags += [f"-I{WARPS}", f"-I{kernel.source.parent}", *(f"-D{x}" for x in kernel.macros)]
-        subprocess.run(["g++", *flags, WARPS / "launch.cc", "-o", f"{scratch}/a.so"], check=True)
-        return ctypes.PyDLL(f"{scratch}/a.so")  # which lets one thread in at a time
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
-class Card:
-    """Stands in for `native.launch`. Results start as NaN, as does what lies beyond any array."""
+def launch(kernel, runs, stacks):
+    """Stands in for `native.launch`."""
+    shapes = [x.update(shape=(*runs, *x.shape)) for x in kernel.results]
+    ptx, grid = native.compile_to_ptx(kernel), (kernel.blocks, math.prod(runs))
 
-    is_reversed = False
+    def interpret(*arguments):
+        results = [np.empty(x.shape, x.dtype) for x in shapes]
+        arguments = [np.asarray(x) for x in arguments]
+        ptx_interpreter.launch(ptx, arguments, results, grid, kernel.threads, kernel.shared_bytes)
+        return results
 
-    def __call__(self, kernel, runs, stacks):
-        shapes = [x.update(shape=(*runs, *x.shape)) for x in kernel.results]
-
-        def launch(*arguments):
-            arrays = [
-                *map(np.asarray, arguments),
-                *(np.full(x.shape, np.nan, x.dtype) for x in shapes),
-            ]
-            padded = [np.r_[x.ravel().view(np.int32), np.full(4096, -1, np.int32)] for x in arrays]
-            pointers = (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in padded))
-            sizes = kernel.blocks, math.prod(runs), kernel.threads, kernel.shared_bytes
-            simulator_of(kernel).launch(pointers, *sizes, self.is_reversed)
-            assert all((x[-4096:] == -1).all() for x in padded)
-            results = zip(padded[len(arguments) :], shapes, strict=True)
-            return [x[:-4096].view(like.dtype).reshape(like.shape) for x, like in results]
-
-        return jax.pure_callback(launch, shapes, *stacks)
+    return jax.pure_callback(interpret, shapes, *stacks)
 
 
 @pytest.fixture(autouse=True)
-def card(monkeypatch):
-    monkeypatch.setattr(native, "launch", card := Card())
+def _on_an_h100(monkeypatch):
+    monkeypatch.setattr(native, "launch", launch)
     monkeypatch.setattr(kernels, "load_checked", lambda *_: None)
     monkeypatch.setattr(rounding, "AMPERE", np.inf)  # the definition rounds as on a CPU
-    with tracing_for("gpu"), tracing_for_card(9.0):
-        yield card
+    with tracing_for("gpu"), tracing_for_card(H100):
+        yield
 
 
 def kernels_gradient(network, examples):
     return gpu_kernel.gradient(network, gpu_kernel.in_strips(len(network.unembed), examples))
 
 
-def simulated(*case):
+def interpreted(*case):
     return jax.device_get(jax.jit(lambda *x: kernels_gradient(*x))(*case))
 
 
@@ -115,17 +99,57 @@ def random_case(order, width, pairs, seed=0):
     )
 
 
-@pytest.mark.parametrize(
-    ("order", "width", "pairs"),
-    [(2, 1, 3), (6, 12, 1), (6, 7, 900), (113, 100, 1500), (113, 33, 40), (128, 128, 1290)],
-)
-def test_gradients_match_float64_with_factors_rounded_alike(order, width, pairs):
+def check_against_float64(order, width, pairs):
     case = random_case(order, width, pairs)
-    found = simulated(*case)
-    assert distance(found, float64(*case)[1]) < 1e-3
+    found = interpreted(*case)
+    assert distance(found, float64(*case)[1]) < 1e-3, "the gradient is wrong"
     assert distance(found, float64(*case, np.float64, np.float64)[1]) < 2e-2
 
 
+@pytest.mark.parametrize(
+    ("card", "order", "width", "pairs"),
+    [
+        (A100, 6, 12, 1),
+        (RTX_4090, 6, 7, 220),
+        (H100, 17, 100, 350),
+        slow(A100, 2, 1, 3),
+        slow(A100, 113, 100, 1500),
+        slow(RTX_4090, 113, 33, 40),
+        slow(RTX_4090, 127, 128, 700),
+        slow(H100, 6, 7, 900),
+        slow(H100, 120, 128, 100),
+        slow(H100, 128, 128, 1290),
+    ],
+)
+def test_gradients_match_float64_with_factors_rounded_alike(card, order, width, pairs):
+    with tracing_for_card(card):
+        check_against_float64(order, width, pairs)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "complaint"),
+    [
+        ("first_pair / kTilePairs % 2", "0", "with no barrier"),
+        slow("(unembed);\n  barrier<kThreads>();", "(unembed);", "nothing has written"),
+        slow("min(i, size - 1)", "i", "out of the bounds"),
+        slow("if (row < kOrder) *", "if (row < kOrder - 1) *", "never written"),
+        slow("(2 * column ^ shuffle)", "2 * column", "in one bank"),
+        slow("strip.size ? weight : 0", "strip.size ? weight : weight", "gradient is wrong"),
+        slow("is_open[1] ? two[1] : 0", "two[1]", "gradient is wrong"),
+        slow('"f"(high), "f"(low)', '"f"(low), "f"(high)', "gradient is wrong"),
+        slow('LDMATRIX(".trans")', 'LDMATRIX("")', "gradient is wrong"),
+    ],
+)
+def test_a_planted_fault_fails_that_test(right, wrong, complaint, tmp_path, monkeypatch):
+    for name in ("kernel.cu", "warp.cuh"):
+        text = gpu_kernel._SOURCE.with_name(name).read_text()
+        (tmp_path / name).write_text(text.replace(right, wrong))
+    monkeypatch.setattr(gpu_kernel, "_SOURCE", tmp_path / "kernel.cu")
+    with pytest.raises(Exception, match=complaint):
+        check_against_float64(2, 7, 300)
+
+
+@pytest.mark.slow
 def test_they_match_at_a_loss_near_one_in_a_million():
     # Each a has a neuron that gives its answer, so that every class is sure somewhere.
     network, examples = random_case(113, 128, 800)
@@ -135,21 +159,20 @@ def test_they_match_at_a_loss_near_one_in_a_million():
     network.unembed[(3 * np.arange(113) + 1) % 113, np.arange(113)] = 4.75
     loss, expected = float64(network, examples)
     assert 3e-7 < loss < 3e-6
-    assert distance(simulated(network, examples), expected) < 1e-3
+    assert distance(interpreted(network, examples), expected) < 1e-3
 
 
-def test_the_bits_depend_on_no_order_of_warps_no_neighbour_and_no_card(card):
-    cases = [random_case(6, 7, 900, seed) for seed in range(3)]
-    alone = simulated(*cases[1])
+@pytest.mark.slow
+def test_the_bits_depend_on_no_neighbour_and_no_card():
+    cases = [random_case(6, 7, 900, seed) for seed in range(2)]
+    alone = interpreted(*cases[1])
     cases[0][0].from_inputs[0, 3, 3] = np.nan
     stacked = jax.jit(jax.vmap(kernels_gradient))(*jax.tree.map(lambda *x: np.stack(x), *cases))
     assert_trees_close(take(stacked, 1), alone)
     assert np.isnan(stacked.unembed[0]).any()
-    card.is_reversed = True
-    assert_trees_close(simulated(*cases[1]), alone)
-    with tracing_for_card(8.9):  # which has room only for smaller tiles
+    with tracing_for_card(RTX_4090):  # which has room only for smaller tiles
         assert gpu_kernel.kernel_for(6).shared_bytes < 99 * 1024
-        assert_trees_close(simulated(*cases[1]), alone)
+        assert_trees_close(interpreted(*cases[1]), alone)
 
 
 def test_it_passes_the_check_that_users_cards_get_and_a_missing_pair_does_not(monkeypatch):
@@ -160,6 +183,7 @@ def test_it_passes_the_check_that_users_cards_get_and_a_missing_pair_does_not(mo
     assert kernels.difference_from_definition(task, "mixed") > 1e-2
 
 
+@pytest.mark.slow
 def test_training_on_two_devices_agrees_with_the_definition():
     settings = TINY_GROUP | {"precision": "mixed", "seeds": 4, "steps": 4, "measure_every": 2}
     settings |= {"optimizer": "sgd", "lr": 1, "weight_decay": 0, "devices": 2}

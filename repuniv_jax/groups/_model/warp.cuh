@@ -1,12 +1,4 @@
-// All that kernel.cu asks of the hardware, from Ampere (sm_80) on. The tests have a header of this
-// name too, which simulates the same instructions on a CPU.
-
-#define DEVICE __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
-
-// Only when a loop is written out can the arrays that it indexes stay in registers.
-#define UNROLLED _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
+// All that kernel.cu asks of the hardware, from Ampere (sm_80) on.
 
 #define INFINITY __int_as_float(0x7f800000)  // NVRTC has no standard headers
 
@@ -18,21 +10,23 @@ extern __shared__ __align__(256) char shared[];
 
 // Waits for all threads of the block, wherever in the program each of its warps is.
 template <int kThreads>
-DEVICE void barrier() {
+__device__ __forceinline__ void barrier() {
   asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
 // The x of the lane whose number differs from this one's in `bits`.
-DEVICE float from_lane_xor(float x, int bits) { return __shfl_xor_sync(~0u, x, bits); }
+__device__ __forceinline__ float from_lane_xor(float x, int bits) {
+  return __shfl_xor_sync(~0u, x, bits);
+}
 
-DEVICE float power_of_two(float x) {
+__device__ __forceinline__ float power_of_two(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
 // Rounds two numbers to the nearest, after a ReLU if one is asked for. A NaN stays a NaN.
 template <Format kFormat, bool kRelu = false>
-DEVICE Word pack(float low, float high) {
+__device__ __forceinline__ Word pack(float low, float high) {
   Word both;
 #define CVT(how) asm("cvt.rn." how ".f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low))
   if constexpr (kFormat == kFloat16 && kRelu) CVT("relu.f16x2");
@@ -43,13 +37,13 @@ DEVICE Word pack(float low, float high) {
 }
 
 template <typename T>
-DEVICE void store_shared(int offset, T x) {
+__device__ __forceinline__ void store_shared(int offset, T x) {
   *reinterpret_cast<T*>(shared + offset) = x;
 }
 
 // Four 8 x 8 matrices from shared memory. Lanes 8i to 8i + 7 say where the rows of matrix i begin.
 template <bool kTransposed>
-DEVICE void load_matrices(Word (&x)[4], int offset) {
+__device__ __forceinline__ void load_matrices(Word (&x)[4], int offset) {
   const unsigned address = __cvta_generic_to_shared(shared) + offset;
 #define LDMATRIX(how)                                                                    \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
@@ -61,7 +55,8 @@ DEVICE void load_matrices(Word (&x)[4], int offset) {
 
 // sums[16 x 8] += left[16 x 16] x right[16 x 8], by a whole warp. Each lane holds a part of each.
 template <Format kFormat>
-DEVICE void multiply(float (&sums)[4], const Word (&left)[4], Word right_top, Word right_bottom) {
+__device__ __forceinline__ void multiply(
+    float (&sums)[4], const Word (&left)[4], Word right_top, Word right_bottom) {
 #define MMA(type)                                                                             \
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                 \
                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"              \
