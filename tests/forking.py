@@ -92,6 +92,7 @@ def _become(arguments, cwd, environment, pipes, terminal, as_png):
     output, errors = (pipe.fileno() for pipe in pipes)
     os.dup2(os.open(terminal, os.O_WRONLY) if terminal else output, 1)
     os.dup2(errors, 2)
+    sys.stdout = os.fdopen(1, "w", closefd=False)  # the server's still takes itself for a file
     os.chdir(cwd or ".")
     os.environ.clear()
     os.environ.update(environment)

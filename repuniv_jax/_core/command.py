@@ -81,7 +81,8 @@ def run(
 ) -> NoReturn:
     """`run_command`, for a command that parses its own settings."""
     arguments = sys.argv[1:]
-    print_any_text()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # on Windows, a pipe's encoding lacks most letters
     _stop_on_signals()
     _collect_garbage_seldom()
     try:
@@ -103,12 +104,6 @@ def run(
     except Stopped as stopped:
         _say_stopped(stopped)
         sys.exit(128 + stopped.signal_number)
-
-
-def print_any_text() -> None:
-    """Print `?` for a letter that the output's encoding lacks, as that of a pipe on Windows may."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
 
 
 def stop_signals() -> list[int]:

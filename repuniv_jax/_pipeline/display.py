@@ -16,7 +16,6 @@ from rich.text import Text
 
 from repuniv_jax._config.registry import find_study, imported, study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig, from_source, has_source
-from repuniv_jax._core.command import print_any_text
 from repuniv_jax._core.task import goal_of
 from repuniv_jax._device.compiling import Effort
 from repuniv_jax._device.waves import size_of
@@ -38,12 +37,11 @@ class Display:
     def __init__(self, verbose: bool) -> None:
         self._verbose, self._is_live = verbose, verbose and sys.stdout.isatty()
         self._last_line = -np.inf
-        if verbose:
-            print_any_text()
 
     def say(self, text: str) -> None:
         if self._verbose:
-            print(text, flush=True)
+            encoding = Console().encoding  # on Windows, that of a pipe lacks most letters
+            print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
     @contextlib.contextmanager
     def progress(self, stacks: Sequence[Stack]) -> Iterator[Callable[[], None]]:
@@ -71,7 +69,7 @@ class Display:
     def activity(self) -> Iterator[Callable[[str], None]]:
         """Yields a function that shows what is being computed."""
         if self._is_live:
-            with Console().status("") as status:
+            with Console().status("", spinner="line") as status:  # which any encoding has
                 yield lambda text: status.update(Text(text))
         else:
             yield lambda text: self._say_at_intervals(f"  {text}")

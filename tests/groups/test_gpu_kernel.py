@@ -175,6 +175,7 @@ def test_the_bits_depend_on_no_neighbour_and_no_card():
         assert_trees_close(interpreted(*cases[1]), alone)
 
 
+@pytest.mark.slow
 def test_it_passes_the_check_that_users_cards_get_and_a_missing_pair_does_not(monkeypatch):
     task = GroupTask(**TINY_GROUP)
     assert kernels.difference_from_definition(task, "mixed") < 1e-4
