@@ -14,7 +14,6 @@ import numpy as np
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.command import stop_signals
 from repuniv_jax._core.errors import InputError, Stopped
-from repuniv_jax._core.files import cache_folder
 from repuniv_jax._core.numerics import take, unstack
 from repuniv_jax._core.task import Data, Params, check_data
 from repuniv_jax._core.trees import as_dicts
@@ -58,7 +57,7 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
     display.say("Compiling.")
     if config.invocation.compilation_cache and not has_cache():
         display.say(
-            f"Note: {cache_folder()} cannot be written, so every sweep compiles anew. Set "
+            "Note: Your cache folder cannot be written, so every sweep compiles anew. Set "
             "XDG_CACHE_HOME to a folder of your own."
         )
     trainer = Trainer(active, config.invocation)
