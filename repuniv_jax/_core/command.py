@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import io
 import os
 import re
 import signal
@@ -80,6 +81,8 @@ def run(
 ) -> NoReturn:
     """`run_command`, for a command that parses its own settings."""
     arguments = sys.argv[1:]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # on Windows, a pipe's encoding lacks most letters
     _stop_on_signals()
     _collect_garbage_seldom()
     try:

@@ -40,7 +40,8 @@ class Display:
 
     def say(self, text: str) -> None:
         if self._verbose:
-            print(text, flush=True)
+            encoding = Console().encoding  # on Windows, that of a pipe lacks most letters
+            print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
     @contextlib.contextmanager
     def progress(self, stacks: Sequence[Stack]) -> Iterator[Callable[[], None]]:
@@ -68,7 +69,7 @@ class Display:
     def activity(self) -> Iterator[Callable[[str], None]]:
         """Yields a function that shows what is being computed."""
         if self._is_live:
-            with Console().status("") as status:
+            with Console().status("", spinner="line") as status:  # which any encoding has
                 yield lambda text: status.update(Text(text))
         else:
             yield lambda text: self._say_at_intervals(f"  {text}")
