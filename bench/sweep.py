@@ -47,7 +47,7 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
     parts = [(sweep, "train", "training"), (sweep, "write_report", "report")]
     parts += [(Trainer, name, "compiling") for name in ("__init__", "start")]
     parts += [(task, "analyse", "analysis") for task in (GroupTask, SubleqTask)]
-    parts.append((runs, "_circuits", "circuits"))
+    parts.append((runs, "circuits_of_runs", "circuits"))
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(Trainer, "advance", step_then_measure))
         for owner, name, part in parts:

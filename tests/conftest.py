@@ -66,11 +66,17 @@ def cpu_backend():
 @pytest.fixture
 def few_states(monkeypatch):
     """For a SUBLEQ analysis, whose usual number of states would take minutes."""
-    monkeypatch.setattr("repuniv_jax.subleq._analysis.patching._MOST_PAIRS", 8)
-    monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._QUICK_CHUNKS", 1)
-    monkeypatch.setattr("repuniv_jax.subleq._analysis.behaviour._TEST_CHUNKS", 8)
-    monkeypatch.setattr("repuniv_jax.subleq._analysis.linear_probes._STATES_IN_A_FOLD", 256)
-    monkeypatch.setattr("repuniv_jax.subleq._analysis.heads._CHUNKS", 2)
+    from repuniv_jax.subleq._analysis.states import SIZES, Sizes
+
+    few = Sizes(
+        test_chunks=8,
+        quick_chunks=1,
+        attention_chunks=2,
+        states_in_a_fold=256,
+        most_patched_pairs=8,
+    )
+    for name, size in vars(few).items():
+        monkeypatch.setattr(SIZES, name, size)
     monkeypatch.setattr("repuniv_jax._pipeline.across_runs._INPUTS", 128)
     monkeypatch.setattr("repuniv_jax._pipeline.across_runs._REDRAWS_OF_A_COLUMN", 4)
 

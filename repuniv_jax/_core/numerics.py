@@ -182,6 +182,21 @@ def interpolate(start: PyTree, end: PyTree, fraction: Float[Array, ""] | float) 
     return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
 
 
+def along_line(score: Callable[[PyTree], Any], start: PyTree, end: PyTree, fractions: Any) -> Any:
+    """The `score` of the weights at each fraction of the way from `start` to `end`, stacked.
+
+    Fractions in a JAX array make one traced loop. Others are taken in turn on the host, where
+    `score` may call a program that is compiled already.
+    """
+
+    def score_at(fraction: Float[Array, ""] | float) -> Any:
+        return score(interpolate(start, end, fraction))
+
+    if isinstance(fractions, jax.Array):
+        return jax.lax.map(score_at, fractions)
+    return stack([score_at(fraction) for fraction in fractions])
+
+
 def ratio(part: Numbers, whole: Any) -> Numbers:
     """`part / whole`, and 0 where the whole is 0, in NumPy or JAX as the arguments are."""
     return part / (whole + (whole == 0))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from scipy.optimize import linear_sum_assignment
 
 from repuniv_jax._core.errors import InputError, suggest
-from repuniv_jax._core.numerics import interpolate
+from repuniv_jax._core.numerics import along_line
 from repuniv_jax._core.optional_parts import part_of
 from repuniv_jax._core.task import Data, Params, Task
 from repuniv_jax._core.trees import by_name
@@ -18,7 +18,8 @@ from repuniv_jax._device.mapping import compute
 
 Weights = dict[str, np.ndarray]
 
-_POINTS_ON_THE_LINE, _MOST_ROUNDS = 11, 100
+_POINTS_ON_THE_LINE = 11
+_MOST_ROUNDS = 100
 _LATE_STEP = 2**30  # past any curriculum
 
 
@@ -62,21 +63,34 @@ def align(task: Task, first: Params, second: Params, data: Data = None) -> Align
         >>> bool((align(task, first, second).params["W_U"] == first["W_U"]).all())
         True
     """
-    ours, theirs = ({k: np.array(x) for k, x in by_name(own).items()} for own in (first, second))
+    ours, theirs = _copied(first), _copied(second)
     keys = jax.random.split(jax.random.key(0))
-    shapes = {name: x.shape for name, x in by_name(jax.eval_shape(task.init, *keys)[0]).items()}
-    if any({name: x.shape for name, x in own.items()} != shapes for own in (ours, theirs)):
+    expected, _ = jax.eval_shape(task.init, *keys)
+    if not _shapes(ours) == _shapes(theirs) == _shapes(by_name(expected)):
         raise InputError("align takes two single networks of this task, such as results.params(0).")
     if not all(np.isfinite(x).all() for x in (*ours.values(), *theirs.values())):
         raise InputError("A network that has diverged cannot be aligned.")
+
     layers = _layers(part_of(task, "permutable"), ours)
     for _ in range(_MOST_ROUNDS):  # each layer's best order depends on that of its neighbours
-        if not sum(_reorder(layer, ours, theirs) for layer in layers):
+        gains = [_reorder(layer, ours, theirs) for layer in layers]
+        if not any(gains):
             break
     permuted = jax.tree.unflatten(jax.tree.structure(second), list(theirs.values()))
-    data = task.init(*keys)[1] if data is None else data
-    lines = [compute(_losses_on_line, task, first, end, data) for end in (second, permuted)]
-    return Aligned(permuted, *lines)
+
+    if data is None:
+        _, data = task.init(*keys)
+    before = compute(_losses_between, task, first, second, data)
+    after = compute(_losses_between, task, first, permuted, data)
+    return Aligned(permuted, before, after)
+
+
+def _copied(params: Params) -> Weights:
+    return {name: np.array(x) for name, x in by_name(params).items()}
+
+
+def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
+    return {name: x.shape for name, x in weights.items()}
 
 
 def _layers(
@@ -89,9 +103,10 @@ def _layers(
         )
     layers = []
     for label, entries in permutable.items():
-        layers.append([_axis(weights, *entry) for entry in entries])
-        if len({len(axis.places) for axis in layers[-1]}) != 1:
+        layer = [_axis(weights, *entry) for entry in entries]
+        if len({len(axis.places) for axis in layer}) != 1:
             raise InputError(f"In permutable, the axes of '{label}' differ in length. Check them.")
+        layers.append(layer)
     return layers
 
 
@@ -100,8 +115,9 @@ def _axis(weights: Weights, name: str, axis: int, places: Any = None) -> _Axis:
         raise InputError(f"In permutable, there is no weight {name}. {suggest(name, weights)}")
     if not -weights[name].ndim <= axis < weights[name].ndim:
         raise InputError(f"In permutable, {name} has no axis {axis}: it is {weights[name].shape}.")
-    places = np.arange(weights[name].shape[axis]) if places is None else np.asarray(places)
-    return _Axis(name, axis, places.reshape(len(places), -1))
+    if places is None:
+        places = np.arange(weights[name].shape[axis])
+    return _Axis(name, axis, np.asarray(places).reshape(len(places), -1))
 
 
 def _reorder(layer: list[_Axis], ours: Weights, theirs: Weights) -> bool:
@@ -121,9 +137,8 @@ def _reorder(layer: list[_Axis], ours: Weights, theirs: Weights) -> bool:
     return True
 
 
-def _losses_on_line(task: Task, start: Params, end: Params, data: Data) -> Float[Array, "points"]:
-    def loss(fraction: Float[Array, ""]) -> Float[Array, ""]:
-        between = interpolate(start, end, fraction)
-        return task.loss(between, data, jax.random.key(0), jnp.int32(_LATE_STEP))
+def _losses_between(task: Task, start: Params, end: Params, data: Data) -> Float[Array, "points"]:
+    def loss(params: Params) -> Float[Array, ""]:
+        return task.loss(params, data, jax.random.key(0), jnp.int32(_LATE_STEP))
 
-    return jax.lax.map(loss, jnp.linspace(0, 1, _POINTS_ON_THE_LINE))
+    return along_line(loss, start, end, jnp.linspace(0, 1, _POINTS_ON_THE_LINE))

@@ -27,10 +27,10 @@ from repuniv_jax.study import (
     word_or,
 )
 
-ACTIVATION = choice("relu", "gelu", "square")
-NORM = choice("none", "layer", "rms", "final")
-EMBEDDING = choice("learned", "tied", "one_hot")
-OPERATION = choice("product", "quotient")
+_ACTIVATION = choice("relu", "gelu", "square")
+_NORM = choice("none", "layer", "rms", "final")
+_EMBEDDING = choice("learned", "tied", "one_hot")
+_OPERATION = choice("product", "quotient")
 _RECORDED = ("logits", "logits+neurons")  # what `analyze` calls a network without weights
 
 MAX_WIDTH = 16_384
@@ -124,7 +124,7 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
     train_frac: float = setting(
         0.4, number(0, 1, above=True), "share of the pairs to train on", why_unused=_unless_masked
     )
-    activation: str = setting("relu", ACTIVATION, "relu, gelu or square")
+    activation: str = setting("relu", _ACTIVATION, "relu, gelu or square")
     d_embed: int = setting(256, _width, "mlp: width of each embedding", why_unused=_unless_embedded)
     d_hidden: int = setting(128, _width, "mlp: neurons", why_unused=_of("mlp", instead="d_mlp"))
     d_model: int = setting(
@@ -145,10 +145,10 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
     )
     n_layers: int = _added(1, integer(1, 64), "hidden layers, or blocks")
     bias: bool = _added(False, flag, "whether every layer has biases")
-    norm: str = _added("none", NORM, "none, layer, rms, or final (one LayerNorm, the last)")
+    norm: str = _added("none", _NORM, "none, layer, rms, or final (one LayerNorm, the last)")
     embedding: str = _added(
         "learned",
-        EMBEDDING,
+        _EMBEDDING,
         "learned, one_hot, or tied (mlp: a and b share it; transformer: W_U does)",
     )
     init_scale: float = _added(
@@ -157,7 +157,7 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
     batch_size: int | str = _added(
         "full", word_or(("full",), integer(1, 2**30)), "pairs drawn for each step, or full"
     )
-    operation: str = _added("product", OPERATION, "product (ab) or quotient (a b^-1)")
+    operation: str = _added("product", _OPERATION, "product (ab) or quotient (a b^-1)")
     boost_irrep: str | None = _added(
         None,
         optional(_irrep_name),
@@ -268,3 +268,19 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
         size = block_size(self.group, self.split)
         # Rounding first keeps 0.29 * 100 from flooring to 28.
         return size * math.floor(round(self.train_frac * self.group.order**2 / size, 6))
+
+
+@dataclass(frozen=True)
+class ReadingOptions(Settings):
+    """What `analyze` can be told about a network whose file does not say."""
+
+    group: Group | None = setting(None, optional(make_group), "the group, in the network's order")
+    train_mask: str | None = setting(None, optional(text), "an .npy of the n x n training pairs")
+    operation: str | None = setting(None, optional(_OPERATION), "product (if unsaid) or quotient")
+    activation: str | None = setting(
+        None, optional(_ACTIVATION), "relu (if unsaid), gelu or square"
+    )
+    norm: str | None = setting(None, optional(_NORM), "layer or rms, for a norm without weights")
+    embedding: str | None = setting(
+        None, optional(_EMBEDDING), "tied, for a transformer without W_U"
+    )

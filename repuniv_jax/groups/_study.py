@@ -1,7 +1,6 @@
 """The group study, as it registers itself."""
 
-from repuniv_jax.groups._exchange.options import ReadingOptions
-from repuniv_jax.groups._settings import GroupSettings
+from repuniv_jax.groups._settings import GroupSettings, ReadingOptions
 from repuniv_jax.study import Study
 
 STUDY = Study(

@@ -12,8 +12,7 @@ import xarray as xr
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from repuniv_jax.groups._analysis import runs
-from repuniv_jax.groups._analysis.alignment import best_renamings
-from repuniv_jax.groups._analysis.compare import compare_runs
+from repuniv_jax.groups._analysis.comparing import best_renamings, compare_successful
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 from repuniv_jax.groups._analysis.pairs import evaluate
 from repuniv_jax.groups._model import kernel
@@ -22,10 +21,9 @@ from repuniv_jax.groups._model.editing import boosted
 from repuniv_jax.groups._model.folded import hooked_logits
 from repuniv_jax.groups._model.loss import minibatch, training_loss
 from repuniv_jax.groups._model.own import count_neurons, own_layers
-from repuniv_jax.groups._model.permutable import permutable
 from repuniv_jax.groups._model.plain import Elements, Logits, forward
 from repuniv_jax.groups._model.view import as_seen
-from repuniv_jax.groups._model.weights import initial_weights
+from repuniv_jax.groups._model.weights import initial_weights, permutable
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import (
     Cache,
@@ -214,7 +212,9 @@ class GroupTask(GroupSettings):
     @property
     def permutable(self) -> dict[str, list[tuple]] | None:
         """The axes that `repuniv_jax.align` permutes together."""
-        return permutable(self) if self.has_known_weights else None
+        if not self.has_known_weights:
+            return None
+        return permutable(self)
 
     @property
     def axes(self) -> dict[str, Any]:
@@ -230,4 +230,4 @@ class GroupTask(GroupSettings):
 
     def compare(self, params: Params, analysis: xr.Dataset, each_run: RunMapper) -> xr.Dataset:
         """The loss barriers between runs, and how alike their circuits are."""
-        return compare_runs(runs.shape_of(self), params, analysis, each_run)
+        return compare_successful(runs.shape_of(self), params, analysis, each_run)

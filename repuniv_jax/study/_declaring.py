@@ -1,5 +1,7 @@
 """What a study's record and settings need. None of it imports jax."""
 
+# ruff: noqa: F401
+
 from repuniv_jax._config.declared import unless_drawn
 from repuniv_jax._config.registry import Study
 from repuniv_jax._core.command import run_command
@@ -20,32 +22,3 @@ from repuniv_jax._core.settings import (
 )
 from repuniv_jax._core.task import Data, Goal, Measures, Params, Task
 from repuniv_jax._core.weight_files import read_weights
-
-__all__ = [
-    "Data",
-    "Goal",
-    "InputError",
-    "Measures",
-    "Params",
-    "Parser",
-    "Settings",
-    "Study",
-    "Task",
-    "choice",
-    "flag",
-    "integer",
-    "is_file",
-    "number",
-    "optional",
-    "read_arrays",
-    "read_text",
-    "read_weights",
-    "run_command",
-    "setting",
-    "shorten",
-    "split_list",
-    "suggest",
-    "text",
-    "unless_drawn",
-    "word_or",
-]

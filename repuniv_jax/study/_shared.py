@@ -1,6 +1,18 @@
-"""What our own two studies share with the framework. It is not public."""
+"""What our own two studies share, with the framework and with each other. It is not public."""
 
 # ruff: noqa: F401
 
+import jax
+import numpy as np
+
+from repuniv_jax._core.numerics import along_line
+from repuniv_jax._core.task import Params
 from repuniv_jax._similarity.networks import Intervention, respond, respond_to_each
 from repuniv_jax.stats._similarity import linear_cka
+
+
+def are_same_weights(first: Params, second: Params) -> bool:
+    """Most runs' untrained weights are their start, which then need not be analysed twice."""
+    if jax.tree.structure(first) != jax.tree.structure(second):
+        return False
+    return jax.tree.all(jax.tree.map(np.array_equal, first, second))

@@ -13,6 +13,6 @@ STUDY = Study(
     bookkeeping=("embedding_grad",),
     named_weights=(
         ("constructed", "repuniv_jax.subleq._model.construction:construct_for_training"),
-        ("rescaled", "repuniv_jax.subleq._model.rescaling:construct_rescaled"),
+        ("rescaled", "repuniv_jax.subleq._model.construction:construct_rescaled"),
     ),
 )

@@ -24,15 +24,15 @@ from repuniv_jax.study import (
     unchecked_replace,
 )
 from repuniv_jax.subleq._analysis import runs
-from repuniv_jax.subleq._analysis.behaviour import held_out_states
-from repuniv_jax.subleq._analysis.geometry import k_off
+from repuniv_jax.subleq._analysis.pointing import k_off
+from repuniv_jax.subleq._analysis.states import held_out_states
 from repuniv_jax.subleq._computer import interpreter
+from repuniv_jax.subleq._computer.interpreter import States
 from repuniv_jax.subleq._computer.machine import Machine, make_machine
 from repuniv_jax.subleq._computer.sampling import random_states
 from repuniv_jax.subleq._model.construction import construct, native_shape
 from repuniv_jax.subleq._model.loss import training_loss
 from repuniv_jax.subleq._model.network import (
-    Batch,
     affordable_states,
     evaluate,
     module_for,
@@ -83,7 +83,7 @@ class SubleqTask(SubleqSettings):
         return evaluate(self, params, states) | {"k_off": k_off(self, params)}
 
     def run_with_cache(
-        self, params: Params, states: Batch, hooks: Replacements = ()
+        self, params: Params, states: States, hooks: Replacements = ()
     ) -> tuple[Float[Array, "batch positions outputs"], Cache]:
         """The logits, and the activations under TransformerLens's names and in its shapes.
 
@@ -93,7 +93,7 @@ class SubleqTask(SubleqSettings):
         return run_hooked_network(self, params, states, hooks)
 
     def run_with_hooks(
-        self, params: Params, states: Batch, hooks: Replacements = ()
+        self, params: Params, states: States, hooks: Replacements = ()
     ) -> Float[Array, "batch positions outputs"]:
         """The logits, with some activations replaced. Class k is the value `machine.lowest + k`.
 
@@ -102,13 +102,13 @@ class SubleqTask(SubleqSettings):
         """
         return run_hooked_network(self, params, states, hooks)[0]
 
-    def inputs(self, key: PRNGKeyArray, count: int) -> tuple[Batch, Batch]:
+    def inputs(self, key: PRNGKeyArray, count: int) -> tuple[States, States]:
         """Random states, and the class of each value in the states that follow them."""
         plain, instruction = interpreter.split_instruction(self.machine)
         return compute(_states_and_answers, (plain, count), instruction, jax.random.key_data(key))
 
     def forward(
-        self, params: Params, x: Batch, hook: Hook
+        self, params: Params, x: States, hook: Hook
     ) -> Float[Array, "batch positions outputs"]:
         """The logits. The hook gets every activation that `run_with_cache` has."""
         return jnp.asarray(module_for(self, params).apply({"params": params}, x, hook=hook))
@@ -149,7 +149,7 @@ class SubleqTask(SubleqSettings):
 
 def _states_and_answers(
     asked: tuple[Machine, int], instruction: Array, key_data: Array
-) -> tuple[Batch, Batch]:
+) -> tuple[States, States]:
     machine, count = interpreter.join_instruction(asked[0], instruction), asked[1]
     states = random_states(machine, jax.random.wrap_key_data(key_data), count)
     return states, interpreter.step(machine, states) - machine.lowest

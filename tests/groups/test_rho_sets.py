@@ -11,9 +11,9 @@ import repuniv_jax
 from repuniv_jax import InputError, figures, groups
 from repuniv_jax.groups import GroupTask, make_group
 from repuniv_jax.groups._algebra.rho_sets import unit
-from repuniv_jax.groups._analysis.circuit_table import circuit_table
+from repuniv_jax.groups._analysis.circuits import circuit_table
 from repuniv_jax.groups._analysis.definitions import is_circuit
-from repuniv_jax.groups._analysis.lottery import head_starts, lottery
+from repuniv_jax.groups._analysis.irreps import head_starts, lottery
 from repuniv_jax.groups._analysis.reading import read_circuits
 
 

@@ -9,8 +9,8 @@ from support import TINY_SUBLEQ, assert_trees_close
 from repuniv_jax import subleq
 from repuniv_jax.stats import Estimate
 from repuniv_jax.study import RunMapper, Trained
-from repuniv_jax.subleq._analysis.geometry import random_key_level, welch_bound
-from repuniv_jax.subleq._analysis.paths import rescaled_copy
+from repuniv_jax.subleq._analysis.behaviour import rescaled_copy
+from repuniv_jax.subleq._analysis.pointing import random_key_level, welch_bound
 from repuniv_jax.subleq._model.construction import SLOTS
 from repuniv_jax.subleq._report.parts import _about_interpolation
 

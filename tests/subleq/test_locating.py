@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from repuniv_jax import subleq
-from repuniv_jax.subleq._analysis.quantities import contrasting_pairs, separated_states
+from repuniv_jax.subleq._analysis.states import contrasting_pairs, separated_states
 
 TASK = subleq.SubleqTask(machine="9x6bit", d_model=16, n_heads=4, d_mlp=8)
 ROLES = subleq.role_names(TASK.machine)

@@ -11,7 +11,7 @@ from support import assert_trees_close, take, text_of
 import repuniv_jax
 from repuniv_jax import subleq
 from repuniv_jax.study import pick_arm
-from repuniv_jax.subleq._analysis.mistakes import STATE_KINDS, state_kinds
+from repuniv_jax.subleq._analysis.states import STATE_KINDS, state_kinds
 from repuniv_jax.subleq._computer.sampling import with_blank_memory, with_close_calls
 from repuniv_jax.subleq._report.parts import verdict
 

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from repuniv_jax.groups._algebra import fourier
 from repuniv_jax.groups._algebra.fourier import IrrepMask, Irreps
 from repuniv_jax.groups._analysis.applicability import require_weights
-from repuniv_jax.groups._analysis.circuit import clusters_given
+from repuniv_jax.groups._analysis.irreps import clusters_given
 from repuniv_jax.groups._analysis.pairs import (
     NeuronMeans,
     Row,

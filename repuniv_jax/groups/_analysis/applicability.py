@@ -25,6 +25,14 @@ def has_barriers(task: GroupSettings) -> bool:
     return has_plain_neurons(task) and not task.bias
 
 
+def class_names(task: GroupSettings) -> list[str]:
+    """Of the group's classes of subgroups. There are none if it is too large to search."""
+    found = subgroups(task.group)
+    if found is None:
+        return []
+    return list(found.class_names)
+
+
 def why_no_circuits(task: GroupSettings) -> str | None:
     if not has_plain_neurons(task):
         return "they need a one-layer MLP without a norm"
@@ -75,7 +83,8 @@ def left_out(task: GroupSettings, has_split: bool, is_tested: bool) -> Iterator[
         yield "comparisons of neurons between runs, and recovery_error", too_wide
     if not has_plain_neurons(task):
         yield "rebuilding", NEEDS_PLAIN_NEURONS
-    if reason := why_no_circuits(task):
+    reason = why_no_circuits(task)
+    if reason:
         yield "rho-set circuits", reason
     if not has_barriers(task):
         yield "loss barriers", "they need a one-layer MLP without biases or norm"

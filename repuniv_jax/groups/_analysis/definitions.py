@@ -30,11 +30,21 @@ ABLATIONS = {
 
 PREDICTORS = ("size", "drive")
 CIRCUIT_MEASURES = (
-    *("neurons", "variance_share", "orbit_size", "grid_fill", "rank_one", "alignment"),
-    *("logit_share", "orbit_distance", "null_orbit_distance"),
+    "neurons",
+    "variance_share",
+    "orbit_size",
+    "grid_fill",
+    "rank_one",
+    "alignment",
+    "logit_share",
+    "orbit_distance",
+    "null_orbit_distance",
 )
-_LEAST_NEURONS, _LEAST_VARIANCE_SHARE, _LEAST_LOGIT_SHARE = 2, 0.01, 0.03
-_LEAST_FIT, _LEAST_GRID_FILL = 0.9, 0.1
+_LEAST_NEURONS = 2
+_LEAST_VARIANCE_SHARE = 0.01
+_LEAST_LOGIT_SHARE = 0.03
+_LEAST_FIT = 0.9
+_LEAST_GRID_FILL = 0.1
 _MOST_OF_NULL_DISTANCE = 1 / 3
 
 
@@ -50,7 +60,7 @@ def is_on_orbit(distance: Any, null_distance: Any) -> Any:
 def is_circuit(rows: Any) -> Any:
     """For a table of `CIRCUIT_MEASURES`, whether each row's neurons matter and fit a rho-set.
 
-    The last three measures count only where they are known: an older analysis lacks them.
+    The last three measures do not count against a row in which they are NaN.
     """
     matters = (rows.neurons >= _LEAST_NEURONS) & (rows.variance_share >= _LEAST_VARIANCE_SHARE)
     matters &= ~(rows.logit_share < _LEAST_LOGIT_SHARE)

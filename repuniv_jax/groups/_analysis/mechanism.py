@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from repuniv_jax.groups._algebra import fourier
 from repuniv_jax.groups._analysis.applicability import has_plain_neurons
+from repuniv_jax.groups._analysis.circuits import rebuild
 from repuniv_jax.groups._analysis.definitions import (
     GROK_ACCURACY,
     IRREPS,
@@ -19,7 +20,6 @@ from repuniv_jax.groups._analysis.definitions import (
     is_beyond,
 )
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, evaluate, neuron_means, sampled_pairs
-from repuniv_jax.groups._analysis.rebuilding import rebuild
 from repuniv_jax.groups._model.view import view_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Params, compute, ratio, sum_over_blocks
@@ -64,7 +64,9 @@ def mechanism(task: GroupSettings, params: Params) -> Verdict:
     """Judge one network as a sweep does, but by its accuracy on all pairs. It is not for `vmap`."""
     accuracy, shares = compute(_accuracy_and_shares, task, params)
     shares = InIrreps(*map(float, shares))
-    r2 = rebuild(task, params).r2 if has_plain_neurons(task) else np.nan
+    r2 = np.nan
+    if has_plain_neurons(task):
+        r2 = rebuild(task, params).r2
     return Verdict(judge(accuracy >= GROK_ACCURACY, r2, shares), r2, shares)
 
 
@@ -73,7 +75,11 @@ def judge(is_accurate: bool, rebuilt_r2: float, shares: InIrreps) -> str:
         return ""
     if rebuilt_r2 >= LEAST_REBUILT_R2:
         return REBUILT
-    return IRREPS if is_beyond(*shares[:2]) and is_beyond(*shares[2:]) else UNEXPLAINED
+    are_logits_pure = is_beyond(shares.logits_in_irreps, shares.null_logits_in_irreps)
+    are_neurons_pure = is_beyond(shares.neurons_in_irreps, shares.null_neurons_in_irreps)
+    if are_logits_pure and are_neurons_pure:
+        return IRREPS
+    return UNEXPLAINED
 
 
 def in_irreps(task: GroupSettings, params: Params, means: NeuronMeans) -> InIrreps:
@@ -83,9 +89,11 @@ def in_irreps(task: GroupSettings, params: Params, means: NeuronMeans) -> InIrre
 
 def _of_logits(task: GroupSettings, params: Params) -> tuple[Array, Array]:
     """The few are those that hold the most beyond their due."""
-    group, logits = task.group, view_of(task, params).run(*sampled_pairs(task))[1]
+    group = task.group
+    _, logits = view_of(task, params).run(*sampled_pairs(task))
     energy = fourier.energy(group, (logits - logits.mean(-1, keepdims=True)).T).sum(axis=1)[1:]
-    shares, due = ratio(energy, energy.sum()), fourier.ranks(group)[1:] / (group.order - 1)
+    shares = ratio(energy, energy.sum())
+    due = fourier.ranks(group)[1:] / (group.order - 1)
     strongest_first = jnp.argsort(-shares / due)
     held, spanned = (jnp.cumsum(x[strongest_first]) for x in (shares, due))
     last = jnp.argmax(jnp.where(spanned <= _FEW, held - spanned, -1))  # one irrep is always few
@@ -93,7 +101,8 @@ def _of_logits(task: GroupSettings, params: Params) -> tuple[Array, Array]:
 
 
 def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tuple[Array, Array]:
-    group, (run, readout, _) = task.group, view_of(task, params)
+    group = task.group
+    run, readout, _ = view_of(task, params)
     effect = jnp.nan_to_num(readout.var(axis=0), nan=1)  # 1 where it is unknown
 
     def in_own_irrep(by_answer: Float[Array, "n neurons"]) -> Float[Array, ""]:
@@ -116,7 +125,6 @@ def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tupl
 
 
 def _accuracy_and_shares(task: GroupSettings, params: Params) -> tuple[Array, InIrreps]:
-    accuracy = evaluate(task, params, {"train_mask": jnp.ones(task.group.table.shape, bool)})[
-        "train_acc"
-    ]
+    all_pairs = {"train_mask": jnp.ones(task.group.table.shape, bool)}
+    accuracy = evaluate(task, params, all_pairs)["train_acc"]
     return accuracy, in_irreps(task, params, neuron_means(task, params))

@@ -11,7 +11,9 @@ from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 
 _CURVES = ["train_loss", "test_loss", "train_acc", "test_acc"]
 _LEAST_STEPS_TO_JUDGE = 100
-_LEAST_GAIN_IN_ACCURACY, _LEAST_FALL_IN_ERRORS, _LEAST_FALL_IN_LOSS = 0.03, 0.2, 0.1
+_LEAST_GAIN_IN_ACCURACY = 0.03
+_LEAST_FALL_IN_ERRORS = 0.2
+_LEAST_FALL_IN_LOSS = 0.1
 
 
 class Outcome(enum.StrEnum):
@@ -35,16 +37,23 @@ def outcomes(history: xr.Dataset) -> list[Outcome]:
     if "all_acc" in history:
         curves = curves.fillna({name: history[f"all_{name.partition('_')[2]}"] for name in _CURVES})
     by_run = curves.to_dataframe(["run", "step"]).dropna(how="all")
-    found = [_outcome(by_run.loc[run]) for run in history.run.values]
-    return [
-        Outcome.FITTED if outcome is Outcome.GENERALISED and not is_tested else outcome
-        for outcome, is_tested in zip(found, has_test_pairs, strict=True)
-    ]
+    found = []
+    for run, is_tested in zip(history.run.values, has_test_pairs, strict=True):
+        outcome = _outcome(by_run.loc[run])
+        if outcome is Outcome.GENERALISED and not is_tested:
+            outcome = Outcome.FITTED
+        found.append(outcome)
+    return found
 
 
 def judged_accuracy(measures: Any) -> Any:
     """From a table or a dataset, the accuracy on the test pairs, or else on all pairs."""
     return measures.test_acc.fillna(measures.get("all_acc", np.nan))
+
+
+def has_succeeded(measures: Any) -> Any:
+    """The study's one rule for which runs count, from their last measures."""
+    return judged_accuracy(measures) >= GROK_ACCURACY
 
 
 def _outcome(curves: pd.DataFrame) -> Outcome:
@@ -69,4 +78,6 @@ def _outcome(curves: pd.DataFrame) -> Outcome:
     if fourth.train_acc.max() >= GROK_ACCURACY:
         return Outcome.MEMORISED
     is_fitting = after.train_loss < (1 - _LEAST_FALL_IN_LOSS) * before.train_loss
-    return Outcome.IMPROVING if is_fitting else Outcome.UNFITTED
+    if is_fitting:
+        return Outcome.IMPROVING
+    return Outcome.UNFITTED

@@ -1,4 +1,7 @@
-"""One streamed pass over all n^2 pairs, and what it yields. No n^3 array is ever built."""
+"""One streamed pass over all n^2 pairs, and what it yields. No n^3 array is ever built.
+
+That is the neurons' means, the measures of training, and two measures of the logits' symmetry.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,11 +12,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from repuniv_jax.groups._algebra import fourier
+from repuniv_jax.groups._analysis.applicability import has_distance_irrelevance
 from repuniv_jax.groups._model.loss import pair_losses
 from repuniv_jax.groups._model.view import as_seen, view_of
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import (
     Data,
+    InputError,
     Measures,
     Params,
     full_precision,
@@ -24,7 +29,8 @@ from repuniv_jax.study import (
 PerElement = Float[Array, "n neurons"]
 Pairs = tuple[Int[np.ndarray, "pairs"], Int[np.ndarray, "pairs"]]
 
-_MOST_SAMPLED, _MOST_SHOWN = 4096, 24
+_MOST_SAMPLED = 4096
+_MOST_SHOWN = 24
 
 
 class Row(NamedTuple):
@@ -46,10 +52,22 @@ class NeuronMeans(NamedTuple):
     mean: Float[Array, "neurons"]
 
 
+class Profile(NamedTuple):
+    """Of the centred logits."""
+
+    by_element: Float[Array, "n"]  # their mean, by `a^-1 c b^-1`
+    mean_square: Float[Array, ""]
+
+    @property
+    def share(self) -> Float[Array, ""]:
+        return ratio((self.by_element**2).mean(-1), self.mean_square)
+
+
 def sampled_pairs(task: GroupSettings) -> Pairs:
     """The elements a and b of a fixed sample, which is all pairs on a small group."""
     n = task.group.order
-    return np.divmod(np.random.default_rng(0).choice(n * n, min(n * n, _MOST_SAMPLED), False), n)
+    pairs = np.random.default_rng(0).choice(n * n, min(n * n, _MOST_SAMPLED), replace=False)
+    return np.divmod(pairs, n)
 
 
 def shown_pairs(task: GroupSettings) -> Pairs:
@@ -65,18 +83,16 @@ def sum_over_rows(task: GroupSettings, params: Params, read: Callable[[Row], PyT
         a, b = block
         return read(Row(a, b, *view.run(jnp.full_like(b, a), b)))
 
-    return sum_over_blocks(
-        visit, (jnp.arange(group.order), jnp.asarray(group.table[group.inverse]))
-    )
+    rows = jnp.arange(group.order), jnp.asarray(group.table[group.inverse])
+    return sum_over_blocks(visit, rows)
 
 
 def loss_by_product(
     task: GroupSettings, logits: Float[Array, "*batch n n"]
 ) -> Float[Array, "*batch n"]:
     """The loss of logits whose row g belongs to a pair with product g."""
-    return pair_losses(
-        task, logits, jnp.broadcast_to(jnp.arange(logits.shape[-1]), logits.shape[:-1])
-    )
+    products = jnp.broadcast_to(jnp.arange(logits.shape[-1]), logits.shape[:-1])
+    return pair_losses(task, logits, products)
 
 
 def neuron_means(task: GroupSettings, params: Params) -> NeuronMeans:
@@ -139,7 +155,9 @@ def evaluate(task: GroupSettings, params: Params, data: Data) -> Measures:
         "similarity[irrep]": similarity(on_all, squares[0], n * n),
         "test_similarity[irrep]": test_similarity,
     }
-    return whole | measures | (_against_labels(task, params, data) if task.label_noise else {})
+    if task.label_noise:
+        measures |= _against_labels(task, params, data)
+    return whole | measures
 
 
 def _against_labels(task: GroupSettings, params: Params, data: Data) -> Measures:
@@ -148,12 +166,10 @@ def _against_labels(task: GroupSettings, params: Params, data: Data) -> Measures
     is_corrupted = labels != task.answers
 
     def read(row: Row) -> Array:
-        pair, answers = (row.a, as_seen(task, row.b)), row.logits.argmax(-1)
-        trained, corrupted, as_taught = (
-            train_mask[pair],
-            is_corrupted[pair],
-            answers == labels[pair],
-        )
+        pair = row.a, as_seen(task, row.b)
+        answers = row.logits.argmax(-1)
+        trained, corrupted = train_mask[pair], is_corrupted[pair]
+        as_taught = answers == labels[pair]
         losses = jnp.where(trained, pair_losses(task, row.logits, labels[pair]), 0)
         is_true = answers == jnp.arange(len(answers))
         return jnp.stack(
@@ -167,3 +183,45 @@ def _against_labels(task: GroupSettings, params: Params, data: Data) -> Measures
         "corrupted_label_acc": taught / is_corrupted.sum(),
         "corrupted_true_acc": true / is_corrupted.sum(),
     }
+
+
+@full_precision
+def fve_equivariant(task: GroupSettings, params: Params) -> Float[Array, ""]:
+    """The share of the centred logits that some function of `a^-1 c b^-1` explains.
+
+    Characters are such functions, so it is never below `fve_logits` (Wu et al., arXiv 2410.07476).
+    """
+    return logit_profile(task, params).share
+
+
+def logit_profile(task: GroupSettings, params: Params) -> Profile:
+    n, table = task.group.order, jnp.asarray(task.group.table)
+
+    def read(row: Row) -> tuple[Array, Array]:
+        centred = row.logits - row.logits.mean(-1, keepdims=True)
+        a_g_b = table[table[row.a][None], row.b[:, None]]
+        return jnp.take_along_axis(centred, a_g_b, axis=1).sum(0), jnp.sum(centred**2)
+
+    by_g, squared_norm = sum_over_rows(task, params, read)
+    return Profile(by_g / n**2, squared_norm / float(n) ** 3)
+
+
+@full_precision
+def distance_irrelevance(task: GroupSettings, params: Params) -> Float[Array, ""]:
+    """How little the correct logit depends on `a - b` (Zhong et al., arXiv 2306.17844).
+
+    It is the correct logit's standard deviation over the pairs that share `a - b`, averaged, and
+    divided by that over all pairs. Low means their pizza algorithm, and high their clock. The group
+    must be cyclic, of odd order.
+    """
+    group = task.group
+    if not has_distance_irrelevance(task):
+        raise InputError(f"distance_irrelevance needs a cyclic group of odd order, unlike {group}.")
+    b_at_distance = jnp.asarray(group.table[:, group.inverse])  # a - d, by a and d
+
+    def read(row: Row) -> Float[Array, "a distance"]:
+        correct = jnp.diagonal(row.logits)[jnp.asarray(group.table)[row.a, b_at_distance[row.a]]]
+        return jnp.outer(jax.nn.one_hot(row.a, group.order), correct)
+
+    correct = sum_over_rows(task, params, read)
+    return correct.std(axis=0).mean() / correct.std()

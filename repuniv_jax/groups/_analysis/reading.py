@@ -117,11 +117,10 @@ def _neurons_by_irrep(group: Group, weights: Weights) -> Iterator[tuple[Irrep, N
     for irrep, energy in zip(group.irreps[1:], energies, strict=True):
         elsewhere = _MOST_ELSEWHERE * (1 - irrep.rank / (group.order - 1))
         belongs = is_alive & (energy >= (1 - elsewhere) * energies.sum(axis=0))
-        if len(members := largest_first[belongs[largest_first]]):
-            yield (
-                irrep,
-                described(group, irrep.name, weights[..., members])._replace(number=members),
-            )
+        members = largest_first[belongs[largest_first]]
+        if len(members):
+            neurons = described(group, irrep.name, weights[..., members])
+            yield irrep, neurons._replace(number=members)
 
 
 def _placed(orbits: list[Orbit], neurons: Neurons) -> tuple[Neurons, Places]:
@@ -146,7 +145,9 @@ def _nearest(orbits: list[Orbit], directions: Float[np.ndarray, "neurons 2 d"]) 
         rivals = np.vstack([x.points for x in orbits if len(x.points) <= len(orbit.points)])
         reach = min(_NEAR, np.sort(np.linalg.norm(rivals - orbit.points[0], axis=1))[1] / 2)
         cosines = directions @ orbit.points.T
-        distance = np.sqrt(np.maximum(0, 2 - 2 * cosines.max(axis=-1))) * (d > 1)
+        distance = np.sqrt(np.maximum(0, 2 - 2 * cosines.max(axis=-1)))
+        if d == 1:  # where a direction is only a sign, any distance is rounding
+            distance[:] = 0
         is_new = (places.orbit < 0) & (cosines.max(axis=-1) > 1 - reach**2 / 2)
         found = number, cosines.argmax(axis=-1), distance, reach * (d - 1) / d
         places = Places(*(np.where(is_new, *both) for both in zip(found, places, strict=True)))

@@ -1,25 +1,23 @@
 """Every analysis of the group study, applied to a stack of runs."""
 
-import zlib
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from repuniv_jax.groups._algebra.fourier import IrrepMask
 from repuniv_jax.groups._algebra.subgroups import subgroups
-from repuniv_jax.groups._analysis import lottery
 from repuniv_jax.groups._analysis.ablations import ablations_given, progress_measures
 from repuniv_jax.groups._analysis.applicability import (
+    class_names,
     has_distance_irrelevance,
     has_plain_neurons,
     is_narrow,
 )
-from repuniv_jax.groups._analysis.circuit import DEAD, clusters_given, recovery_errors, shares_given
-from repuniv_jax.groups._analysis.circuits_of_runs import Stack, circuits_of_runs
+from repuniv_jax.groups._analysis.circuits import Mlps, circuits_of_runs
 from repuniv_jax.groups._analysis.cosets import cosets_given, turned_at_random
 from repuniv_jax.groups._analysis.definitions import (
     ABLATIONS,
@@ -27,14 +25,27 @@ from repuniv_jax.groups._analysis.definitions import (
     KEY_THRESHOLD,
     LEARNED_THRESHOLD,
 )
+from repuniv_jax.groups._analysis.irreps import (
+    DEAD,
+    clusters_given,
+    head_starts,
+    lottery,
+    recovery_errors,
+    shares_given,
+)
 from repuniv_jax.groups._analysis.mechanism import InIrreps, in_irreps, judge
-from repuniv_jax.groups._analysis.outcomes import judged_accuracy, outcomes
-from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means, shown_pairs
-from repuniv_jax.groups._analysis.phases import Phases, phases
-from repuniv_jax.groups._analysis.symmetry import Profile, distance_irrelevance, logit_profile
-from repuniv_jax.groups._analysis.usage import is_used
+from repuniv_jax.groups._analysis.older import with_test_similarity
+from repuniv_jax.groups._analysis.outcomes import has_succeeded, outcomes
+from repuniv_jax.groups._analysis.pairs import (
+    NeuronMeans,
+    Profile,
+    distance_irrelevance,
+    logit_profile,
+    neuron_means,
+    shown_pairs,
+)
+from repuniv_jax.groups._analysis.progress import Phases, is_used, phases
 from repuniv_jax.groups._model.view import neuron_weights, view_of
-from repuniv_jax.groups._model.weights import initial_weights
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import (
     Measures,
@@ -45,8 +56,17 @@ from repuniv_jax.study import (
     ratio,
     unchecked_replace,
 )
+from repuniv_jax.study._shared import are_same_weights
 
 _PARTS = ("embed_a", "embed_b", "unembed", "hidden_a", "hidden_b", "hidden_ab")
+_PLAINLY_STARTED = {"init_scale": 1, "boost_irrep": None, "boost": 1}
+_PLAINLY_FED = {
+    "batch_size": "full",
+    "label_noise": 0,
+    "train_mask": None,
+    "split": "random",
+    "train_frac": 1,
+}
 
 
 class _Described(NamedTuple):
@@ -79,99 +99,94 @@ def summarise(task: GroupSettings, history: xr.Dataset) -> xr.Dataset:
 
 
 def _learned_at(history: xr.Dataset) -> xr.DataArray:
-    """Memorising earns nothing on the test pairs. An older history lacks this measure."""
-    is_above = history.get("test_similarity", np.nan * history.similarity) > LEARNED_THRESHOLD
+    """By the similarity on the test pairs, where memorising earns nothing."""
+    is_above = with_test_similarity(history).test_similarity > LEARNED_THRESHOLD
     last_below = history.step.where(~is_above).max("step")
-    has_generalised = history.test_acc.isel(step=-1, drop=True) >= GROK_ACCURACY
     is_for_good = is_above & ~(history.step <= last_below)
-    return first_step(is_for_good & has_generalised & (history.sizes["step"] > 1))
+    succeeded = has_succeeded(history.isel(step=-1, drop=True))
+    return first_step(is_for_good & succeeded & (history.sizes["step"] > 1))
 
 
 def shape_of(task: GroupSettings) -> GroupSettings:
     """Arms that differ only in how they were started or fed share their compiled analyses."""
-    started = {"init_scale": 1, "boost_irrep": None, "boost": 1}
-    fed = {
-        "batch_size": "full",
-        "label_noise": 0,
-        "train_mask": None,
-        "split": "random",
-        "train_frac": 1,
-    }
-    return unchecked_replace(task, **started, **fed) if task.has_known_weights else task
+    if not task.has_known_weights:
+        return task
+    return unchecked_replace(task, **_PLAINLY_STARTED, **_PLAINLY_FED)
 
 
 def analyse(task: GroupSettings, trained: Trained) -> xr.Dataset:
-    shape = shape_of(task)
-    last, each_run = trained.history.isel(step=-1), trained.each_run
+    shape, each_run = shape_of(task), trained.each_run
+    last = trained.history.isel(step=-1)
     is_key = last.similarity.values > KEY_THRESHOLD
-    is_accurate = judged_accuracy(last).values >= GROK_ACCURACY
+    succeeded = has_succeeded(last).values
+
     final = each_run("irreps and cosets", _describe, shape, trained.params)
     dissected = each_run("ablations", _dissect, shape, trained.params, final.means, is_key)
     dataset = _labelled(task, final.measures | dissected | {"fve_equivariant": final.logits.share})
-    parts = [_fractions_explained(dataset.share, is_key), dataset]
+    parts = [_fractions_explained(dataset.share, is_key)]
     if task.has_known_weights:
-        has_history = len(trained.snapshot_steps) > 1
-        untrained, progress = _untrained_weights(task, trained), _progress(shape, trained, is_key)
-        parts.insert(1, progress)
-        parts += _beside_untrained(shape, trained, untrained, final)
+        progress = _progress(shape, trained, is_key)
+        parts += [progress, dataset, *_beside_untrained(shape, trained, final)]
         parts.append(_phases(trained.history, progress))
-        if has_history and has_plain_neurons(task):
-            start = trained.snapshot(0)
-            leaning = each_run("the neurons' starts", lottery.head_starts, shape, start)
-            parts.append(lottery.lottery(task.group, leaning, dataset.neuron_irrep.values))
-    analysis = _with_verdicts(xr.merge(parts, join="exact", compat="equals"), is_accurate)
-    has_usage = task.has_known_weights and task.loss_name == "cross_entropy"
-    return analysis.assign(_usage(analysis, is_accurate)) if has_usage else analysis
+    else:
+        parts.append(dataset)
+    if has_plain_neurons(task) and _has_its_start(trained):
+        leaning = each_run("the neurons' starts", head_starts, shape, trained.snapshot(0))
+        parts.append(lottery(task.group, leaning, dataset.neuron_irrep.values))
+
+    analysis = _with_verdicts(xr.merge(parts, join="exact", compat="equals"), succeeded)
+    if task.has_known_weights and task.loss_name == "cross_entropy":
+        return analysis.assign(_usage(analysis, succeeded))
+    return analysis
 
 
-def _beside_untrained(
-    task: GroupSettings,
-    trained: Trained,
-    untrained: Params,
-    final: _Described,
-) -> list[xr.Dataset]:
-    initial = trained.each_run("untrained weights", _describe, task, untrained)
-    found = {f"untrained_{name}": x for name, x in initial.measures.items() if "coset" in name}
-    if len(trained.snapshot_steps) > 1:
-        start = initial
-        if "seen_mask" in trained.data:
-            start = trained.each_run("starting weights", _describe, task, trained.snapshot(0))
-        found["initial_share[part,irrep]"] = start.measures["share[part,irrep]"]
+def _has_its_start(trained: Trained) -> bool:
+    """Of an imported network, only the end is known."""
+    return len(trained.snapshot_steps) > 1
+
+
+def _beside_untrained(task: GroupSettings, trained: Trained, final: _Described) -> list[xr.Dataset]:
+    each_run, untrained = trained.each_run, trained.untrained()
+    null = each_run("untrained weights", _describe, task, untrained)
+    found = {f"untrained_{name}": x for name, x in null.measures.items() if "coset" in name}
+    if _has_its_start(trained):
+        start, initial = trained.snapshot(0), null
+        if not are_same_weights(start, untrained):
+            initial = each_run("starting weights", _describe, task, start)
+        found["initial_share[part,irrep]"] = initial.measures["share[part,irrep]"]
     if not has_plain_neurons(task):
         return [_labelled(task, found)]
 
-    def stack_of(params: Params, described: _Described) -> Stack:
-        weights = trained.each_run("circuits", neuron_weights, task, params)
-        return Stack(weights, described.means.variance, described.logits)
+    def as_mlps(params: Params, described: _Described) -> Mlps:
+        weights = each_run("circuits", neuron_weights, task, params)
+        return Mlps(weights, described.means.variance, described.logits)
 
-    stacks = stack_of(trained.params, final), stack_of(untrained, initial)
-    circuits = circuits_of_runs(task, *stacks)
+    circuits = circuits_of_runs(task, as_mlps(trained.params, final), as_mlps(untrained, null))
     return [_labelled(task, found), circuits]
 
 
-def _with_verdicts(analysis: xr.Dataset, is_accurate: Bool[np.ndarray, "runs"]) -> xr.Dataset:
+def _with_verdicts(analysis: xr.Dataset, succeeded: Bool[np.ndarray, "runs"]) -> xr.Dataset:
     unknown = xr.full_like(analysis.fve_equivariant, np.nan)
     rebuilt = {name: analysis.get(name, unknown) for name in ("rebuilt_r2", "rebuilt_numbers")}
     shares = map(InIrreps, *(analysis[name].values for name in InIrreps._fields))
-    verdicts = list(map(judge, is_accurate, rebuilt["rebuilt_r2"].values, shares))
+    verdicts = list(map(judge, succeeded, rebuilt["rebuilt_r2"].values, shares))
     return analysis.assign(rebuilt | {"mechanism": ("run", np.array(verdicts, dtype=object))})
 
 
 def _labelled(task: GroupSettings, measures: Measures) -> xr.Dataset:
-    found = subgroups(task.group)
     axes = {
         "irrep": task.group.irrep_names,
         "part": _PARTS,
         "ablation": ABLATIONS,
-        "subgroup": found.class_names if found else [],
+        "subgroup": class_names(task),
         "input": ("a", "b"),
         "neuron": range(task.n_neurons),
     }
     return labelled(measures, ["run"], axes)
 
 
-def _usage(analysis: xr.Dataset, is_accurate: np.ndarray) -> dict[str, xr.DataArray]:
-    used = is_used(analysis, is_accurate)
+def _usage(analysis: xr.Dataset, succeeded: Bool[np.ndarray, "runs"]) -> dict[str, xr.DataArray]:
+    used = is_used(analysis, succeeded)
     names = [" ".join(used.irrep.values[row]) for row in used.values]
     return {
         "used_irreps": xr.DataArray(np.array(names, dtype=object), dims="run"),
@@ -179,33 +194,12 @@ def _usage(analysis: xr.Dataset, is_accurate: np.ndarray) -> dict[str, xr.DataAr
     }
 
 
-def _untrained_weights(task: GroupSettings, trained: Trained) -> Params:
-    """Each run's own start, or a fresh draw where that is unknown or was trained already."""
-    if len(trained.snapshot_steps) == 1:
-        return _fresh_weights(task, trained)
-    start = trained.snapshot(0)
-    if "seen_mask" in trained.data:
-        was_trained, fresh = trained.data["seen_mask"].any((1, 2)), _fresh_weights(task, trained)
-        for name in start.keys() & fresh.keys():
-            start[name][was_trained] = fresh[name][was_trained]
-    return start
-
-
-def _fresh_weights(task: GroupSettings, trained: Trained) -> Params:
-    # By name, so that it does not depend on which other networks are analysed.
-    numbers = np.array([zlib.crc32(str(x).encode()) for x in trained.history.run.values], np.uint32)
-    return trained.each_run("drawing untrained weights", _draw, task, numbers)
-
-
-def _draw(task: GroupSettings, number: Int[Array, ""]) -> Params:
-    return initial_weights(task, jax.random.fold_in(jax.random.key(0), number))
-
-
 def _describe(task: GroupSettings, params: Params) -> _Described:
     means = neuron_means(task, params)
     shares = shares_given(task, params, means)
     described = {"share[part,irrep]": jnp.stack([shares[part] for part in _PARTS])}
-    if task.n_neurons and (found := subgroups(task.group)):
+    found = subgroups(task.group)
+    if task.n_neurons and found:
         cosets = cosets_given(task, means)
         classes = jnp.asarray(found.conjugacy_class)[cosets.subgroup]
         weight = ratio(means.variance, means.variance.sum())  # dead neurons should not count
@@ -221,10 +215,8 @@ def _describe(task: GroupSettings, params: Params) -> _Described:
 
 
 def _dissect(task: GroupSettings, params: Params, means: NeuronMeans, key: IrrepMask) -> Measures:
-    clusters, losses = (
-        clusters_given(task, params, means),
-        ablations_given(task, params, means, key),
-    )
+    clusters = clusters_given(task, params, means)
+    losses = ablations_given(task, params, means, key)
 
     def if_clustered(share: Float[Array, "irrep"]) -> Float[Array, "irrep"]:
         return jnp.where(clusters.size > 0, share, jnp.nan)
@@ -252,21 +244,24 @@ def _dissect(task: GroupSettings, params: Params, means: NeuronMeans, key: Irrep
     }
 
 
-def _fractions_explained(share: xr.DataArray, is_key: np.ndarray) -> xr.Dataset:
+def _fractions_explained(share: xr.DataArray, is_key: Bool[np.ndarray, "runs irrep"]) -> xr.Dataset:
     fve = (share * is_key[:, None]).sum("irrep", skipna=False).to_dataset("part")
     fve["hidden"] = fve.hidden_a + fve.hidden_b + fve.hidden_ab
     parts = ("embed_a", "embed_b", "unembed", "hidden", "hidden_ab")
     return xr.Dataset({f"fve_{part}": fve[part] for part in parts})
 
 
-def _progress(task: GroupSettings, trained: Trained, is_key: np.ndarray) -> xr.Dataset:
+def _progress(
+    task: GroupSettings, trained: Trained, is_key: Bool[np.ndarray, "runs irrep"]
+) -> xr.Dataset:
     """The progress measures at each snapshot, and the key set's two losses at the last."""
-    steps, measured = trained.snapshot_steps, []
-    for step in steps:
+
+    def at(step: int) -> Measures:
         stacks = trained.snapshot(step), trained.data, is_key
-        measured.append(
-            trained.each_run(f"progress at step {step}", progress_measures, task, *stacks)
-        )
+        return trained.each_run(f"progress at step {step}", progress_measures, task, *stacks)
+
+    steps = trained.snapshot_steps
+    measured = [at(step) for step in steps]
     curves = {f"progress_{name}": np.stack([x[name] for x in measured], 1) for name in measured[0]}
     final = {name: ("run", measured[-1][name]) for name in ("restricted_loss", "excluded_loss")}
     axes = {"snapshot": steps, "irrep": task.group.irrep_names}

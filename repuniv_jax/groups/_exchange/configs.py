@@ -59,18 +59,25 @@ def is_config(name: str, arrays: Arrays) -> bool:
 def settings_in(arrays: Arrays, group: Group) -> Iterator[dict[str, str]]:
     """Each of our settings that the config speaks of, as often as it does."""
     for name, value in _entries(arrays):
-        if (ours := _NAMES.get(name)) and isinstance(value, str):
-            words = _WORDS[ours]
-            if ours == "operation" and re.fullmatch(r"U[0-9]+", group.name):
-                words = words | _ON_UNITS
-            if (word := value.lower().replace(" ", "").removesuffix("()")) not in words:
-                raise _unlike_ours(name, value, " or ".join(dict.fromkeys(_WORDS[ours].values())))
-            yield {ours: words[word]}
+        if name not in _NAMES or not isinstance(value, str):
+            continue
+        ours = _NAMES[name]
+        words = _WORDS[ours]
+        if ours == "operation" and re.fullmatch(r"U[0-9]+", group.name):
+            words = words | _ON_UNITS
+        word = value.lower().replace(" ", "").removesuffix("()")
+        if word not in words:
+            raise _unlike_ours(name, value, " or ".join(dict.fromkeys(_WORDS[ours].values())))
+        yield {ours: words[word]}
 
 
 def honoured(task: GroupSettings, weights: Arrays, arrays: Arrays) -> Arrays:
     """The weights with which our forward pass computes what the config's does."""
-    only = _ONLY | (_WITHOUT_A_NORM if task.norm == "none" else _WITH_A_NORM)
+    only = dict(_ONLY)
+    if task.norm == "none":
+        only |= _WITHOUT_A_NORM
+    else:
+        only |= _WITH_A_NORM
     if task.n_layers > 1:  # in one block, the last position sees the same either way
         only |= _WITH_SEVERAL_BLOCKS
     for name, value in _entries(arrays):
@@ -93,8 +100,11 @@ def _divisor_of_scores(config: Mapping[str, Any], d_head: int, layer: int) -> fl
         raise _unlike_ours("attn_scale", divisor, "a positive number")
     if not (config.get("use_attn_scale", True) and config.get("scale_attn_weights", True)):
         divisor = 1
-    by_depth = layer + 1 if config.get("scale_attn_by_inverse_layer_idx") else 1
-    return float(d_head**0.5 if divisor == -1 else divisor) * by_depth
+    if divisor == -1:
+        divisor = d_head**0.5
+    if config.get("scale_attn_by_inverse_layer_idx"):
+        divisor *= layer + 1
+    return float(divisor)
 
 
 def _entries(arrays: Arrays) -> Iterator[tuple[str, Any]]:

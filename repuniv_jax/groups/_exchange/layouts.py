@@ -1,6 +1,7 @@
-"""Between our names and shapes for weights, and TransformerLens's or the paper's authors'."""
+"""Between our weights and TransformerLens's or the paper's authors': names, shapes and sizes."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,8 @@ def in_our_layout(arrays: Arrays, order: int) -> tuple[Arrays, dict[str, str]]:
     keys: dict[str, str] = {}
     for key, array in arrays.items():
         name = _our_name(key)
-        name = name if name and name not in ours else f"unknown {key}"
+        if name is None or name in ours:
+            name = f"unknown {key}"
         ours[name], keys[name] = array, key
     ours = {name: x for name, x in ours.items() if not _says_nothing(keys[name], x, ours)}
     if "W_O" in ours and ours["W_O"].ndim == 2:
@@ -47,21 +49,20 @@ def as_weights_of(
 ) -> Arrays:
     """Exactly one architecture's weights. Every array must be used, or it is another network."""
     if all(name.startswith(("unknown ", "b_", "ln")) for name in arrays):
-        listed = (
-            shorten(", ".join(keys[name] for name in arrays if name in keys), 120) or "no weights"
-        )
+        listed = shorten(", ".join(keys[name] for name in arrays if name in keys), 120)
         raise InputError(
-            f"its layout is unknown. It holds {listed}, and we read TransformerLens's names and "
-            f"our own. {BY_ITS_LOGITS}"
+            f"its layout is unknown. It holds {listed or 'no weights'}, and we read "
+            f"TransformerLens's names and our own. {BY_ITS_LOGITS}"
         )
     shapes = weight_shapes(settings)
     arrays = {name: np.zeros(shape) for name, shape in bias_shapes(settings).items()} | arrays
     missing = shorten(", ".join(name for name in shapes if name not in arrays), 300)
     unused = shorten(", ".join(keys[name] for name in arrays if name not in shapes), 300)
     layout = f"This {settings.model} has {shorten(', '.join(shapes), 300)}"
+    if missing and unused:
+        raise InputError(f"it lacks {missing}, and has {unused} instead. {layout}. {advice}")
     if missing:
-        instead = f", and has {unused} instead" if unused else ""
-        raise InputError(f"it lacks {missing}{instead}. {layout}. {advice}")
+        raise InputError(f"it lacks {missing}. {layout}. {advice}")
     if unused:
         raise InputError(f"it holds {unused}, which would go unused. {layout}. {advice}")
     for name, shape in shapes.items():
@@ -81,16 +82,23 @@ def lens_key(name: str) -> str:
         key = ".".join(name.rsplit("_", 1))
     else:
         key = f"{_LENS_MODULES.get(name[2:], 'attn')}.{name}"
-    return f"blocks.{layer}.{key}" if key.startswith(("attn", "mlp", "ln1", "ln2")) else key
+    if key.startswith(("attn", "mlp", "ln1", "ln2")):
+        return f"blocks.{layer}.{key}"
+    return key
 
 
 def _our_name(key: str) -> str | None:
-    parts = _ALIASES.get(key, key).split(".")
-    is_norm = len(parts) > 1 and parts[-2] in ("ln1", "ln2", "ln_final")
-    name = "_".join(parts[-2:]) if is_norm else parts[-1]
-    name = _ALIASES.get(name, name) if name.startswith("W") else name
+    *modules, name = _ALIASES.get(key, key).split(".")
+    if modules and modules[-1] in ("ln1", "ln2", "ln_final"):
+        name = f"{modules[-1]}_{name}"
+    elif name.startswith("W"):
+        name = _ALIASES.get(name, name)
+    if not _WEIGHT.fullmatch(name):
+        return None
     block = re.search(r"\bblocks\.([0-9]{1,2})\.", key)
-    return in_layer(name, int(block[1]) if block else 0) if _WEIGHT.fullmatch(name) else None
+    if block is None:
+        return name
+    return in_layer(name, int(block[1]))
 
 
 def _says_nothing(key: str, array: np.ndarray, weights: Arrays) -> bool:
@@ -124,4 +132,48 @@ def _trimmed(name: str, array: np.ndarray, order: int) -> np.ndarray:
         return array[:3]
     if name in ("W_U", "b_U") and array.shape[-1:] == (order + 1,):
         return array[..., :-1]
-    return array.ravel() if name.startswith(("b_Q", "b_K", "b_V")) else array
+    if name.startswith(("b_Q", "b_K", "b_V")):
+        return array.ravel()
+    return array
+
+
+def architecture_of(weights: Arrays) -> dict[str, Any]:
+    """The settings that the arrays imply. Whether all of them agree is checked later."""
+
+    def size(name: str, axis: int) -> int:
+        if name not in weights or axis >= weights[name].ndim:
+            return 1
+        return max(1, weights[name].shape[axis])
+
+    if "logits" in weights:
+        model = "logits+neurons" if "neurons" in weights else "logits"
+        return {"model": model, "d_hidden": size("neurons", 2)}
+    later_layers = filter(None, (re.fullmatch(r"W_in_(\d+)", name) for name in weights))
+    shared = {
+        "n_layers": 1 + max((int(match[1]) for match in later_layers), default=0),
+        "bias": any(name.startswith("b_") for name in weights),
+    }
+    found: dict[str, Any]
+    if weights.keys() & {"W_E", "W_pos", "W_Q"}:
+        widths = {"n_heads": size("W_Q", 0), "d_model": size("W_Q", 1), "d_head": size("W_Q", 2)}
+        found = {"model": "transformer", "d_mlp": size("W_in", 1), **widths}
+        return found | shared | _norm(weights, "ln1_w")
+    found = {"model": "mlp", "d_hidden": size("W_in", 1)}
+    if "W_ab" in weights:
+        found |= {"embedding": "tied", "d_embed": size("W_ab", 1)}
+    elif weights.keys() & {"W_a", "W_b"}:
+        found |= {"d_embed": size("W_a", 1)}
+    else:
+        found |= {"embedding": "one_hot"}
+    return found | shared | _norm(weights, "ln_w")
+
+
+def _norm(weights: Arrays, first_gain: str) -> dict[str, str]:
+    of_norms = [name for name in weights if name.startswith("ln")]
+    if not of_norms:
+        return {}
+    if not any("b" in name.split("_") for name in of_norms):
+        return {"norm": "rms"}
+    if first_gain in weights:
+        return {"norm": "layer"}
+    return {"norm": "final"}

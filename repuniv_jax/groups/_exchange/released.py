@@ -62,6 +62,8 @@ def _released_table(family: str, size: int) -> Table:
 
     if ours.name == "A5":  # the order depends on the generators, and these give theirs
         theirs = PermutationGroup(Permutation(0, 1, 2, 3, 4), Permutation(1, 2)(3, 4))
+    elif family == "SymmetricGroup":
+        theirs = SymmetricGroup(size)
     else:
-        theirs = SymmetricGroup(size) if family == "SymmetricGroup" else AlternatingGroup(size)
+        theirs = AlternatingGroup(size)
     return permutation_table(np.array(list(theirs.generate(af=True))))

@@ -39,9 +39,11 @@ def _described(task: GroupTask, data: Data) -> Arrays:
 
 def _lens_config(task: GroupTask) -> dict[str, Any]:
     """The arguments of `HookedTransformerConfig`."""
-    if task.norm not in _LENS_NORMS or task.activation == "square":
-        lacking = "activation=square" if task.activation == "square" else f"norm={task.norm}"
-        raise InputError(f"TransformerLens has no {lacking}. Export this network as an .npz.")
+    advice = "Export this network as an .npz."
+    if task.activation == "square":
+        raise InputError(f"TransformerLens has no activation=square. {advice}")
+    if task.norm not in _LENS_NORMS:
+        raise InputError(f"TransformerLens has no norm={task.norm}. {advice}")
     sizes = ("n_layers", "d_model", "n_heads", "d_head", "d_mlp")
     return {name: getattr(task, name) for name in sizes} | {
         "n_ctx": 3,
@@ -60,8 +62,10 @@ def _lens_weights(task: GroupTask, params: Params) -> Arrays:
     weights |= {"W_E": token_embeddings(task, params), "W_U": unembedding(params)}
     state = {}
     for name, array in weights.items():
-        is_by_head = name.startswith(("b_Q", "b_K", "b_V"))
-        state[lens_key(name)] = np.reshape(array, (task.n_heads, -1) if is_by_head else array.shape)
+        shape = array.shape
+        if name.startswith(("b_Q", "b_K", "b_V")):
+            shape = task.n_heads, -1
+        state[lens_key(name)] = np.reshape(array, shape)
     for layer in range(task.n_layers):
         state[f"blocks.{layer}.attn.mask"] = np.tri(3, dtype=bool)
         state[f"blocks.{layer}.attn.IGNORE"] = np.array(-np.inf, np.float32)

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import InputError, Params, draw_weights, normal_weight
 
 Shapes = dict[str, tuple[int, ...]]
+
+Axes = dict[str, list[tuple]]
 
 
 class _Matrix(NamedTuple):
@@ -21,14 +24,17 @@ class _Matrix(NamedTuple):
 
 
 def in_layer(name: str, layer: int) -> str:
-    return f"{name}_{layer}" if layer else name
+    if layer == 0:
+        return name
+    return f"{name}_{layer}"
 
 
 def weight_shapes(settings: GroupSettings) -> Shapes:
     if settings.is_recorded:
         n = settings.group.order
-        neurons = {"neurons": (n, n, settings.d_hidden)} if settings.n_neurons else {}
-        return {"logits": (n, n, n), **neurons}
+        if settings.n_neurons:
+            return {"logits": (n, n, n), "neurons": (n, n, settings.d_hidden)}
+        return {"logits": (n, n, n)}
     matrices = {name: matrix.shape for name, matrix in _matrices(settings).items()}
     return matrices | bias_shapes(settings) | norm_shapes(settings)
 
@@ -74,21 +80,24 @@ def norm_shapes(settings: GroupSettings) -> Shapes:
     """A transformer normalises what each part reads, and an MLP its neurons' summed inputs."""
     if settings.norm == "none":
         return {}
-    is_mlp, last = settings.model == "mlp", settings.n_layers - 1
-    if settings.norm == "final":
-        places = [("ln", last) if is_mlp else ("ln_final", 0)]
-    elif is_mlp:
-        places = [("ln", layer) for layer in range(settings.n_layers)]
+    layers = range(settings.n_layers)
+    if settings.model == "mlp":
+        shape = (settings.d_hidden,)
+        places = [("ln", layer) for layer in layers]
     else:
-        places = [(name, layer) for layer in range(settings.n_layers) for name in ("ln1", "ln2")]
+        shape = (settings.d_model,)
+        places = [(name, layer) for layer in layers for name in ("ln1", "ln2")]
         places.append(("ln_final", 0))
+    if settings.norm == "final":
+        places = places[-1:]
     parts = "w" if settings.norm == "rms" else "wb"
-    shape = (settings.d_hidden if is_mlp else settings.d_model,)
     return {in_layer(f"{name}_{part}", layer): shape for name, layer in places for part in parts}
 
 
 def _matrices(settings: GroupSettings) -> dict[str, _Matrix]:
-    return _mlp_matrices(settings) if settings.model == "mlp" else _transformer_matrices(settings)
+    if settings.model == "mlp":
+        return _mlp_matrices(settings)
+    return _transformer_matrices(settings)
 
 
 def _mlp_matrices(settings: GroupSettings) -> dict[str, _Matrix]:
@@ -111,9 +120,61 @@ def _transformer_matrices(settings: GroupSettings) -> dict[str, _Matrix]:
         "W_in": (d_model, d_mlp),
         "W_out": (d_mlp, d_model),
     }
-    shapes: Shapes = {} if settings.embedding == "one_hot" else {"W_E": (n + 1, d_model)}
+    shapes: Shapes = {}
+    if settings.embedding != "one_hot":
+        shapes["W_E"] = n + 1, d_model
     shapes |= {"W_pos": (3, d_model), **block}
-    shapes |= {} if settings.embedding == "tied" else {"W_U": (d_model, n)}
+    if settings.embedding != "tied":
+        shapes["W_U"] = d_model, n
     for layer in range(1, settings.n_layers):
         shapes |= {in_layer(name, layer): shape for name, shape in block.items()}
     return {name: _Matrix(shape, 0.8 * d_model**-0.5) for name, shape in shapes.items()}
+
+
+def permutable(settings: GroupSettings) -> Axes:
+    """The axes that must be permuted together to leave the function as it is."""
+    axes = _mlp_axes(settings) if settings.model == "mlp" else _transformer_axes(settings)
+    present = weight_shapes(settings)
+    return {label: [x for x in entries if x[0] in present] for label, entries in axes.items()}
+
+
+def _mlp_axes(settings: GroupSettings) -> Axes:
+    axes: Axes = {}
+    for layer in range(settings.n_layers):
+        outgoing = in_layer("W_in", layer + 1)
+        if layer == settings.n_layers - 1:
+            outgoing = "W_U"
+        own = [(in_layer(name, layer), -1) for name in ("W_in", "b_in", "ln_w", "ln_b")]
+        axes[f"neurons {layer}"] = [*own, (outgoing, 0)]
+    halves = np.arange(2 * settings.d_embed).reshape(2, -1)
+    if settings.embedding == "tied":
+        axes["embedding"] = [("W_ab", 1), ("W_in", 0, halves.T)]
+    elif settings.embedding == "learned":
+        axes["W_a"] = [("W_a", 1), ("W_in", 0, halves[0])]
+        axes["W_b"] = [("W_b", 1), ("W_in", 0, halves[1])]
+    return axes
+
+
+def _transformer_axes(settings: GroupSettings) -> Axes:
+    axes: Axes = {}
+    by_head = np.arange(settings.n_heads * settings.d_head).reshape(settings.n_heads, -1)
+    stream: list[tuple] = [
+        ("W_E", 1),
+        ("W_pos", 1),
+        ("W_U", 0),
+        ("ln_final_w", 0),
+        ("ln_final_b", 0),
+    ]
+    for layer in range(settings.n_layers):
+
+        def along(axis: int, *names: str, layer: int = layer) -> list[tuple]:
+            return [(in_layer(name, layer), axis) for name in names]
+
+        biases = [(*entry, by_head) for entry in along(0, "b_Q", "b_K", "b_V")]
+        axes[f"heads {layer}"] = along(0, "W_Q", "W_K", "W_V", "W_O") + biases
+        axes[f"neurons {layer}"] = along(-1, "W_in", "b_in") + along(0, "W_out")
+        stream += along(-2, "W_Q", "W_K", "W_V", "W_in")
+        stream += along(-1, "W_O", "b_O", "W_out", "b_out", "ln1_w", "ln1_b", "ln2_w", "ln2_b")
+    if settings.embedding != "one_hot":  # which would fix the order of the stream
+        axes["stream"] = stream
+    return axes

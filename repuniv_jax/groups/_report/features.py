@@ -7,7 +7,7 @@ import pandas as pd
 
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY, KEY_THRESHOLD
 from repuniv_jax.groups._analysis.outcomes import judged_accuracy
-from repuniv_jax.groups._analysis.usage import can_tell_usage, is_used
+from repuniv_jax.groups._analysis.progress import can_tell_usage, is_used
 from repuniv_jax.groups._report import published
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Arm

@@ -1,23 +1,26 @@
-"""What each attention head reads, and what the network loses without it."""
+"""What each attention head reads."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from repuniv_jax.study import Params, full_precision, sum_over_blocks
-from repuniv_jax.subleq._analysis.roles import role_names, source_positions
+from repuniv_jax.subleq._analysis.states import SIZES, role_names, source_positions
+from repuniv_jax.subleq._computer.interpreter import States
 from repuniv_jax.subleq._computer.machine import Machine
 from repuniv_jax.subleq._computer.sampling import random_states, scrambled_states
-from repuniv_jax.subleq._model.network import Batch, chunk_size, run_hooked_network, step_accuracy
+from repuniv_jax.subleq._model.network import chunk_size, run_hooked_network
 from repuniv_jax.subleq._settings import SubleqSettings
 
-_CHUNKS = 16
+_TIE = 1e-4  # in attention
 
-Chunks = tuple[Int[Array, "chunk batch positions"], Int[Array, "chunk batch source"]]
-"""States, and where each source is in them."""
+
+class Chunks(NamedTuple):
+    states: Int[Array, "chunk batch positions"]
+    sources: Int[Array, "chunk batch source"]  # where each is in those states
 
 
 class Probe(NamedTuple):
@@ -43,29 +46,33 @@ def probe_heads(task: SubleqSettings, params: Params) -> Probe:
 
 def states_for_heads(machine: Machine) -> Chunks:
     size = chunk_size(machine)
-    draw = random_states if machine.instruction == "reverse" else scrambled_states
-    states = draw(machine, jax.random.key(1), _CHUNKS * size).reshape(_CHUNKS, size, -1)
-    return states, jax.vmap(lambda chunk: source_positions(machine, chunk))(states)
+    key, count = jax.random.key(1), SIZES.attention_chunks * size
+    if machine.instruction == "reverse":
+        states = random_states(machine, key, count)
+    else:
+        states = scrambled_states(machine, key, count)
+    chunks = states.reshape(-1, size, machine.positions)
+    return Chunks(chunks, jax.vmap(functools.partial(source_positions, machine))(chunks))
 
 
 @full_precision
 def probe_heads_on(task: SubleqSettings, params: Params, chunks: Chunks) -> Probe:
-    machine, count = task.machine, _CHUNKS * chunk_size(task.machine)
+    count = chunks.states.size // task.machine.positions
 
-    def attention_paid(chunk: tuple[Batch, Array]) -> tuple[Array, Array]:
-        scores, keys = _internals(task, params, chunk[0])
-        roles, sources = _one_hot_positions(machine, chunk[1])
+    def attention_paid(chunk: Chunks) -> tuple[Array, Array]:
+        scores, keys = _internals(task, params, chunk.states)
+        roles, sources = _one_hot_positions(task.machine, chunk.sources)
         paid = jnp.einsum("bsq,lbhqk,brk->lhsr", sources, jax.nn.softmax(scores), roles)
         return paid / count, keys.sum(1) / count
 
     paid, input_keys = sum_over_blocks(attention_paid, chunks)
     paid *= 1 - jnp.eye(*paid.shape[-2:])[None, None]  # a position need not read itself
     # Roles come first, so that rounding cannot give a tie to a fixed cell.
-    source = jnp.argmax(paid >= paid.max(-2, keepdims=True) - 1e-4, axis=-2)
+    source = jnp.argmax(paid >= paid.max(-2, keepdims=True) - _TIE, axis=-2)
 
-    def score_totals(chunk: tuple[Batch, Array]) -> tuple[Array, Array]:
-        scores, _ = _internals(task, params, chunk[0])
-        roles, sources = _one_hot_positions(machine, chunk[1])
+    def score_totals(chunk: Chunks) -> tuple[Array, Array]:
+        scores, _ = _internals(task, params, chunk.states)
+        roles, sources = _one_hot_positions(task.machine, chunk.sources)
         given = jnp.einsum("blhrq,lbhqk->blhrk", sources[:, source], scores)
         return jnp.einsum("brt,blhrk->lhrtk", roles, given), roles.sum(0)
 
@@ -73,36 +80,14 @@ def probe_heads_on(task: SubleqSettings, params: Params, chunks: Chunks) -> Prob
     return Probe(paid.max(-2), source, totals / counts[None, None, :, :, None], input_keys)
 
 
-def head_ablations(
-    task: SubleqSettings, params: Params, states: Batch
-) -> Float[Array, "layer head"]:
-    """The step accuracy with each head's output set to zero."""
-
-    def accuracy(head: Int[Array, ""]) -> Float[Array, ""]:
-        return step_accuracy(task, without_head(task, params, head), states)
-
-    heads = jnp.arange(task.n_layers * task.n_heads)
-    return jax.lax.map(accuracy, heads).reshape(task.n_layers, task.n_heads)
-
-
-def without_head(task: SubleqSettings, params: Params, head: Int[Array, ""] | int) -> Params:
-    """A network, or a stack, with one head's output set to zero. Heads count on across layers."""
-    owners = np.arange(task.n_layers * task.d_model).reshape(task.n_layers, -1) // task.d_head
-    edited = dict(params)
-    for layer, owner in enumerate(owners):
-        block = params[f"block{layer}"]
-        edited[f"block{layer}"] = {**block, "W_O": (head != owner[:, None]) * block["W_O"]}
-    return edited
-
-
-def _internals(task: SubleqSettings, params: Params, states: Batch) -> tuple[Array, Array]:
+def _internals(task: SubleqSettings, params: Params, states: States) -> tuple[Array, Array]:
     """Attention scores and keys, with the axes layer, batch, head, position, ..."""
     _, cache = run_hooked_network(task, params, states)
-    scores, keys = (
-        jnp.stack([cache[f"blocks.{layer}.attn.hook_{name}"] for layer in range(task.n_layers)])
-        for name in ("attn_scores", "k")
-    )
-    return scores, keys.swapaxes(2, 3)
+
+    def by_layer(hook: str) -> Array:
+        return jnp.stack([cache[f"blocks.{layer}.attn.{hook}"] for layer in range(task.n_layers)])
+
+    return by_layer("hook_attn_scores"), by_layer("hook_k").swapaxes(2, 3)
 
 
 def _one_hot_positions(machine: Machine, at: Int[Array, "batch source"]) -> tuple[Array, Array]:

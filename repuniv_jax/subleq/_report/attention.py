@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from repuniv_jax.study import InputError, Params, Results, canvas
-from repuniv_jax.subleq._analysis.roles import ROLES, role_positions
+from repuniv_jax.subleq._analysis.states import ROLES, role_positions
 from repuniv_jax.subleq._computer.assembler import Program
 from repuniv_jax.subleq._computer.interpreter import is_halted
 from repuniv_jax.subleq._computer.programs import built_in_program

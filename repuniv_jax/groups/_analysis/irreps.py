@@ -1,22 +1,30 @@
-"""Where a network keeps each irrep: in its logits, its weights and its neurons."""
+"""Where a network keeps each irrep: in its logits, its weights and its neurons.
+
+And whether a neuron's initial weights foretell the irrep that it ends in.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import xarray as xr
 from jaxtyping import Array, Bool, Float, Int
+from scipy.stats import rankdata
 
 from repuniv_jax.groups._algebra import fourier
 from repuniv_jax.groups._algebra.gcr import irrep_matrices
+from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._analysis.applicability import require_neurons, require_weights
-from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD
+from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD, PREDICTORS
 from repuniv_jax.groups._analysis.pairs import NeuronMeans, evaluate, neuron_means, sum_over_rows
-from repuniv_jax.groups._model.view import view_of
+from repuniv_jax.groups._model.view import neuron_weights, view_of
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Params, full_precision, one_matrix_at_a_time, ratio
+from repuniv_jax.study import Params, full_precision, labelled, one_matrix_at_a_time, ratio
 
 DEAD = -1
 _DEAD_VARIANCE = 1e-8  # of the liveliest neuron's
+_LEAST_NEURONS = 3  # that end in an irrep, and that do not, for a run to count
 
 
 class Clusters(NamedTuple):
@@ -146,20 +154,18 @@ def recovery_errors(
     task: GroupSettings, params: Params, means: NeuronMeans, irreps: fourier.IrrepMask
 ) -> Float[Array, "irrep"]:
     """`Recovery.relative_error` of the chosen irreps, and NaN for the rest."""
-    covariance, cluster = (
-        _covariance(task, params, means),
-        clusters_given(task, params, means).irrep,
-    )
+    covariance = _covariance(task, params, means)
+    cluster = clusters_given(task, params, means).irrep
 
     def error(index: Int[Array, ""]) -> Float[Array, ""]:
         # The error is the same in any orthonormal basis of the matrix entries.
         exact = fourier.basis(task.group) * fourier.membership(task.group)[index][None]
         return _missed(means, covariance, cluster == index, exact)
 
-    return jax.lax.map(
-        lambda index: jax.lax.cond(irreps[index], error, lambda _: jnp.float32(jnp.nan), index),
-        jnp.arange(len(irreps)),
-    )
+    def error_if_chosen(index: Int[Array, ""]) -> Float[Array, ""]:
+        return jax.lax.cond(irreps[index], error, lambda _: jnp.float32(jnp.nan), index)
+
+    return jax.lax.map(error_if_chosen, jnp.arange(len(irreps)))
 
 
 def _covariance(
@@ -187,3 +193,37 @@ def _missed(
 @one_matrix_at_a_time
 def _pseudo_inverse(symmetric: Float[Array, "k k"]) -> Float[Array, "k k"]:
     return jnp.linalg.pinv(symmetric, rtol=1e-6, hermitian=True)
+
+
+def head_starts(task: GroupSettings, params: Params) -> Float[Array, "predictor irrep neurons"]:
+    """How far each neuron leans towards each irrep, with u, v and w scaled to length 1.
+
+    `size` is the product of their lengths within the irrep. `drive` is the irrep's part of
+    `sum u(a) v(b) w(ab)`, which each neuron climbs according to He et al. (arXiv 2606.02993).
+    """
+    group, weights = task.group, neuron_weights(task, params)
+    centred = weights - weights.mean(1, keepdims=True)
+    u, v, w = ratio(centred, jnp.linalg.norm(centred, axis=1, keepdims=True))
+    size = jnp.sqrt(jnp.stack([fourier.energy(group, x) for x in (u, v, w)]).prod(0))
+    by_a = jax.lax.map(lambda products: jnp.sum(v * w[products], 0), jnp.asarray(group.table))
+    basis = fourier.basis(group).T
+    return jnp.stack([size, fourier.membership(group) @ ((basis @ u) * (basis @ by_a))])
+
+
+def lottery(
+    group: Group,
+    leaning: Float[np.ndarray, "runs predictor irrep neurons"],
+    final: Int[np.ndarray, "runs neurons"],
+) -> xr.Dataset:
+    """Within each run, the chance that a neuron which ends in an irrep leant further to it at first
+    than one which does not. So what a whole run favours does not count, and chance is a half."""
+    auc = np.full(leaning.shape[:3], np.nan)
+    for run, irrep in np.ndindex(len(final), len(group.irreps)):
+        is_alive = final[run] != DEAD
+        is_in = final[run, is_alive] == irrep
+        inside, outside = is_in.sum(), (~is_in).sum()
+        if min(inside, outside) >= _LEAST_NEURONS:
+            ranks = rankdata(leaning[run, :, irrep][:, is_alive], axis=1)
+            auc[run, :, irrep] = (ranks[:, is_in].mean(1) - (inside + 1) / 2) / outside
+    axes = {"predictor": PREDICTORS, "irrep": group.irrep_names}
+    return labelled({"neuron_auc[predictor,irrep]": auc}, ["run"], axes)
