@@ -1,5 +1,6 @@
 """Sphinx's settings for the manual. `make docs` builds it, and fails on any warning."""
 
+import dataclasses
 import inspect
 import sys
 from importlib import import_module
@@ -37,21 +38,24 @@ class PublicNames(SphinxDirective):
     def run(self) -> list[nodes.Node]:
         package = import_module(self.arguments[0])
         public = {name: getattr(package, name) for name in sorted(package.__all__, key=str.lower)}
-        above = [] if package is repuniv_jax else repuniv_jax.__all__
-        entries = [
-            f"`{name}` is :obj:`repuniv_jax.{name}`." if name in above else _entry(name, value)
-            for name, value in public.items()
-            if not inspect.ismodule(value)
-        ]
-        return self.parse_text_to_nodes("\n\n".join([f".. module:: {package.__name__}", *entries]))
+        entries = [f".. module:: {package.__name__}"]
+        for name, value in public.items():
+            if inspect.ismodule(value):
+                continue
+            if package is not repuniv_jax and name in repuniv_jax.__all__:
+                entries.append(f"`{name}` is :obj:`repuniv_jax.{name}`.")
+            else:
+                entries.append(_entry(name, value))
+        return self.parse_text_to_nodes("\n\n".join(entries))
 
 
 def _entry(name: str, value: object) -> str:
     is_ours = getattr(value, "__module__", "").startswith("repuniv_jax")
     if is_ours and inspect.isclass(value):
-        return f".. autoclass:: {name}\n   :members:" + "\n   :inherited-members:" * (
-            name == "Results"
-        )
+        entry = f".. autoclass:: {name}\n   :members:"
+        if name == "Results":
+            entry += "\n   :inherited-members:"
+        return entry
     if is_ours and callable(value):
         return f".. autofunction:: {name}"
     return "\n   ".join([f".. data:: {name}\n", *_text_below_assignment(name, value)])
@@ -67,5 +71,24 @@ def _text_below_assignment(name: str, value: object) -> list[str]:
     raise LookupError(f"The public name {name} needs a string below its assignment.")
 
 
+def _add_settings(
+    app: Sphinx, what: str, name: str, documented: object, options: object, lines: list[str]
+) -> None:
+    """End a class's docstring with the help lines of the settings that it declares itself."""
+    if what != "class" or not dataclasses.is_dataclass(documented):
+        return
+    own = inspect.get_annotations(documented)
+    attributes = []
+    for field in dataclasses.fields(documented):
+        if field.name in own and "help" in field.metadata:
+            line = f"    {field.name}: {field.metadata['help']}."
+            if field.metadata["typed_as"]:
+                line += f" Give it as `{field.metadata['typed_as']}=`."
+            attributes.append(line)
+    if attributes:
+        lines += ["", "Attributes:", *attributes, ""]
+
+
 def setup(app: Sphinx) -> None:
     app.add_directive("public-names", PublicNames)
+    app.connect("autodoc-process-docstring", _add_settings, priority=400)  # before napoleon

@@ -41,7 +41,9 @@ def test_every_public_name_has_a_docstring():
 def test_classes_say_what_their_fields_are():
     def own_fields(kind):
         if dataclasses.is_dataclass(kind):
-            return [x.name for x in dataclasses.fields(kind) if x.name in kind.__annotations__]
+            own = [x for x in dataclasses.fields(kind) if x.name in kind.__annotations__]
+            # docs/conf.py documents a setting by its help line.
+            return [x.name for x in own if not x.metadata.get("help")]
         return getattr(kind, "_fields", ())
 
     lacking = {

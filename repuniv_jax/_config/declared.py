@@ -38,20 +38,7 @@ _WITH_ADAM = ("adamw", "adam", "muon", "soap")
 FRESH = "fresh"
 
 MAX_RUNS = 10_000
-REVISION = 3
 OF_THE_CLUSTER = ("coordinator", "num_processes", "process_id", "detect_cluster")
-
-
-def changes_since(revision: int, settings: Mapping[str, Any]) -> list[str]:
-    """What we have changed, since a folder's `revision`, in how a run with these settings trains.
-
-    A change to an update or a model raises `REVISION`, and gets a line here.
-    """
-    changes = {
-        "Muon's update": revision < 2 and settings["optimizer"] == "muon",
-        "how products are rounded": revision < 3 and settings["precision"] != "float32",
-    }
-    return [change for change, applies in changes.items() if applies]
 
 
 def _part_of_the_rate(name: str) -> Callable[[Mapping[str, Any]], str | None]:

@@ -72,9 +72,12 @@ class Stack:
 
     @property
     def next_measurement(self) -> int | None:
-        planned, last = self.schedule.measurements, (self.measured_steps or [-1])[-1]
+        planned = self.schedule.measurements
+        last = (self.measured_steps or [-1])[-1]
         place = bisect.bisect_right(planned, last)
-        return planned[place] if place < len(planned) and self.running.any() else None
+        if place == len(planned) or not self.running.any():
+            return None
+        return planned[place]
 
     @property
     def running(self) -> Bool[np.ndarray, "runs"]:
@@ -96,7 +99,8 @@ class Stack:
         return {name: np.stack([x[name] for x in self.measured], 1) for name in self.measured[0]}
 
     def set_curves(self, curves: Measures, steps: Sequence[int]) -> None:
-        self.measured_steps, self.measured, self._goal_steps, self._ends = [], [], np.inf, np.inf
+        self.measured_steps, self.measured = [], []
+        self._goal_steps = self._ends = np.inf
         for place, step in enumerate(steps):
             self.record(step, {name: x[:, place] for name, x in curves.items()})
 
@@ -124,37 +128,49 @@ def fixed_data_of(task: Any) -> FixedData:
 
 def make_stacks(config: SweepConfig, runs: Iterable[Run] | None = None) -> list[Stack]:
     """The fewest stacks that hold some of a sweep's runs, or by default all."""
-    together, learners = defaultdict(list), {}
-    for run in config.runs if runs is None else runs:
-        if (alike := (run.arm, run.settings["steps"])) not in learners:
-            training = Training(**pick(Training, run.settings))
-            learners[alike] = Learner(config.make_task(run), training, config.measures)
-            if training.stop_after is not None and not goal_of(learners[alike].task):
-                raise InputError(
-                    "stop_after needs a goal to count from. Give the task a study.Goal."
-                )
+    if runs is None:
+        runs = config.runs
+    learners: dict[tuple[str, int], Learner] = {}
+    together = defaultdict(list)
+    for run in runs:
+        alike = run.arm, run.settings["steps"]
+        if alike not in learners:
+            learners[alike] = _learner_of(config, run)
         learner = learners[alike]
         together[family_of(learner.task), learner.training].append((run, learner))
+    return [_stack_of(members) for members in together.values()]
 
-    stacks = []
-    for members in together.values():
-        tasks = [learner.task for _, learner in members]
-        distinct = tuple(dict.fromkeys(tasks))
-        variants, fixed = distinct if distinct[1:] else (), fixed_data_of(tasks[0]).places
-        learner = dataclasses.replace(members[0][1], variants=variants, fixed=fixed)
-        starts = _starts(runs := [run for run, _ in members], tasks, learner.variants)
-        if starts.seen is not None:
-            learner = dataclasses.replace(learner, seen_shape=starts.seen.shape[1:])
-        learner = dataclasses.replace(learner, has_forks=starts.fork is not None)
-        stacks.append(Stack(learner, runs, tasks, starts))
-    return stacks
+
+def _learner_of(config: SweepConfig, run: Run) -> Learner:
+    training = Training(**pick(Training, run.settings))
+    task = config.make_task(run)
+    if training.stop_after is not None and not goal_of(task):
+        raise InputError("stop_after needs a goal to count from. Give the task a study.Goal.")
+    return Learner(task, training, config.measures)
+
+
+def _stack_of(members: Sequence[tuple[Run, Learner]]) -> Stack:
+    runs = [run for run, _ in members]
+    tasks = [learner.task for _, learner in members]
+    variants = tuple(dict.fromkeys(tasks))
+    if len(variants) == 1:
+        variants = ()
+    fixed = fixed_data_of(tasks[0]).places
+    starts = _starts(runs, tasks, variants)
+    learner = dataclasses.replace(
+        members[0][1], variants=variants, fixed=fixed, has_forks=starts.fork is not None
+    )
+    if starts.seen is not None:
+        learner = dataclasses.replace(learner, seen_shape=starts.seen.shape[1:])
+    return Stack(learner, runs, tasks, starts)
 
 
 def _starts(runs: Sequence[Run], tasks: Sequence[Task], variants: Sequence[Task]) -> Start:
     seeds = np.array([(run.init_seed, run.split_seed) for run in runs], np.uint32)
     rates = np.array([(run.settings["lr"], run.settings["weight_decay"]) for run in runs], "f4")
-    indices = np.array([variants.index(task) for task in tasks], np.int32) if variants else None
-    weights = seen = None
+    indices = weights = seen = None
+    if variants:
+        indices = np.array([variants.index(task) for task in tasks], np.int32)
     if not all(is_fresh(run.settings) for run in runs):
         given = list(map(starting_weights, runs, tasks))
         weights = jax.tree.map(lambda *x: np.stack(x), *(x.weights for x in given))
@@ -195,9 +211,14 @@ def _schedule(training: Training) -> Schedule:
 @functools.lru_cache(maxsize=256)
 def packed_shapes(learner: Learner) -> State:
     """Those of one run's state on the devices."""
-    seed, rate, variant = np.uint32(0), np.float32(0), np.int32(0) if learner.variants else None
-    seen = None if learner.seen_shape is None else np.zeros(learner.seen_shape, bool)
-    fork = Fork._make([np.int32(0), seed, rate]) if learner.has_forks else None
+    seed, rate = np.uint32(0), np.float32(0)
+    variant = seen = fork = None
+    if learner.variants:
+        variant = np.int32(0)
+    if learner.seen_shape is not None:
+        seen = np.zeros(learner.seen_shape, bool)
+    if learner.has_forks:
+        fork = Fork._make([np.int32(0), seed, rate])
     start = Start._make([seed, seed, rate, rate, variant, None, seen, fork])
     return jax.eval_shape(learner.init, start)
 

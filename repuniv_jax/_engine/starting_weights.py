@@ -5,24 +5,25 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from repuniv_jax._config.declared import FRESH
 from repuniv_jax._config.grid import Run
 from repuniv_jax._config.registry import imported, study_of, study_or_none
 from repuniv_jax._config.values import label
 from repuniv_jax._core.errors import InputError, shorten
+from repuniv_jax._core.splits import TRAIN_MASK, TRAINED_ON, Mask, as_mask_like, train_mask_of
 from repuniv_jax._core.task import Params, Task
 from repuniv_jax._core.trees import by_name, structured_like
 from repuniv_jax._core.weight_files import CONFIG, unflatten
 from repuniv_jax._device.mapping import compute
 from repuniv_jax._engine.step import Seed, fresh_start, noise_key
-from repuniv_jax._store.saved_weights import TRAINED_ON, SavedWeights
+from repuniv_jax._store.saved_weights import SavedWeights
 
 
 class Given(NamedTuple):
     weights: Params
-    seen: Bool[np.ndarray, "..."] | None  # for a task whose data has a `train_mask`
+    seen: Mask | None  # for a task whose data has a `train_mask`
 
 
 def starting_weights(run: Run, task: Task) -> Given:
@@ -34,7 +35,7 @@ def starting_weights(run: Run, task: Task) -> Given:
         try:
             chosen, trained_on = _chosen(init, run, task, weights)
             arrays = by_name(chosen)
-            trained_on = arrays.pop("train_mask", trained_on)
+            trained_on = arrays.pop(TRAIN_MASK, trained_on)
             weights = _shaped_like(weights, arrays)
         except InputError as error:
             raise InputError(f"init={label(init)}: {error}") from None
@@ -42,20 +43,21 @@ def starting_weights(run: Run, task: Task) -> Given:
         weights = compute(_perturbed, None, weights, seeds[0], np.float32(noise))
     if own_mask is None:
         return Given(weights, None)
-    fits = np.shape(trained_on) in ((), own_mask.shape)
-    return Given(weights, np.full(own_mask.shape, trained_on if fits else True, bool))
+    return Given(weights, as_mask_like(own_mask, trained_on))
 
 
 def _chosen(init: Any, run: Run, task: Task, fresh: Params) -> tuple[Any, Any]:
     """The weights, and the mask of what they were trained on: True for all, if it is not known."""
     if callable(init):
-        made = [init(jax.device_put(x)) for x in (fresh, jax.tree.map(lambda x: 2 * x + 1, fresh))]
-        return made[0], any(map(_is_brought_along, *map(jax.tree.leaves, made)))
+        made = init(jax.device_put(fresh))
+        from_others = init(jax.device_put(jax.tree.map(lambda x: 2 * x + 1, fresh)))
+        return made, any(map(_is_brought_along, *map(jax.tree.leaves, (made, from_others))))
     study = study_or_none(study_of(task))
     if not isinstance(init, SavedWeights):
-        if not (build := dict(study.named_weights if study else ()).get(init)):
+        if study is None or init not in dict(study.named_weights):
             raise InputError(f"this task has no such weights. For a folder, give ./{init}.")
-        return imported(build)(task), False
+        build = imported(dict(study.named_weights)[init])
+        return build(task), False
     arrays = dict(init.for_run(run.name, (run.init_seed, run.split_seed)))
     trained_on = arrays.pop(TRAINED_ON, True)
     # A subclass with its own init may have other weights than its study knows.
@@ -70,8 +72,10 @@ def _is_brought_along(made: Any, from_other_weights: Any) -> bool:
 
 
 def _shaped_like(fresh: Params, arrays: dict[str, Any]) -> Params:
-    given, needed = ({k: np.shape(x) for k, x in each.items()} for each in (arrays, by_name(fresh)))
-    if wrong := [name for name in needed | given if given.get(name) != needed.get(name)]:
+    given = {name: np.shape(x) for name, x in arrays.items()}
+    needed = {name: np.shape(x) for name, x in by_name(fresh).items()}
+    wrong = [name for name in needed | given if given.get(name) != needed.get(name)]
+    if wrong:
         listed = [f"{x} is {given.get(x, 'missing')}, not {needed.get(x, 'absent')}" for x in wrong]
         raise InputError(
             f"{shorten('; '.join(listed), 200)}. Give the settings that go with these weights."
@@ -80,10 +84,9 @@ def _shaped_like(fresh: Params, arrays: dict[str, Any]) -> Params:
     return jax.tree.map(lambda like, x: np.asarray(x, like.dtype), fresh, weights)
 
 
-def _fresh(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, Any]:
+def _fresh(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, Mask | None]:
     params, data = fresh_start(task, init_seed, split_seed)
-    mask = data.get("train_mask") if isinstance(data, dict) else None
-    return params, mask if getattr(mask, "dtype", None) == np.bool_ else None
+    return params, train_mask_of(data)
 
 
 def _perturbed(_: None, weights: Params, seed: Seed, std: Float[Array, ""]) -> Params:

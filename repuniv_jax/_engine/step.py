@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 from repuniv_jax._config.declared import Training
 from repuniv_jax._core.numerics import full_precision, take
 from repuniv_jax._core.optional_parts import goal_of, part_of
+from repuniv_jax._core.splits import with_seen_mask
 from repuniv_jax._core.task import Data, Measure, Measures, Params, Task, join_measures
 from repuniv_jax._core.trees import check_start
 from repuniv_jax._core.variants import pick_variant
@@ -85,13 +86,15 @@ def take_burst(length: int, step: Step, wave: State, first: Number, stop: Number
     # Each run carries the step's number, so that all that follows from it is one kernel.
     def step_if_due(run: tuple[State, Number]) -> tuple[State, Number]:
         state, number = run
-        stepped, keep = step(state, number), functools.partial(jnp.where, number < stop)
+        stepped = step(state, number)
+        keep = functools.partial(jnp.where, number < stop)
         params = jax.tree.map(keep, stepped.params, state.params)
         optimizer = jax.tree.map(keep, stepped.optimizer, state.optimizer)
         return state._replace(params=params, optimizer=optimizer), number + 1
 
     width = len(wave.start.lr)
-    step_all, numbered = over_wave(step_if_due, width), (wave, jnp.full(width, first))
+    step_all = over_wave(step_if_due, width)
+    numbered = wave, jnp.full(width, first)
     with jax.named_scope("burst"):  # how benchmarks find this loop
         return jax.lax.fori_loop(0, length, lambda _, runs: step_all(runs), numbered)[0]
 
@@ -100,7 +103,8 @@ def take_steps_with_pauses(
     loop: Callable, burst: int | None, learner: Learner, wave: State, first: Number, stop: Number
 ) -> State:
     """Pause after each burst, and wherever SOAP refreshes its bases, so that no step branches."""
-    period, refresh = learner.refresh_every, over_wave(learner.refresh, len(wave.start.lr))
+    period = learner.refresh_every
+    refresh = over_wave(learner.refresh, len(wave.start.lr))
 
     def until_pause(progress: tuple[Number, State]) -> tuple[Number, State]:
         at, wave = progress
@@ -118,10 +122,8 @@ def take_steps_with_pauses(
 def take_steps_with_forks(loop: Callable, wave: State, first: Number, stop: Number) -> State:
     """Pause wherever a run forks, to give it its noise. Until then, siblings compute the same."""
     assert wave.start.fork
-    fork_at, perturb = (
-        wave.start.fork.at,
-        over_wave(_perturbed_if_due, len(wave.start.lr), (0, None)),
-    )
+    fork_at = wave.start.fork.at
+    perturb = over_wave(_perturbed_if_due, len(wave.start.lr), (0, None))
 
     def until_fork(progress: tuple[Number, State]) -> tuple[Number, State]:
         at, wave = progress
@@ -142,12 +144,18 @@ def _perturbed_if_due(state: State, number: Number) -> State:
 
 def choose_loop(learner: Learner, fixed: Fixed, width: int, burst: int | None) -> Callable:
     """`take_steps`, or the departure from it that this device and optimiser need."""
-    plain = take_steps if width > 1 else take_steps_alone
-    chosen: Callable = functools.partial(take_burst, burst) if burst else plain
-    loop = functools.partial(chosen, functools.partial(step, learner, fixed=fixed or None))
+    own_step = functools.partial(step, learner, fixed=fixed or None)
+    if burst:
+        loop = functools.partial(take_burst, burst, own_step)
+    elif width > 1:
+        loop = functools.partial(take_steps, own_step)
+    else:
+        loop = functools.partial(take_steps_alone, own_step)
     if burst or learner.refresh_every:
         loop = functools.partial(take_steps_with_pauses, loop, burst, learner)
-    return functools.partial(take_steps_with_forks, loop) if learner.has_forks else loop
+    if learner.has_forks:
+        loop = functools.partial(take_steps_with_forks, loop)
+    return loop
 
 
 class Fork(NamedTuple):
@@ -218,15 +226,18 @@ class Learner:
         return join_measures([measure(params, data) for measure in measures], goal_of(self.task))
 
     def filled(self, data: Data, fixed: Fixed | None) -> Data:
-        return replaced(data, self.fixed, fixed.__getitem__) if fixed else data
+        if not fixed:
+            return data
+        return replaced(data, self.fixed, fixed.__getitem__)
 
     def whole_data(self, state: State, fixed: Fixed | None) -> Data:
         """A run's data as it is measured and saved."""
-        data = self.filled(state.data, fixed)
-        return data if state.start.seen is None else data | {"seen_mask": state.start.seen}
+        return with_seen_mask(self.filled(state.data, fixed), state.start.seen)
 
     def task_of(self, start: Start) -> Any:
-        return self.task if start.variant is None else pick_variant(self.variants, start.variant)
+        if start.variant is None:
+            return self.task
+        return pick_variant(self.variants, start.variant)
 
     def optimizer(self, start: Start) -> optax.GradientTransformationExtraArgs:
         return make_optimizer(self.training, start.lr, start.weight_decay)
@@ -240,7 +251,9 @@ class Learner:
     @property
     def refresh_every(self) -> int | None:
         """`refresh` follows step 0, and every step that is a multiple of this."""
-        return soap.REFRESH_EVERY if self.training.optimizer == "soap" else None
+        if self.training.optimizer == "soap":
+            return soap.REFRESH_EVERY
+        return None
 
     @full_precision
     def refresh(self, state: State) -> State:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Bool
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
@@ -17,6 +18,8 @@ from rich.text import Text
 from repuniv_jax._config.registry import find_study, imported, study_or_none
 from repuniv_jax._config.sweep_config import SweepConfig, from_source, has_source
 from repuniv_jax._core.optional_parts import goal_of
+from repuniv_jax._core.splits import TRAIN_MASK
+from repuniv_jax._core.task import Goal
 from repuniv_jax._device.compiling import Effort
 from repuniv_jax._device.waves import size_of
 from repuniv_jax._engine.hosts import describe_devices
@@ -35,7 +38,8 @@ class Display:
     """On a terminal, what is going on is shown in place. Elsewhere it gets a line at intervals."""
 
     def __init__(self, verbose: bool) -> None:
-        self._verbose, self._is_live = verbose, verbose and sys.stdout.isatty()
+        self._verbose = verbose
+        self._is_live = verbose and sys.stdout.isatty()
         self._last_line = -np.inf
 
     def say(self, text: str) -> None:
@@ -56,10 +60,15 @@ class Display:
                 then, done_then = recent[0]
                 recent.append((now, done))
                 rate = (done - done_then) / (now - then)
-                line = _status(stacks, duration((total - done) / rate) if rate else "?")
+                time_left = duration((total - done) / rate) if rate else "?"
+                line = _status(stacks, time_left)
                 bar.update(row, completed=done, description=line)
-                if not self._is_live:
-                    (self.say if done == total else self._say_at_intervals)(line)
+                if self._is_live:
+                    return
+                if done == total:
+                    self.say(line)
+                else:
+                    self._say_at_intervals(line)
 
             yield show
         self._last_line = -np.inf
@@ -80,16 +89,6 @@ class Display:
 
 
 def introduce(config: SweepConfig, stacks: Sequence[Stack]) -> str:
-    if config.custom_task or not has_source(config.task):
-        task = "your own task" if config.custom_task else f"the task {config.task}"
-        comparison = f"on {task}, with {config.rates}"
-    elif differences := from_source(config):
-        named = ", ".join(differences)
-        if len(differences) > _MOST_DIFFERENCES_NAMED:
-            named = f"{len(differences)} settings, which the report lists at its foot"
-        comparison = f"differs from the {find_study(config.task).source}'s in {named}"
-    else:
-        comparison = f"the {find_study(config.task).source}'s settings exactly"
     snapshots = checkpoints = 0
     for stack in stacks:
         runs, shapes, copies = len(stack.runs), stack.shapes, len(stack.schedule.snapshots)
@@ -99,16 +98,33 @@ def introduce(config: SweepConfig, stacks: Sequence[Stack]) -> str:
     problems = describe_problems(config.study, map(config.recorded_settings, arms))
     notices = [*config.notices, *_about_starts(stacks), *_cautions(config)]
     return (
-        f"Recipe {config.recipe}: {comparison}.{problems}\n"
+        f"Recipe {config.recipe}: {_against_its_source(config)}.{problems}\n"
         f"{_count(len(config.runs), 'run')} in {config.folder}. Disk: {_size(snapshots)} of "
         f"snapshots and {_size(checkpoints)} of checkpoints."
     ) + "".join(f"\nNote: {notice}" for notice in notices)
 
 
+def _against_its_source(config: SweepConfig) -> str:
+    if config.custom_task:
+        return f"on your own task, with {config.rates}"
+    if not has_source(config.task):
+        return f"on the task {config.task}, with {config.rates}"
+    source = find_study(config.task).source
+    differences = from_source(config)
+    if not differences:
+        return f"the {source}'s settings exactly"
+    named = ", ".join(differences)
+    if len(differences) > _MOST_DIFFERENCES_NAMED:
+        named = f"{len(differences)} settings, which the report lists at its foot"
+    return f"differs from the {source}'s in {named}"
+
+
 def describe_problems(study_name: str, settings: Iterable[Mapping[str, Any]]) -> str:
     """The study's sentence on each, with a space before it."""
     study = study_or_none(study_name)
-    sentences = map(imported(study.describe), settings) if study and study.describe else []
+    if study is None or study.describe is None:
+        return ""
+    sentences = map(imported(study.describe), settings)
     return "".join(f" {sentence}" for sentence in dict.fromkeys(sentences))
 
 
@@ -116,11 +132,15 @@ def _about_starts(stacks: Sequence[Stack]) -> list[str]:
     shares = [x.mean() for stack in stacks if stack.seen is not None for x in stack.seen]
     if not any(shares):
         return []
-    advice = " If that is only because their split is not known, save a train_mask beside them."
-    return [
+    notice = (
         f"The starting weights count as trained on up to {max(shares):.0%} of all examples, none "
-        f"of which is used as a test example.{advice * int(max(shares) == 1)}"
-    ]
+        "of which is used as a test example."
+    )
+    if max(shares) == 1:
+        notice += (
+            f" If that is only because their split is not known, save a {TRAIN_MASK} beside them."
+        )
+    return [notice]
 
 
 def _cautions(config: SweepConfig) -> list[str]:
@@ -164,8 +184,11 @@ def describe_stacks(stacks: Sequence[Stack]) -> str:
         weights = sum(x.size for x in jax.tree.leaves(stack.shapes.params))
         lines.append(f"Stack {number}: {weights:,} parameters a run, {stack.steps:,} steps")
         for arm, count in Counter(run.arm for run in stack.runs).items():
-            first, *_, last = [run.name for run in stack.runs if run.arm == arm] * 2
-            lines.append(f"  {_count(count, 'run')}: {first}" + f" ... {last}" * (count > 1))
+            names = [run.name for run in stack.runs if run.arm == arm]
+            line = f"  {_count(count, 'run')}: {names[0]}"
+            if count > 1:
+                line += f" ... {names[-1]}"
+            lines.append(line)
     return "\n".join(lines)
 
 
@@ -182,16 +205,23 @@ def _status(stacks: Sequence[Stack], time_left: str) -> str:
     step, steps = max(x.step for x in stacks), max(x.steps for x in stacks)
     parts = [f"step {step}/{steps}", f"{time_left} left"]
     for name in sorted({name for stack in stacks for name in stack.measured[-1]}, reverse=True):
-        if name.endswith("loss") and (having := _measuring(name, stacks)):
+        if not name.endswith("loss"):
+            continue
+        having = _measuring(name, stacks)
+        if having:
             losses = np.concatenate([stack.measured[-1][name].ravel() for stack in having])
             median = np.median(np.nan_to_num(losses, nan=np.inf, posinf=np.inf))
             parts.append(f"{name.removesuffix('_loss')} {median:.1e}")
-    if (goal := goal_of(stacks[0].learner.task)) and (having := _measuring(goal.measure, stacks)):
-        met = np.concatenate(
-            [goal.is_met(np.array([x[goal.measure] for x in c.measured])).any(0) for c in having]
-        )
+    goal = goal_of(stacks[0].learner.task)
+    if goal and _measuring(goal.measure, stacks):
+        met = np.concatenate([_has_met(goal, x) for x in _measuring(goal.measure, stacks)])
         parts.append(f"{goal.verb} {met.sum()}/{len(met)}")
     return "  ".join(parts)
+
+
+def _has_met(goal: Goal, stack: Stack) -> Bool[np.ndarray, "runs"]:
+    by_step = np.array([measures[goal.measure] for measures in stack.measured])
+    return goal.is_met(by_step).any(axis=0)
 
 
 def _measuring(name: str, stacks: Sequence[Stack]) -> list[Stack]:
@@ -200,8 +230,14 @@ def _measuring(name: str, stacks: Sequence[Stack]) -> list[Stack]:
 
 
 def _size(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.{int(size < 1e7)}f} MB"
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    if size >= 1e7:
+        return f"{size / 1e6:.0f} MB"
+    return f"{size / 1e6:.1f} MB"
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"

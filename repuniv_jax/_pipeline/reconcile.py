@@ -7,15 +7,14 @@ import dataclasses
 import enum
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from repuniv_jax._config.declared import changes_since
 from repuniv_jax._config.grid import Layer, parse_layer, plain_layer, plain_seeds
 from repuniv_jax._config.sweep_config import NOT_SETTINGS, STEPS_BY_RUN, SweepConfig
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import Folder, Record
+from repuniv_jax._store.older import changes_since, revision_of
 
 FINGERPRINTED = {"init": "starts a run", "step": "takes a step", "measure": "measures a network"}
 """The programs of which a folder has fingerprints, and what each does."""
@@ -72,10 +71,10 @@ def reconcile(asked: Sequence[Record], held: Held) -> dict[str, Decision]:
             conflict = _with_the_arms(run, asked, held.records)
         if conflict:
             decisions[run.run] = Decision(Status.CONFLICT, steps, conflict)
+        elif twin:
+            decisions[run.run] = _by_steps(twin, steps, held)
         else:
-            decisions[run.run] = (
-                _by_steps(twin, steps, held) if twin else Decision(Status.NEW, steps)
-            )
+            decisions[run.run] = Decision(Status.NEW, steps)
 
     go_further = all(
         decision.status is Status.LONGER or name in held.lengthened
@@ -102,7 +101,9 @@ def _by_steps(twin: Record, steps: int, held: Held) -> Decision:
         return Decision(Status.CONFLICT, steps, Conflict("steps", had, steps))
     if steps > planned:
         return Decision(Status.LONGER, steps)
-    return Decision(Status.FINISHED if steps == reached else Status.UNFINISHED, steps)
+    if steps == reached:
+        return Decision(Status.FINISHED, steps)
+    return Decision(Status.UNFINISHED, steps)
 
 
 def _by_their_names_in(held: Sequence[Record], asked: Sequence[Record]) -> list[Record]:
@@ -112,8 +113,10 @@ def _by_their_names_in(held: Sequence[Record], asked: Sequence[Record]) -> list[
         by_seeds[record.seeds].append(record)
     for run in asked:
         twins = [x for x in by_seeds[run.seeds] if not _differing_setting(run, [x])]
-        names = twins[0] if len(twins) == 1 else run
-        renamed.append(dataclasses.replace(run, run=names.run, arm=names.arm))
+        if len(twins) == 1:
+            renamed.append(dataclasses.replace(run, run=twins[0].run, arm=twins[0].arm))
+        else:
+            renamed.append(run)
     return renamed
 
 
@@ -173,14 +176,17 @@ def _joined_with(
     if "arms" not in saved:
         raise InputError(f"{folder.path} holds an analysis, not a sweep. Choose another out.")
     asked, held = _compared(config, saved, folder)
-    decisions = reconcile(asked, held._replace(lengthened=()) if is_extension else held)
-    if conflict := next((x.conflict for x in decisions.values() if x.conflict), None):
-        raise InputError(_refusal(conflict, config, saved, folder.path if is_extension else None))
+    if is_extension:
+        held = held._replace(lengthened=())
+    decisions = reconcile(asked, held)
+    for decision in decisions.values():
+        if decision.conflict:
+            raise InputError(_refusal(decision.conflict, config, saved, folder, is_extension))
 
     extends = any(x.status in (Status.LONGER, Status.NEW) for x in decisions.values())
-    # Releases before the third did not record a revision. The first had no init_noise.
-    revision = int(saved.get("revision", 2 if "init_noise" in saved else 1))
-    if changes := [x for run in held.records for x in changes_since(revision, run.settings)]:
+    revision = revision_of(saved)
+    changes = [x for run in held.records for x in changes_since(revision, run.settings)]
+    if changes:
         config = dataclasses.replace(config, outdated=changes[0])
         if any(x.status is not Status.FINISHED for x in decisions.values()):
             refuse_outdated(config)
@@ -223,7 +229,8 @@ def _compared(
     ) -> list[Record]:
         known = plain.get("fingerprints", {})
         of_all = {"task": plain.get("task"), "from_python": plain.get("from_python")}
-        of_all |= {does: known.get(name) for name, does in FINGERPRINTED.items() if is_checked}
+        if is_checked:
+            of_all |= {does: known.get(name) for name, does in FINGERPRINTED.items()}
         return [dataclasses.replace(x, settings=of_all | unsaid | x.settings) for x in records]
 
     if folder.is_finished:
@@ -269,7 +276,11 @@ def _is_from_other_versions(saved: Mapping[str, Any], config: SweepConfig) -> bo
 
 
 def _refusal(
-    conflict: Conflict, config: SweepConfig, saved: Mapping[str, Any], extension: Path | None
+    conflict: Conflict,
+    config: SweepConfig,
+    saved: Mapping[str, Any],
+    folder: Folder,
+    is_extension: bool,
 ) -> str:
     setting, held, asked = conflict
     if setting not in FINGERPRINTED.values():
@@ -285,10 +296,10 @@ def _refusal(
             f"{config.folder} holds a sweep that {setting} differently, though its code has the "
             "same names. Choose another out, or give the same task, optimiser and measures."
         )
-    if extension:
+    if is_extension:
         return (
             f"{config.folder} is being extended to {found}. Repeat that, choose another out, or "
-            f"delete {extension} to give that extension up."
+            f"delete {folder.path} to give that extension up."
         )
     return (
         f"{config.folder} holds a sweep with {found}. Choose another out, or repeat its settings: "

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 import xarray as xr
 
-from repuniv_jax._config.declared import REVISION
 from repuniv_jax._config.sweep_config import SweepConfig, from_source
 from repuniv_jax._config.values import copies_of
 from repuniv_jax._core.errors import InputError
@@ -26,7 +25,7 @@ from repuniv_jax._engine.stacks import Stack, make_stacks
 from repuniv_jax._engine.step import Learner, Start, State
 from repuniv_jax._pipeline.analysis import holds_analysis
 from repuniv_jax._pipeline.display import Display, introduce
-from repuniv_jax._store import checkpoints
+from repuniv_jax._store import checkpoints, older
 from repuniv_jax._store.checkpoints import Checkpoint
 from repuniv_jax._store.datasets import read_dataset
 from repuniv_jax._store.folder import KEPT, Folder, keep_copy
@@ -38,8 +37,9 @@ def restore(config: SweepConfig, folder: Folder, display: Display) -> list[Stack
     """Every process reads the checkpoint. The first also mends the folder."""
     notices: list[str] = []
     checkpoint = checkpoints.restore(folder.checkpoints, notices.append)
-    stacks, is_trained = stacks_from(checkpoint, config), False
+    stacks = stacks_from(checkpoint, config)
     _refuse_leaks(folder, stacks)
+    is_trained = False
     if hosts.is_leader() and folder.is_ours:
         notices += _set_aside_damaged(folder, Folder(config.folder))
         is_trained = not checkpoint.notes and _take_finished_curves(folder, stacks)
@@ -57,11 +57,9 @@ def restore(config: SweepConfig, folder: Folder, display: Display) -> list[Stack
 
 
 def describe_folder(config: SweepConfig, folder: Folder) -> None:
-    # A folder keeps the revision that began it, and an earlier release's config.yaml stays as it
-    # is while it says the same.
-    plain, saved = config.to_plain() | {"revision": REVISION}, folder.saved_config()
-    unsaid = {*config.unrecorded_defaults, "revision"} - (saved or plain).keys()
-    plain["revision"] = (saved or plain).get("revision")
+    said = older.config_to_write(
+        config.to_plain(), folder.saved_config(), config.unrecorded_defaults
+    )
     about = {
         "recipe": config.recipe,
         "rates": config.rates,
@@ -69,7 +67,6 @@ def describe_folder(config: SweepConfig, folder: Folder) -> None:
         "precision": ",".join(sorted({run.settings["precision"] for run in config.runs})),
     }
     copies = copies_of(x for run in config.runs for x in config.recorded_settings(run).values())
-    said = {name: value for name, value in plain.items() if name not in unsaid}
     folder.describe(said, config.records, copies, about)
 
 
@@ -98,9 +95,11 @@ def checkpoint_of(stacks: Sequence[Stack], states: Sequence[State | None]) -> Ch
 
 def stacks_from(checkpoint: Checkpoint, config: SweepConfig) -> list[Stack]:
     """The checkpoint's stacks as they were, then new ones for the runs that it lacks."""
-    waiting, stacks = {run.name: run for run in config.runs}, []
+    waiting = {run.name: run for run in config.runs}
+    stacks = []
     for index, notes in enumerate(checkpoint.notes):
-        if unknown := [name for name in notes["runs"] if name not in waiting]:
+        unknown = [name for name in notes["runs"] if name not in waiting]
+        if unknown:
             raise InputError(
                 f"The folder has a run {unknown[0]}, which this sweep names otherwise. Repeat the "
                 "command that wrote it, or choose another out."
@@ -114,7 +113,8 @@ def stacks_from(checkpoint: Checkpoint, config: SweepConfig) -> list[Stack]:
         # It falls into several, once some of its runs are to go further than others.
         for stack in make_stacks(config, [waiting.pop(name) for name in notes["runs"]]):
             rows = np.array([row_of[run.name] for run in stack.runs])
-            stack.step, stack.snapshot_steps = notes["step"], [*notes.get("snapshot_steps", [])]
+            stack.step = notes["step"]
+            stack.snapshot_steps = list(notes.get("snapshot_steps", []))
             stack.set_curves(take(curves, rows), notes["measured_steps"])
             stack.state = _state_of(stack, take(leaves, rows))
             stacks.append(stack)
@@ -134,17 +134,17 @@ def _state_of(stack: Stack, leaves: list[np.ndarray]) -> State:
 
 
 def _refuse_leaks(folder: Folder, stacks: Sequence[Stack]) -> None:
-    """Earlier releases measured a run on examples that its starting weights had been trained on."""
-    for stack in [stack for stack in stacks if stack.seen is not None]:
+    for stack in stacks:
+        if stack.seen is None:
+            continue
         for run, seen in zip(stack.runs, stack.seen, strict=True):
-            if _opens(read_tree, folder.data_file(run.name)):
-                data = read_tree(folder.data_file(run.name))
-                if (seen & ~data["train_mask"] & ~data.get("seen_mask", np.False_)).any():
-                    raise InputError(
-                        f"{folder.path} has test figures for {run.name} on examples that its "
-                        "starting weights may have been trained on. Choose another out, or give "
-                        "init the sweep that they came from, so that its split is known."
-                    )
+            path = folder.data_file(run.name)
+            if _opens(read_tree, path) and older.was_tested_on(seen, read_tree(path)):
+                raise InputError(
+                    f"{folder.path} has test figures for {run.name} on examples that its starting "
+                    "weights may have been trained on. Choose another out, or give init the sweep "
+                    "that they came from, so that its split is known."
+                )
 
 
 def _take_finished_curves(folder: Folder, stacks: Sequence[Stack]) -> bool:
@@ -208,14 +208,17 @@ def _mend_networks(folder: Folder, stacks: Sequence[Stack]) -> list[str]:
     rebuilt, lost = list[Path](), list[Path]()
     for stack in stacks:
         for row in range(len(stack.runs)):
-            files = _files_of(folder, stack, row)
-            for path in [path for path in files if not _opens(read_tree, path)]:
+            for path, contents in _files_of(folder, stack, row).items():
+                if _opens(read_tree, path):
+                    continue
                 if path.exists():
                     keep_copy(path)
                     path.unlink()
-                if contents := files[path]:
+                if contents:
                     write_tree(path, contents())
-                (rebuilt if contents else lost).append(path)
+                    rebuilt.append(path)
+                else:
+                    lost.append(path)
     return [
         *_notice("Missing or damaged, and rebuilt", rebuilt, folder),
         *_notice("Missing or damaged, so a new analysis goes without these steps", lost, folder),
@@ -230,7 +233,9 @@ def _files_of(folder: Folder, stack: Stack, row: int) -> dict[Path, Callable[[],
         return compute(_initial, stack.learner, take(stack.starts, row))
 
     def latest() -> Any:
-        return take(stack.state, row) if stack.state else initial()
+        if stack.state:
+            return take(stack.state, row)
+        return initial()
 
     reached = stack.reached[row]
     end = stack.steps if stack.running[row] else reached
@@ -238,12 +243,14 @@ def _files_of(folder: Folder, stack: Stack, row: int) -> dict[Path, Callable[[],
     files: dict[Path, Callable[[], Tree] | None] = {
         folder.weights_file(name, step): None for step in sorted(steps) if step <= reached
     }
-    if stack.state and (last := folder.weights_file(name, reached)) in files:
+    last = folder.weights_file(name, reached)
+    if stack.state and last in files:
         files[last] = lambda: as_dicts(latest().params)
     files[folder.weights_file(name, 0)] = lambda: as_dicts(initial().params)
     files[folder.data_file(name)] = lambda: data_to_save(stack, latest())
-    for digest in stack.fixed if row == 0 else ():
-        files[folder.fixed_file(digest)] = functools.partial(dict, array=stack.fixed[digest])
+    if row == 0:  # which stands for all that share them
+        for digest, array in stack.fixed.items():
+            files[folder.fixed_file(digest)] = functools.partial(dict, array=array)
     return files
 
 
@@ -260,13 +267,17 @@ def _opens(read: Callable[[Path], object], path: Path) -> bool:
 
 
 def _notice(what: str, paths: Sequence[Path], folder: Folder) -> list[str]:
+    if not paths:
+        return []
     names = ", ".join(str(path.relative_to(folder.path)) for path in paths[:_MOST_FILES_NAMED])
-    more = len(paths) - _MOST_FILES_NAMED
-    return [f"{what}: {names}{f' and {more} more' if more > 0 else ''}."] if paths else []
+    if len(paths) > _MOST_FILES_NAMED:
+        names += f" and {len(paths) - _MOST_FILES_NAMED} more"
+    return [f"{what}: {names}."]
 
 
 def _where_it_stands(config: SweepConfig, folder: Folder, stacks: Sequence[Stack]) -> list[str]:
-    notices, is_replacing = [], folder.path != config.folder
+    notices = []
+    is_replacing = folder.path != config.folder
     if any(stack.state for stack in stacks):
         notices.append(f"Resuming from step {max(stack.step for stack in stacks)}.")
     elif all(stack.is_finished for stack in stacks):

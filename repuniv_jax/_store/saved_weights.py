@@ -8,19 +8,22 @@ import numpy as np
 
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._core.files import is_file, read_arrays
+from repuniv_jax._core.splits import TRAIN_MASK, TRAINED_ON, trained_on
 from repuniv_jax._core.weight_files import Arrays, read_weights
 from repuniv_jax._store.folder import Folder, Record
+from repuniv_jax._store.older import lacks_seen_mask
 
-TRAINED_ON = "trained_on"
-"""Among a snapshot's arrays: the mask of the examples that it has been trained on, if known."""
-_RUN_NAMES, _RUN_SEEDS = "sweep/runs", "sweep/seeds"
+_RUN_NAMES = "sweep/runs"
+_RUN_SEEDS = "sweep/seeds"
+_NO_SEED = -1  # of an imported network
 
 
 class SavedWeights:
     """One network's arrays, or those of each run of a sweep. Equal when their contents are."""
 
     def __init__(self, name: str, arrays: Arrays) -> None:
-        self._name, self._arrays = re.sub(r"[^\w.+@ -]", "_", name)[:60], arrays
+        self._name = re.sub(r"[^\w.+@ -]", "_", name)[:60]
+        self._arrays = arrays
         digest = hashlib.sha256()
         for key, array in sorted(arrays.items()):
             if not key.endswith(TRAINED_ON):  # which follows from the weights
@@ -44,40 +47,39 @@ class SavedWeights:
         return f"{self._digest[:12]}/{self._name}.npz", self._arrays
 
     def for_run(self, name: str, seeds: tuple[int, int]) -> Arrays:
-        """Of a sweep: its only run, or the one of this name, or the one with these seeds."""
         if _RUN_NAMES not in self._arrays:
             return self._arrays
+        prefix = f"sweep/{self._row_for(name, seeds)}/"
+        return {k.removeprefix(prefix): x for k, x in self._arrays.items() if k.startswith(prefix)}
+
+    def _row_for(self, name: str, seeds: tuple[int, int]) -> int:
+        """Of a sweep: its only run, or the one of this name, or the one with these seeds."""
         names = self._arrays[_RUN_NAMES].tolist()
+        if len(names) == 1:
+            return 0
+        if name in names:
+            return names.index(name)
         twins = np.flatnonzero((self._arrays[_RUN_SEEDS] == seeds).all(axis=1))
-        if len(names) > 1 and name not in names and len(twins) != 1:
+        if len(twins) == 1:
+            return int(twins[0])
+        if len(twins) == 0:
+            problem = (
+                f"none of its runs ({shorten(', '.join(names), 100)}) has the seeds of {name}. "
+                "Choose among them with seeds="
+            )
+        else:
             alike = shorten(", ".join(names[row] for row in twins), 100)
             problem = (
                 f"several of its runs have the seeds of {name} ({alike}). Repeat its grid, so that "
                 "the runs have the same names"
-                if alike
-                else f"none of its runs ({shorten(', '.join(names), 100)}) has the seeds of "
-                f"{name}. Choose among them with seeds="
             )
-            raise InputError(
-                f"{problem}, or give one snapshot, as in FOLDER/networks/RUN/step0.npz."
-            )
-        row = 0 if len(names) == 1 else names.index(name) if name in names else twins[0]
-        prefix = f"sweep/{row}/"
-        return {k.removeprefix(prefix): x for k, x in self._arrays.items() if k.startswith(prefix)}
+        raise InputError(f"{problem}, or give one snapshot, as in FOLDER/networks/RUN/step0.npz.")
 
 
 def read_saved_weights(path: Path) -> SavedWeights | None:
     """Those of a file, of a sweep's `FOLDER` or of `FOLDER@STEP`. None if it is none of these."""
     if is_file(path):
-        step = re.fullmatch(r"step(\d+)", path.stem)
-        if not (step and is_file(path.with_name("data.npz"))):
-            return SavedWeights(path.stem, read_weights(path))
-        place = path.resolve().parent
-        folder = Folder(place.parent.parent)
-        records = folder.records() if folder.is_ours else []
-        own = [x for x in records if folder.data_file(x.run).parent == place]
-        arrays = _snapshot(folder, own[0], int(step[1])) if own else read_weights(path)
-        return SavedWeights(f"{place.name}.{path.stem}", arrays)
+        return _of_file(path)
     at_step = re.fullmatch(r"(.+)@([0-9]{1,10})", str(path))
     if at_step and not Folder(path).is_ours:
         return _of_sweep(Path(at_step[1]), int(at_step[2]))
@@ -86,8 +88,27 @@ def read_saved_weights(path: Path) -> SavedWeights | None:
 
 def first_name_of(copy: str, setting: str, folder: Path) -> str | None:
     """The name that runs go by, for a file of which their folder has a more plainly named copy."""
-    records = Folder(folder).records() if Folder(folder).index.exists() else []
-    return next((x.swept.get(setting) for x in records if x.settings.get(setting) == copy), None)
+    if not Folder(folder).index.exists():
+        return None
+    for record in Folder(folder).records():
+        if record.settings.get(setting) == copy:
+            return record.swept.get(setting)
+    return None
+
+
+def _of_file(path: Path) -> SavedWeights:
+    """A snapshot that still lies in its sweep's folder brings along what it was trained on."""
+    step = re.fullmatch(r"step(\d+)", path.stem)
+    if not (step and is_file(path.with_name("data.npz"))):
+        return SavedWeights(path.stem, read_weights(path))
+    place = path.resolve().parent
+    name = f"{place.name}.{path.stem}"
+    folder = Folder(place.parent.parent)
+    if folder.is_ours:
+        for record in folder.records():
+            if folder.data_file(record.run).parent == place:
+                return SavedWeights(name, _snapshot(folder, record, int(step[1])))
+    return SavedWeights(name, read_weights(path))
 
 
 def _of_sweep(path: Path, step: int | None) -> SavedWeights | None:
@@ -95,7 +116,7 @@ def _of_sweep(path: Path, step: int | None) -> SavedWeights | None:
     if not folder.is_ours:
         return None
     records = folder.records()
-    seeds = [[-1 if seed is None else seed for seed in x.seeds] for x in records]
+    seeds = [[_NO_SEED if seed is None else seed for seed in x.seeds] for x in records]
     arrays = {_RUN_NAMES: np.array([x.run for x in records]), _RUN_SEEDS: np.array(seeds)}
     for row, record in enumerate(records):
         saved = folder.snapshot_steps(record.run)
@@ -107,19 +128,22 @@ def _of_sweep(path: Path, step: int | None) -> SavedWeights | None:
             )
         weights = _snapshot(folder, record, chosen)
         arrays |= {f"sweep/{row}/{name}": array for name, array in weights.items()}
-    return SavedWeights(path.resolve().name + (f"@{step}" if step is not None else ""), arrays)
+    if step is None:
+        return SavedWeights(path.resolve().name, arrays)
+    return SavedWeights(f"{path.resolve().name}@{step}", arrays)
 
 
 def _snapshot(folder: Folder, record: Record, step: int) -> Arrays:
-    weights, data_file = (
-        read_weights(folder.weights_file(record.run, step)),
-        folder.data_file(record.run),
-    )
-    data = read_arrays(data_file) if data_file.is_file() else {}
-    if "train_mask" not in data:
+    weights = read_weights(folder.weights_file(record.run, step))
+    if not folder.data_file(record.run).is_file():
+        return weights
+    data = read_arrays(folder.data_file(record.run))
+    if TRAIN_MASK not in data:
         return weights
     if record.init_seed is None:  # an imported network, whose mask is empty if it is not known
-        return weights | ({TRAINED_ON: data["train_mask"]} if data["train_mask"].any() else {})
-    if record.settings.get("init", "fresh") != "fresh" and "seen_mask" not in data:
-        return weights  # an earlier release did not note what its own start had seen
-    return weights | {TRAINED_ON: (data["train_mask"] & (step > 0)) | data.get("seen_mask", False)}
+        if data[TRAIN_MASK].any():
+            return weights | {TRAINED_ON: data[TRAIN_MASK]}
+        return weights
+    if lacks_seen_mask(record.settings, data):
+        return weights
+    return weights | {TRAINED_ON: trained_on(data, has_stepped=step > 0)}

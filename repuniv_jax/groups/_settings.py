@@ -83,36 +83,7 @@ class _TakingLoss(type):
 
 @dataclass(frozen=True)
 class GroupSettings(Settings, metaclass=_TakingLoss):
-    """The settings of `GroupTask`, which is what the analyses take.
-
-    Attributes:
-        group: Cn, Dn, Sn, An, Un, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file.
-        model: mlp or transformer.
-        train_frac: share of the pairs to train on.
-        activation: relu, gelu or square.
-        d_embed: mlp: width of each embedding.
-        d_hidden: mlp: neurons.
-        d_model: transformer: residual width.
-        n_heads: transformer: attention heads.
-        d_head: transformer: width of a head.
-        d_mlp: transformer: neurons.
-        block_rows: training pairs held in memory at once.
-        embedding_grad: auto, scatter (CPU) or matmul (GPU, TPU).
-        n_layers: hidden layers, or blocks.
-        bias: whether every layer has biases.
-        norm: none, layer, rms, or final (one LayerNorm, the last).
-        embedding: learned, one_hot, or tied (mlp: a and b share it; transformer: W_U does).
-        init_scale: multiplies every initial matrix.
-        batch_size: pairs drawn for each step, or full.
-        operation: product (ab) or quotient (a b^-1).
-        boost_irrep: an irrep to scale in the initial embeddings.
-        boost: what to scale it by.
-        train_mask: the pairs to train on, as an n x n array of booleans or an .npy file.
-        split: what is held out: random pairs, whole rows, or whole cosets.
-        label_noise: share of the training pairs that get a wrong label.
-        loss_name: cross_entropy or mse. Give it as `loss=`.
-        own_neurons: the number of neurons of a subclass that has its own `forward`, or else None.
-    """
+    """The settings of `GroupTask`, which is what the analyses take."""
 
     group: Group = setting(
         "S5",

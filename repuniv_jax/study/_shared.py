@@ -13,6 +13,5 @@ from repuniv_jax.stats._similarity import linear_cka
 
 def are_same_weights(first: Params, second: Params) -> bool:
     """Most runs' untrained weights are their start, which then need not be analysed twice."""
-    if jax.tree.structure(first) != jax.tree.structure(second):
-        return False
-    return jax.tree.all(jax.tree.map(np.array_equal, first, second))
+    ours, theirs = jax.tree.leaves(first), jax.tree.leaves(second)
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))

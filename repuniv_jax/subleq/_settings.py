@@ -33,27 +33,7 @@ def _unless_computing(settings: Mapping[str, Any]) -> str | None:
 
 @dataclass(frozen=True)
 class SubleqSettings(Settings):
-    """The settings of `SubleqTask`, which is what the analyses take.
-
-    Attributes:
-        machine: 8bit, 16bit, or cells and bits: 16x6bit.
-        instruction: subleq, subneg, subzero, addleq, subleq-wrap, reverse.
-        d_model: residual width.
-        n_layers: blocks.
-        n_heads: heads per block; must divide d_model.
-        d_mlp: neurons per block.
-        activation: relu, gelu or square.
-        norm: none, layer or rms.
-        dropout: dropout rate.
-        init_std: of every matrix; auto is 1 for embeddings, and scaled by width elsewhere.
-        batch_size: states per step.
-        changed_weight: loss weight of pc and cell b.
-        scored_cells: other cells scored per state, or all.
-        curriculum: lengthen the programs at steps 8k, 20k and 36k.
-        embedding_grad: auto, scatter (CPU) or matmul (GPU, TPU).
-        close_calls: share of training states moved to the edge of branching or saturating.
-        blank_memory: share of training states whose unread cells are mostly zeroed.
-    """
+    """The settings of `SubleqTask`, which is what the analyses take."""
 
     machine: Machine = setting("8bit", make_machine, "8bit, 16bit, or cells and bits: 16x6bit")
     instruction: str = setting("subleq", choice(*INSTRUCTIONS), ", ".join(INSTRUCTIONS))
