@@ -55,18 +55,23 @@ def _part_of_the_rate(name: str) -> Callable[[Mapping[str, Any]], str | None]:
 
 def _only_for(*optimizers: str, in_optax: str = "") -> Callable[[Mapping[str, Any]], str | None]:
     def why_unused(settings: Mapping[str, Any]) -> str | None:
-        if isinstance(optimizer := settings["optimizer"], str):
-            users = " or ".join(optimizers)
-            return None if optimizer in optimizers else f"Only optimizer={users} has it."
-        example = f", as in functools.partial(optax.adamw, {in_optax}=...)" if in_optax else ""
-        return f"An optimiser from Python is not told it. Set it in the optimiser{example}."
+        optimizer = settings["optimizer"]
+        if not isinstance(optimizer, str):
+            reason = "An optimiser from Python is not told it. Set it in the optimiser"
+            if in_optax:
+                reason += f", as in functools.partial(optax.adamw, {in_optax}=...)"
+            return f"{reason}."
+        if optimizer not in optimizers:
+            return f"Only optimizer={' or '.join(optimizers)} has it."
+        return None
 
     return why_unused
 
 
 def _unless_crossed(settings: Mapping[str, Any]) -> str | None:
-    is_crossed = settings.get("init_seeds") or settings.get("split_seeds")
-    return "Give either seeds, or init_seeds and split_seeds." if is_crossed else None
+    if settings.get("init_seeds") or settings.get("split_seeds"):
+        return "Give either seeds, or init_seeds and split_seeds."
+    return None
 
 
 def _unless_weights_are_fixed(settings: Mapping[str, Any]) -> str | None:
@@ -114,7 +119,9 @@ class Seeds(Settings):
 
 def _optimizer(value: Any) -> Any:
     is_from_python = callable(value) or (hasattr(value, "init") and hasattr(value, "update"))
-    return value if is_from_python else choice(*_OPTIMIZERS)(value)
+    if is_from_python:
+        return value
+    return choice(*_OPTIMIZERS)(value)
 
 
 def takes(function: Callable, argument: str) -> bool:
@@ -234,7 +241,8 @@ def _init(value: Any) -> Any:
         return FRESH
     if word in _names_of_weights():
         return word
-    if saved := read_saved_weights(Path(text(value)).expanduser()):
+    saved = read_saved_weights(Path(text(value)).expanduser())
+    if saved:
         return saved
     raise InputError(
         "there is no such file or sweep folder. Give a file of weights, a sweep's FOLDER, "
@@ -259,7 +267,9 @@ class Beginning(Settings):
 
 
 def _unless_forked(settings: Mapping[str, Any]) -> str | None:
-    return "Give fork_at too, the step at which to fork." if settings["fork_at"] is None else None
+    if settings["fork_at"] is None:
+        return "Give fork_at too, the step at which to fork."
+    return None
 
 
 @dataclass(frozen=True)
@@ -294,8 +304,9 @@ def check_fork(settings: Mapping[str, Any]) -> None:
 
 def unless_drawn(settings: Mapping[str, Any]) -> str | None:
     """The `why_unused` of a setting that only shapes the task's own initial weights."""
-    is_drawn = settings["init"] == FRESH or callable(settings["init"])
-    return None if is_drawn else "init replaces the weights that it would shape."
+    if settings["init"] == FRESH or callable(settings["init"]):
+        return None
+    return "init replaces the weights that it would shape."
 
 
 def is_fresh(settings: Mapping[str, Any]) -> bool:
@@ -370,13 +381,14 @@ class Invocation(Placement):
 
 def run_fields(task: str) -> dict[str, Field]:
     """The settings that one run has one value of, and that a comma list sweeps."""
-    own, general = (
-        {} if task == CUSTOM else study_fields(task),
-        fields_of(Rates, Training, Beginning, Forking),
-    )
-    if taken := sorted(own.keys() & {*general, *fields_of(Seeds, Invocation), "task", "arms"}):
+    general = fields_of(Rates, Training, Beginning, Forking)
+    if task == CUSTOM:
+        return general
+    own = study_fields(task)
+    taken = own.keys() & {*general, *fields_of(Seeds, Invocation), "task", "arms"}
+    if taken:
         raise InputError(
-            f"The study {task} has a field {taken[0]}, which is our setting. Rename it."
+            f"The study {task} has a field {min(taken)}, which is our setting. Rename it."
         )
     return own | general
 

@@ -60,8 +60,9 @@ def parse_layer(
                 layer[name] = _grid(field, value, folder)
         except InputError as error:
             one = _as_one_number(field, value)
-            advice = f" For one number, write {name}={one}." if one else ""
-            raise InputError(f"{error}{advice}") from None
+            if not one:
+                raise
+            raise InputError(f"{error} For one number, write {name}={one}.") from None
     return layer
 
 
@@ -73,30 +74,41 @@ def _told_apart(values: list[Any]) -> list[Any]:
     for place, (value, name) in enumerate(zip(values, names, strict=True), start=1):
         is_own_weights = isinstance(value, SavedWeights) and values.count(value) == 1
         has_namesake = (name.startswith(FROM_PYTHON) or is_own_weights) and names.count(name) > 1
-        told.append(Named(value, f"{name}#{place}") if has_namesake else value)
+        if has_namesake:
+            told.append(Named(value, f"{name}#{place}"))
+        else:
+            told.append(value)
     return told
 
 
 def _as_first_named(value: Any, setting: str, folder: Path | None) -> Any:
     """A sweep's config.yaml names copies of files, and must lead to runs of the same names."""
     plain = to_plain(value)
-    name = first_name_of(plain, setting, folder) if folder and is_copy(plain) else None
-    return Named(value, name) if name else value
+    if folder and is_copy(plain):
+        name = first_name_of(plain, setting, folder)
+        if name:
+            return Named(value, name)
+    return value
 
 
 def comma_notices(fields: Mapping[str, Field], raw: Mapping[str, Any]) -> list[str]:
     """A notice for each list of values that may have been meant as one number."""
-    return [
-        f"{name}={raw[name]} lists {len(split_list(raw[name]))} values. For one number, write "
-        f"{name}={one}."
-        for name, field in {**fields, **fields_of(Seeds)}.items()
-        if (one := _as_one_number(field, raw.get(name)))
-    ]
+    notices = []
+    for name, field in {**fields, **fields_of(Seeds)}.items():
+        one = _as_one_number(field, raw.get(name))
+        if one:
+            notices.append(
+                f"{name}={raw[name]} lists {len(split_list(raw[name]))} values. For one number, "
+                f"write {name}={one}."
+            )
+    return notices
 
 
 def _as_one_number(field: Field, value: Any) -> str:
     """`2,500` as `2_500` and `0,5` as `0.5`, as far as the setting takes those."""
-    typed = value.strip() if isinstance(value, str) else ""
+    if not isinstance(value, str):
+        return ""
+    typed = value.strip()
     readings = []
     if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", typed):
         whole = typed.replace(",", "_")
@@ -130,12 +142,15 @@ def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
     if isinstance(value, range) or getattr(value, "ndim", 0) == 1:  # such as np.logspace gives
         value = np.asarray(value).tolist()
     if field.metadata["takes_files"] and isinstance(value, str | Path):
-        for path in ([folder / value] if folder else []) + [Path(value)]:
+        for path in ((folder or Path()) / value, Path(value)):
             if "." in path.name and is_file(path):
                 return [path]
     if isinstance(field.default, tuple):  # so a tuple is one value
-        return value if isinstance(value, list) else [value]
-    if whole := _as_one_name(field, value):
+        if isinstance(value, list):
+            return value
+        return [value]
+    whole = _as_one_name(field, value)
+    if whole:
         return [whole]
     if isinstance(value, str):
         if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}", value.strip()):
@@ -152,25 +167,33 @@ def _items(field: Field, value: Any, folder: Path | None) -> list[Any]:
 
 def _as_one_name(field: Field, value: Any) -> str | None:
     """`[3,2]` is no list if the setting takes it whole, and does not take 3."""
-    typed = f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
-    if not (isinstance(typed, str) and re.fullmatch(r"\[[0-9, ]+\]", typed)):
+    if isinstance(value, list):
+        value = f"[{','.join(map(str, value))}]"
+    if not (isinstance(value, str) and re.fullmatch(r"\[[0-9, ]+\]", value)):
         return None
-    is_a_list = _parsed_or_none(field, split_list(typed)[0]) is not None
-    return None if is_a_list or _parsed_or_none(field, typed) is None else typed
+    takes_an_item = _parsed_or_none(field, split_list(value)[0]) is not None
+    if takes_an_item or _parsed_or_none(field, value) is None:
+        return None
+    return value
 
 
 def plain_layer(layer: Layer) -> dict[str, Any]:
     plain = {}
     for name, values in layer.items():
         convert = plain_seeds if name in fields_of(Seeds) else to_plain
-        plain[name] = convert(values[0]) if len(values) == 1 else [convert(x) for x in values]
+        if len(values) == 1:
+            plain[name] = convert(values[0])
+        else:
+            plain[name] = [convert(x) for x in values]
     return plain
 
 
 def plain_seeds(seeds: Sequence[Any] | None) -> Any:
     if seeds is None:
         return label(None)
-    return len(seeds) if list(seeds) == list(range(len(seeds))) else list(seeds)
+    if list(seeds) == list(range(len(seeds))):
+        return len(seeds)
+    return list(seeds)
 
 
 def parse_arms(fields: Mapping[str, Field], raw: Any, folder: Path) -> Arms:
@@ -184,9 +207,10 @@ def parse_arms(fields: Mapping[str, Field], raw: Any, folder: Path) -> Arms:
 
 def arms_by_name(arms: Arms, wanted: str | Sequence[str]) -> Arms:
     names = split_list(wanted) if isinstance(wanted, str) else list(wanted)
-    if unknown := [name for name in names if name not in arms]:
-        hint = suggest(unknown[0], arms) if arms else "It has none."
-        raise InputError(f"This recipe has no arm '{shorten(unknown[0])}'. {hint}")
+    for name in names:
+        if name not in arms:
+            hint = suggest(name, arms) if arms else "It has none."
+            raise InputError(f"This recipe has no arm '{shorten(name)}'. {hint}")
     return {name: layer for name, layer in arms.items() if name in names}
 
 
@@ -198,8 +222,9 @@ def apply_typed(arms: Arms, typed: Layer, naming: Sequence[str]) -> tuple[Arms, 
     picking = [x for x in naming if arms and x in typed and all(x in own for own in arms.values())]
     for name in picking:
         offered = sorted({str(own[name][0]) for own in arms.values()})
-        if unknown := [str(value) for value in typed[name] if str(value) not in offered]:
-            raise InputError(f"No arm has {name}={unknown[0]}. {suggest(unknown[0], offered)}")
+        for wanted in map(str, typed[name]):
+            if wanted not in offered:
+                raise InputError(f"No arm has {name}={wanted}. {suggest(wanted, offered)}")
         arms = {arm: own for arm, own in arms.items() if bare(own[name][0]) in typed[name]}
     overriding = {name: values for name, values in typed.items() if name not in picking}
     kept = {arm: {k: x for k, x in own.items() if k not in overriding} for arm, own in arms.items()}
@@ -236,7 +261,10 @@ def make_runs(shared: Layer, arms: Mapping[str, Layer], names: Sequence[str]) ->
                 swept |= {"init_seed": init_seed, "split_seed": split_seed}
             name = f"{arm}_{tag}" if arm else tag
             run = Run(name, arm or "all", init_seed, split_seed, settings, swept)
-            runs += [run] if settings["fork_at"] is None else _children(run)
+            if settings["fork_at"] is None:
+                runs.append(run)
+            else:
+                runs += _children(run)
     return runs
 
 
@@ -258,8 +286,12 @@ def points_of(arm: str, layer: Layer) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _runs_of_a_point(layer: Layer) -> int:
     inits, splits = layer["init_seeds"][0], layer["split_seeds"][0]
-    seeds = len(inits or [0]) * len(splits or [0]) if inits or splits else len(layer["seeds"][0])
-    return seeds if layer["fork_at"] == [None] else seeds * max(layer["forks"])
+    runs = len(layer["seeds"][0])
+    if inits or splits:
+        runs = len(inits or [0]) * len(splits or [0])
+    if layer["fork_at"] != [None]:
+        runs *= max(layer["forks"])
+    return runs
 
 
 def _seed_pairs(values: Mapping[str, Any]) -> list[tuple[str, int, int]]:

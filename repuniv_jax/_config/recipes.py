@@ -42,8 +42,9 @@ class Recipe(NamedTuple):
         """Only how it trains, for a task that has no recipe. Its defaults beat our default's."""
         general = fields_of(Seeds, Rates, Training, Invocation)
         kept = {name: value for name, value in self.settings.items() if name in general}
-        own = defaults if self.name == _default_recipe(None) else {}
-        return self._replace(task=task, settings=kept | dict(own), arms={})
+        if self.name == _default_recipe(None):
+            kept |= defaults
+        return self._replace(task=task, settings=kept, arms={})
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -79,14 +80,17 @@ def _read(
     settings = read_yaml(path)
     if "from_python" in settings or ("fingerprints" in settings and FROM_PYTHON in str(settings)):
         raise InputError(f"{path} records parts given from Python. Call run_sweep with them again.")
-    if of_the_cluster := [name for name in OF_THE_CLUSTER if name in settings]:
-        raise InputError(
-            f"{path} sets {of_the_cluster[0]}, and a file may not open a connection. Take it out, "
-            "and give it with the command."
-        )
+    for name in OF_THE_CLUSTER:
+        if name in settings:
+            raise InputError(
+                f"{path} sets {name}, and a file may not open a connection. Take it out, and give "
+                "it with the command."
+            )
     for name in ("description", "revision", "fingerprints"):  # two are a sweep folder's own
         settings.pop(name, None)
-    task = study_name(settings.pop("task")) if "task" in settings else None
+    task = None
+    if "task" in settings:
+        task = study_name(settings.pop("task"))
     arms, base_name = settings.pop("arms", None), settings.pop("recipe", None)
     is_named = _named_path(path.stem) == path
     if is_named and task and base_name is None:
@@ -99,12 +103,15 @@ def _read(
         raise InputError(f"{path}: there is no recipe '{shorten(base_name)}'. {hint}")
     if base_path in (path, *builders):
         raise InputError(f"{path} builds on itself. Give it a task, or another recipe.")
-    base, wanted = _read(base_path, None, None, (path, *builders)), task or typed_task
+    base = _read(base_path, None, None, (path, *builders))
+    wanted = task or typed_task
     if wanted and wanted != base.task and not _has_recipes(wanted):
         base = base.lent_to(wanted, _defaults_of(wanted, own_task))
     if task and task != base.task:
         raise InputError(f"{path}: recipe {base_name} is for task {base.task}. Change either.")
-    name, arms = path.stem if is_named else base_name, base.arms if arms is None else arms
+    name = path.stem if is_named else base_name
+    if arms is None:
+        arms = base.arms
     if wanted and not _has_recipes(wanted) and path == _named_path(_default_recipe(None)):
         settings |= _defaults_of(wanted, own_task)
     return Recipe(name, base.task, base.settings | settings, arms, path.parent)
@@ -113,7 +120,8 @@ def _read(
 def _defaults_of(task: str, own_task: object) -> Mapping[str, Any]:
     owner = own_task if task == CUSTOM else imported(find_study(task).task)
     defaults = part_of(owner, "defaults")
-    if unknown := sorted(defaults.keys() - fields_of(Seeds, Rates, Training).keys()):
+    unknown = sorted(defaults.keys() - fields_of(Seeds, Rates, Training).keys())
+    if unknown:
         hint = suggest(unknown[0], fields_of(Seeds, Rates, Training))
         raise InputError(
             f"The task's defaults have {unknown[0]}, which is no training setting. {hint}"
@@ -126,7 +134,8 @@ def _find(source: str) -> Path:
         return shipped_recipes()[source]
     if is_file(Path(source)):
         return Path(source)
-    if path := _named_path(source):
+    path = _named_path(source)
+    if path:
         return path
     if is_file(Path(source) / "config.yaml"):
         raise InputError(f"{source} is a sweep folder. Give {Path(source) / 'config.yaml'}.")
@@ -144,7 +153,9 @@ def _has_recipes(task: str) -> bool:
 
 
 def _default_recipe(task: str | None) -> str:
-    return str(find_study(task if task and _has_recipes(task) else DEFAULT_STUDY).default_recipe)
+    if task is None or not _has_recipes(task):
+        task = DEFAULT_STUDY
+    return str(find_study(task).default_recipe)
 
 
 def _recipes_in(folders: Iterable[Path]) -> dict[str, Path]:
@@ -158,7 +169,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def parse_yaml(text: str, source: str) -> dict[str, Any]:
     """A mapping whose values stay text, so that they are parsed as the command line's are."""
-    text = re.sub(r"(?m)(?<=:)\t+|[ \t]+$", lambda blank: " " * ("\t" in blank[0]), text)
+    # YAML takes no tab after a colon, or at the end of a line.
+    text = re.sub(r"(?m)[ \t]+$", "", text)
+    text = re.sub(r"(?<=:)\t+", " ", text)
     try:
         _check_plain(text, source)
         document = yaml.load(text, _StrictLoader)
@@ -187,8 +200,10 @@ class _StrictLoader(yaml.BaseLoader):
 def _check_plain(text: str, source: str) -> None:
     depth = 0
     for event in yaml.parse(text, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         where = _place(source, event.start_mark)
         if depth > _MAX_NESTING:
             raise InputError(f"{where}: nested more than {_MAX_NESTING} deep. Flatten it.")
@@ -198,4 +213,6 @@ def _check_plain(text: str, source: str) -> None:
 
 
 def _place(source: str, mark: Any) -> str:
-    return f"{source}, line {mark.line + 1}" if mark else source
+    if mark:
+        return f"{source}, line {mark.line + 1}"
+    return source

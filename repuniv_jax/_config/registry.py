@@ -104,7 +104,9 @@ class Study:
 
 def imported(part: object) -> Any:
     """A part of a study itself, whether it was given as such or by name."""
-    return pkgutil.resolve_name(part) if isinstance(part, str) else part
+    if isinstance(part, str):
+        return pkgutil.resolve_name(part)
+    return part
 
 
 def study_names() -> list[str]:
@@ -116,7 +118,9 @@ def study_name(typed: object) -> str:
     if typed == CUSTOM:
         raise InputError("This sweep's task came from Python. Call run_sweep(task=...) again.")
     word = str(typed).strip().lower()
-    for name in BUILT_IN if word in BUILT_IN else _locations():
+    if word in BUILT_IN:  # which spares searching the installed packages
+        return word
+    for name in _locations():
         if name.lower() == word:
             return name
     raise InputError(
@@ -142,7 +146,9 @@ def find_study(name: str) -> Study:
 
 def study_or_none(name: str) -> Study | None:
     """None for a task from Python, and for a study that is no longer installed."""
-    return find_study(name) if name in BUILT_IN or name in _locations() else None
+    if name in BUILT_IN or name in _locations():
+        return find_study(name)
+    return None
 
 
 def working_studies() -> dict[str, Study]:
@@ -211,7 +217,9 @@ def _as_setting(field: Field, default: Any) -> Field:
             return from_text(value)
         if type(value).__hash__ is None:
             raise InputError("a task's fields must be hashable. Give a tuple.")
-        return value.item() if getattr(value, "shape", None) == () else value
+        if getattr(value, "shape", None) == ():
+            return value.item()
+        return value
 
     declared = setting(default, parse, "a field of the task")
     declared.name = field.name

@@ -82,14 +82,12 @@ class SweepConfig:
     @cached_property
     def runs(self) -> list[Run]:
         names = [name for name in self.settings if name not in fields_of(Seeds)]
-        return [
-            dataclasses.replace(
-                run, settings={**run.settings, "steps": self.steps_by_run[run.name]}
-            )
-            if run.name in self.steps_by_run
-            else run
-            for run in make_runs(self.settings, self.arms, names)
-        ]
+        runs = make_runs(self.settings, self.arms, names)
+        for place, run in enumerate(runs):
+            if run.name in self.steps_by_run:
+                settings = {**run.settings, "steps": self.steps_by_run[run.name]}
+                runs[place] = dataclasses.replace(run, settings=settings)
+        return runs
 
     @cached_property
     def records(self) -> list[Record]:
@@ -104,7 +102,9 @@ class SweepConfig:
     @cached_property
     def study(self) -> str:
         """Who reports on it. A task from Python may be a study's, or derived from one."""
-        return study_of(self.custom_task) if self.custom_task else self.task
+        if self.custom_task:
+            return study_of(self.custom_task)
+        return self.task
 
     @property
     def has_own_code(self) -> bool:
@@ -128,7 +128,9 @@ class SweepConfig:
             return make_task(self.task, run.settings)
         changes = {k: x for k, x in run.settings.items() if k not in run_fields(CUSTOM)}
         task: Any = self.custom_task
-        return dataclasses.replace(task, **as_arguments(changes, self.fields)) if changes else task
+        if changes:
+            return dataclasses.replace(task, **as_arguments(changes, self.fields))
+        return task
 
     def recorded_settings(self, run: Run) -> dict[str, Any]:
         """The run's settings, with those of its study that a task from Python brings along."""
@@ -147,21 +149,26 @@ class SweepConfig:
         parts = []
         for name, words in (("lr", "learning rate"), ("weight_decay", "weight decay")):
             values = [f"{x.settings[name]:g}" for x in arms if name not in self.unused_settings(x)]
-            parts += [f"{words} {' or '.join(dict.fromkeys(values))}"] if values else []
+            if values:
+                parts.append(f"{words} {' or '.join(dict.fromkeys(values))}")
         return " and ".join(parts) or "the optimiser's own rate and decay"
 
     def to_plain(self) -> dict[str, Any]:
         """The contents of config.yaml."""
-        fingerprints = {"fingerprints": dict(self.fingerprints)} if self.fingerprints else {}
-        return self._by_names() | fingerprints
+        plain = self._by_names()
+        if self.fingerprints:
+            plain["fingerprints"] = dict(self.fingerprints)
+        return plain
 
     def _by_names(self) -> dict[str, Any]:
-        arms = {arm: plain_layer(layer) for arm, layer in self.arms.items()}
+        plain = {"recipe": self.recipe, "task": self.task} | plain_layer(self.settings)
+        plain["arms"] = {arm: plain_layer(layer) for arm, layer in self.arms.items()}
+        if self.steps_by_run:
+            plain[STEPS_BY_RUN] = dict(self.steps_by_run)
         from_python = [part for part in (self.custom_task, *self.measures) if part is not None]
-        extra = {"from_python": [describe_object(x) for x in from_python]} if from_python else {}
-        longer = {STEPS_BY_RUN: dict(self.steps_by_run)} if self.steps_by_run else {}
-        head = {"recipe": self.recipe, "task": self.task}
-        return head | plain_layer(self.settings) | {"arms": arms} | longer | extra
+        if from_python:
+            plain["from_python"] = [describe_object(part) for part in from_python]
+        return plain
 
     def with_folder(self, path: Path | str) -> "SweepConfig":
         invocation = dataclasses.replace(self.invocation, out=str(path))
@@ -239,7 +246,8 @@ def _steps_by_run(raw: Any, config: SweepConfig, *, is_as_written: bool) -> dict
     if not isinstance(raw, Mapping):
         raise InputError(f"Under {STEPS_BY_RUN}, give runs their steps, as in 'seed3: 8000'.")
     names = {run.name for run in config.runs}
-    if is_as_written and (unknown := [name for name in raw if name not in names]):
+    unknown = [name for name in raw if name not in names]
+    if unknown and is_as_written:
         raise InputError(
             f"{STEPS_BY_RUN}: there is no run '{unknown[0]}'. {suggest(unknown[0], names)}"
         )
@@ -262,7 +270,9 @@ def _arms(recipe: Recipe, typed: Any, fields: Mapping[str, Field]) -> Arms:
     if isinstance(typed, Mapping):
         return parse_arms(fields, typed, recipe.folder)
     arms = parse_arms(fields, recipe.arms, recipe.folder)
-    return arms if typed is None else arms_by_name(arms, typed)
+    if typed is None:
+        return arms
+    return arms_by_name(arms, typed)
 
 
 def _typed_layer(typed: Mapping[str, Any], fields: Mapping[str, Field]) -> Layer:
@@ -298,7 +308,9 @@ def _defaults(task: str, custom_task: Task | None, given: set[str]) -> Layer:
 
 def _check_combinations(config: SweepConfig) -> None:
     """Some settings are bad only together, which their classes find on construction."""
-    declaring = None if config.custom_task else find_study(config.task).settings
+    declaring = None
+    if not config.custom_task:
+        declaring = find_study(config.task).settings
     for run in {(run.arm, run.settings["steps"]): run for run in config.runs}.values():
         Training(**pick(Training, run.settings))
         check_fork(run.settings)
@@ -352,4 +364,6 @@ def _published(study: str) -> list[dict[str, str]]:
 def _short(value: Any) -> str:
     """A setting in words. A file is not what it is named after, so it says that it is one."""
     text = str(to_plain(value))
-    return f"{PurePosixPath(text).stem} from a file" if is_copy(text) else text.removesuffix(".0")
+    if is_copy(text):
+        return f"{PurePosixPath(text).stem} from a file"
+    return text.removesuffix(".0")

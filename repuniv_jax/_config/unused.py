@@ -28,7 +28,8 @@ def check_all_apply(
     `given` has the names that the user set, by arm, and under None for all arms. `of_task` has the
     fields of a task from Python.
     """
-    arms, notices = arms or {"": {}}, []
+    arms = arms or {"": {}}
+    notices = []
     unused = {
         arm: [
             unused_in({**of_task, **{k: bare(x) for k, x in values.items()}}, fields)
@@ -38,12 +39,14 @@ def check_all_apply(
     }
     for place, names in given.items():
         for name in names:
-            reached = [place] if place else [arm for arm in arms if name not in arms[arm]]
+            if place:
+                reached, values, where = [place], arms[place][name], f" in the arm {place}"
+            else:
+                reached = [arm for arm in arms if name not in arms[arm]]
+                values, where = shared[name], ""
             reasons = [point.get(name) for arm in reached for point in unused[arm]]
-            values = (arms[place] if place else shared)[name]
             typed = f"{name}={shorten(','.join(str(label(value)) for value in values))}"
             if reasons and all(reasons):
-                where = f" in the arm {place}" if place else ""
                 raise InputError(f"{typed} would do nothing{where}. {reasons[0]}")
             if any(reasons) and len(values) > 1:
                 reason = next(filter(None, reasons))

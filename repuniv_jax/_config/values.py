@@ -26,7 +26,9 @@ class Named:
 
 
 def bare(value: Any) -> Any:
-    return value.value if isinstance(value, Named) else value
+    if isinstance(value, Named):
+        return value.value
+    return value
 
 
 def label(value: Any) -> Any:
@@ -36,7 +38,9 @@ def label(value: Any) -> Any:
     if isinstance(value, bool | int | float | str):
         return value
     has_a_name = type(value).__str__ is not object.__str__ and not callable(value)
-    return str(value) if has_a_name or type(value) is tuple else describe_object(value)
+    if has_a_name or type(value) is tuple:
+        return str(value)
+    return describe_object(value)
 
 
 def describe_object(value: Any) -> str:

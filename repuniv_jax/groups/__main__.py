@@ -24,7 +24,10 @@ class _Options(Settings):
 def _main(positional: list[str], options: _Options) -> None:
     if positional:
         raise InputError(f"Settings are written key=value, as in group={positional[0]}.")
-    print(_as_json(options.group) if options.format == "json" else _as_text(options.group))
+    if options.format == "json":
+        print(_as_json(options.group))
+    else:
+        print(_as_text(options.group))
 
 
 def _as_json(group: Group) -> str:

@@ -50,7 +50,8 @@ def cautions(settings: Settings) -> Iterator[str]:
     is_forked = settings.get("fork_at") is not None
     if is_forked and not settings["fork_noise"] and settings["batch_size"] == "full":
         yield "With full batches and no fork_noise, siblings stay identical. Try fork_noise=1e-3."
-    if doubts := list(_doubts(settings)):
+    doubts = list(_doubts(settings))
+    if doubts:
         reasons = "; ".join(doubt.reason for doubt in doubts)
         changes = _as_typed({doubt.name: doubt.better for doubt in doubts})
         yield f"These runs will probably not generalise: {reasons}. Try {changes}."
@@ -75,7 +76,8 @@ def _has_unseen_elements(settings: Settings) -> bool:
         or settings["own_neurons"] is not None
     ):
         return False
-    if mask := settings["train_mask"]:
+    mask = settings["train_mask"]
+    if mask:
         return not (mask.cells.any(axis=0).all() and mask.cells.any(axis=1).all())
     return settings["split"] == "rows" and settings["train_frac"] < 1
 
@@ -84,9 +86,8 @@ def _doubts(settings: Settings) -> Iterator[_Doubt]:
     group, model, lr = settings["group"], settings["model"], settings["lr"]
     if settings["own_neurons"] is not None:  # the rules of thumb are for our models
         return
-    if not settings["train_mask"] and settings["train_frac"] < min(
-        _MOST_TRAIN_FRAC, _LEAST_PAIRS / math.sqrt(group.order)
-    ):
+    least_share = min(_MOST_TRAIN_FRAC, _LEAST_PAIRS / math.sqrt(group.order))
+    if not settings["train_mask"] and settings["train_frac"] < least_share:
         reason = f"{settings['train_frac']:.0%} of the pairs is too few for order {group.order}"
         yield _Doubt(reason, "train_frac", _ample_train_frac(settings))
     if settings["optimizer"] != "adamw" or settings["train_frac"] == 1:
@@ -123,7 +124,9 @@ def _next_best(outcome: Outcome, settings: Settings) -> dict[str, Any]:
             return {neurons: getattr(GroupSettings, neurons)}
         if settings["weight_decay"] > 1:
             return {"weight_decay": 1}
-        return {"lr": good_rate if lr != good_rate else good_rate / 3}
+        if lr == good_rate:
+            return {"lr": good_rate / 3}
+        return {"lr": good_rate}
     if settings["train_mask"]:
         return {"steps": max(2 * settings["steps"], _ample_steps(settings))}
     if settings["train_frac"] < _ample_train_frac(settings):
@@ -135,13 +138,16 @@ def _next_best(outcome: Outcome, settings: Settings) -> dict[str, Any]:
 
 def _ample_train_frac(settings: Settings) -> float:
     share = math.ceil(10 * _AMPLE_PAIRS / math.sqrt(settings["group"].order)) / 10
-    least = _TRANSFORMERS_TRAIN_FRAC if settings["model"] == "transformer" else 0
-    return min(_MOST_TRAIN_FRAC, max(least, share))
+    if settings["model"] == "transformer":
+        share = max(_TRANSFORMERS_TRAIN_FRAC, share)
+    return min(_MOST_TRAIN_FRAC, share)
 
 
 def _ample_steps(settings: Settings) -> int:
     decay = settings["lr"] * settings["weight_decay"]
-    return int(float(f"{_AMPLE_DECAY / decay:.2g}")) if decay else 0
+    if decay:
+        return int(float(f"{_AMPLE_DECAY / decay:.2g}"))
+    return 0
 
 
 def _as_typed(changes: Mapping[str, Any]) -> str:

@@ -77,11 +77,14 @@ def coset_network(group: Any, classes: Names = ()) -> Control:
     `classes` names classes of subgroups H, as `subgroups(group)` does. By default they are the
     largest subgroups that tell all elements apart.
     """
-    if (found := subgroups(group := make_group(group))) is None:
+    group = make_group(group)
+    found = subgroups(group)
+    if found is None:
         raise InputError(f"{group} has too many subgroups, or over {MAX_ORDER} elements, for this.")
     classes = _listed(classes)
-    if unknown := [name for name in classes if name not in found.class_names]:
-        raise InputError(f"{group} has no {unknown[0]}. {suggest(unknown[0], found.class_names)}")
+    for name in classes:
+        if name not in found.class_names:
+            raise InputError(f"{group} has no {name}. {suggest(name, found.class_names)}")
     names = np.array(found.class_names)[found.conjugacy_class]
     chosen = np.isin(names, classes) if classes else _needed(group, found.members)
     _check_width(group, np.sum((group.order // found.members[chosen].sum(axis=1)) ** 2))
@@ -103,8 +106,10 @@ def random_neuron_network(group: Any, irreps: Names = (), seed: int = 0) -> Cont
     group, rng = make_group(group), np.random.default_rng(seed)
     n, fitted = group.order, _checked(group, irreps) or group.irrep_names[1:]
     targets = sum(map(group.projector, fitted))
-    # A character's margin is slim, so it must be fitted almost exactly.
-    _check_width(group, width := 2 * n**2 if irreps else _RANDOM_NEURONS_PER_ELEMENT * n)
+    width = _RANDOM_NEURONS_PER_ELEMENT * n
+    if irreps:  # a character's margin is slim, so it must be fitted almost exactly
+        width = 2 * n**2
+    _check_width(group, width)
     u, v = rng.normal(size=(2, n, width)).astype(np.float32)
     neurons = np.maximum(u[:, None] + v[None], 0).reshape(n * n, width)
     ridge = 1e-3 * n**2 * np.eye(width)
@@ -114,11 +119,14 @@ def random_neuron_network(group: Any, irreps: Names = (), seed: int = 0) -> Cont
 
 
 def _listed(names: Names) -> list[str]:
-    return names.split() if isinstance(names, str) else list(names)
+    if isinstance(names, str):
+        return names.split()
+    return list(names)
 
 
 def _checked(group: Group, irreps: Names) -> list[str]:
-    if group.irreps[0] in map(group.irrep, names := _listed(irreps)):
+    names = _listed(irreps)
+    if group.irreps[0] in map(group.irrep, names):
         raise InputError("The trivial irrep tells no two elements apart. Leave it out.")
     return names
 
@@ -126,7 +134,13 @@ def _checked(group: Group, irreps: Names) -> list[str]:
 def _circuit(group: Group, irrep: str, rng: np.random.Generator) -> Circuit:
     rho = irrep_matrices(group, irrep)
     x, p = unit(rng.normal(size=(2, rho.shape[1])))
-    orbit = next(iter(special_orbits(group, irrep)), ANY_PHASE if len(x) == 2 else orbit_of(rho, p))
+    special = special_orbits(group, irrep)
+    if special:
+        orbit = special[0]
+    elif len(x) == 2:
+        orbit = ANY_PHASE
+    else:
+        orbit = orbit_of(rho, p)
     circuit = Circuit(irrep, orbit, orbit, x)
     return circuit._replace(output_scale=1 / circuit.profile(group).std())
 

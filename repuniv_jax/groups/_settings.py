@@ -40,7 +40,9 @@ _added = functools.partial(setting, is_addition=True)
 
 
 def _model(value: Any) -> str:
-    return value if value in _RECORDED else choice("mlp", "transformer")(value)
+    if value in _RECORDED:
+        return value
+    return choice("mlp", "transformer")(value)
 
 
 def _irrep_name(value: Any) -> str:
@@ -54,31 +56,39 @@ def _of(model: str, instead: str = "") -> Callable[[Mapping[str, Any]], str | No
     def why_unused(settings: Mapping[str, Any]) -> str | None:
         if settings["model"] == model:
             return None
-        advice = f" For the {settings['model']}, give {instead}." if instead else ""
-        return f"Only model={model} has it.{advice}"
+        reason = f"Only model={model} has it."
+        if instead:
+            reason += f" For the {settings['model']}, give {instead}."
+        return reason
 
     return why_unused
 
 
 def _unless_embedded(settings: Mapping[str, Any]) -> str | None:
-    is_one_hot = settings["model"] == "mlp" and settings["embedding"] == "one_hot"
-    return "A one-hot embedding has no width." if is_one_hot else _of("mlp", "d_model")(settings)
+    if settings["model"] == "mlp" and settings["embedding"] == "one_hot":
+        return "A one-hot embedding has no width."
+    return _of("mlp", "d_model")(settings)
 
 
 def _unless_boosted(settings: Mapping[str, Any]) -> str | None:
-    is_idle = settings["boost_irrep"] and settings["boost"] == 1
-    return "It is scaled by boost, which is 1. Give another, as in boost=2." if is_idle else None
+    if settings["boost_irrep"] and settings["boost"] == 1:
+        return "It is scaled by boost, which is 1. Give another, as in boost=2."
+    return None
 
 
 def _unless_masked(settings: Mapping[str, Any]) -> str | None:
-    return "train_mask already says which pairs are trained on." if settings["train_mask"] else None
+    if settings["train_mask"]:
+        return "train_mask already says which pairs are trained on."
+    return None
 
 
 class _TakingLoss(type):
     """Lets a class take `loss=`, although a task's `loss` is a method and so cannot be a field."""
 
     def __call__(cls, *arguments: Any, loss: str | None = None, **settings: Any) -> Any:
-        return super().__call__(*arguments, **settings | ({"loss_name": loss} if loss else {}))
+        if loss:
+            settings["loss_name"] = loss
+        return super().__call__(*arguments, **settings)
 
 
 @dataclass(frozen=True)
@@ -226,7 +236,9 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
     def answers(self) -> Int[np.ndarray, "n n"]:
         """The correct output for each a and b."""
         table = self.group.table
-        return table if self.operation == "product" else table[:, self.group.inverse]
+        if self.operation == "product":
+            return table
+        return table[:, self.group.inverse]
 
     @property
     def has_test_pairs(self) -> bool:

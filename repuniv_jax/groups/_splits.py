@@ -35,8 +35,10 @@ def make_train_mask(value: Any) -> TrainMask:
         return value
     name = None
     if isinstance(value, str | Path):
-        saved = read_arrays(path := Path(value).expanduser())
-        name, value = re.sub(r"[^\w.+() -]", "_", path.stem), saved.get("train_mask", saved.get(""))
+        path = Path(value).expanduser()
+        saved = read_arrays(path)
+        name = re.sub(r"[^\w.+() -]", "_", path.stem)
+        value = saved.get("train_mask", saved.get(""))
     cells = np.asarray(value, dtype=object)
     if cells.ndim != 2 or len(cells) != cells.shape[1] or not np.isin(cells, (0, 1)).all():
         raise InputError(
@@ -62,7 +64,9 @@ def blocks(group: Group, split: str) -> Int[np.ndarray, "n n"]:
 def block_size(group: Group, split: str) -> int:
     if split == "cosets":
         return len(coset_subgroup(group)) ** 2
-    return group.order if split == "rows" else 1
+    if split == "rows":
+        return group.order
+    return 1
 
 
 def coset_subgroup(group: Group) -> list[int]:

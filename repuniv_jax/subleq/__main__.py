@@ -90,24 +90,28 @@ def _main(programs: list[str], options: _Options) -> None:
     print(execution.as_text(program.labels))
     if "result" in outcome:
         print(f"result: {outcome['result']}")
-    if saturated := outcome["saturated_steps"]:
-        print(_about_saturation(saturated, machine))
-    if options.network != "interpreter":
-        wrong = execution.first_wrong_step
-        verdict = (
-            f"first leaves the interpreter at step {wrong}" if wrong else "is exact at every step"
-        )
-        print(f"The network {verdict}.")
+    if outcome["saturated_steps"]:
+        print(_about_saturation(outcome["saturated_steps"], machine))
+    if options.network == "interpreter":
+        return
+    if execution.first_wrong_step:
+        print(f"The network first leaves the interpreter at step {execution.first_wrong_step}.")
+    else:
+        print("The network is exact at every step.")
 
 
 def _about_saturation(steps: list[int], machine: Machine) -> str:
+    when = f"at step {steps[0]}"
+    if len(steps) > 1:
+        when += " and later"
     kept = "wrapped around" if machine.instruction == "subleq-wrap" else "saturated"
-    wider = f" machine={machine.cells}x{MAX_BITS}bit holds more." * (machine.bits < MAX_BITS)
-    return (
-        f"Warning: at step {steps[0]}{' and later' * (len(steps) > 1)} a value did not fit between "
-        f"{machine.lowest} and {machine.highest}, and {kept}, so the result may not be the true "
-        f"one.{wider}"
+    warning = (
+        f"Warning: {when} a value did not fit between {machine.lowest} and {machine.highest}, and "
+        f"{kept}, so the result may not be the true one."
     )
+    if machine.bits < MAX_BITS:
+        warning += f" machine={machine.cells}x{MAX_BITS}bit holds more."
+    return warning
 
 
 def _read_program(name: str, machine: Machine, inputs: Any) -> Program:

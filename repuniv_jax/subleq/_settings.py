@@ -27,8 +27,9 @@ RESCALING = 4
 
 
 def _unless_computing(settings: Mapping[str, Any]) -> str | None:
-    is_control = settings["instruction"] == "reverse"
-    return "instruction=reverse scores every cell alike, of plain states." if is_control else None
+    if settings["instruction"] == "reverse":
+        return "instruction=reverse scores every cell alike, of plain states."
+    return None
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,17 @@ def test_the_probes_name_the_hand_built_heads_and_ablation_confirms_them(found, 
     assert {tuple(at) for at in np.argwhere(accuracy < 1)} == {*roles, (2, 0)}
 
 
+def test_ablating_a_head_is_zeroing_its_output_weights():
+    task, params = subleq.constructed_network("9x6bit")
+    states = np.array(subleq.random_states(task.machine, jax.random.key(0), 40))
+    states[:5, 0] = -1  # halted, and so right whatever the network says
+    edited = copy.deepcopy(params)
+    edited["block1"]["W_O"][task.d_head : 2 * task.d_head] = 0
+    expected = jax.jit(partial(subleq.step_accuracy, task))(edited, states)
+    assert 5 / 40 <= expected < 1
+    assert jax.jit(partial(subleq.head_ablations, task))(params, states)[1, 1] == expected
+
+
 def test_the_hand_built_pointer_is_a_parabola(found):
     table = found.scores[1, 0, ROLES.index("mem[a]")]
     curve, fit = subleq.score_by_offset(table)
@@ -120,6 +131,8 @@ def test_a_head_that_points_and_is_not_needed_is_no_pointing_head(few_states):
     assert (found.step_acc == 1).all() and (found.pointing_layer == 1).all()
     assert found.pointing_head.values.tolist() == [[0, 1], [7, 1]]
     assert (found.path_acc.sel(path="rescaled", fraction=[0, 1]) == 1).all()
+    is_needed = found.ablated_acc.sel(layer=1, head=[0, 7]) < 1
+    assert is_needed.values.tolist() == [[True, False], [False, True]]
 
 
 def test_the_first_wrong_step_is_that_of_a_free_run():

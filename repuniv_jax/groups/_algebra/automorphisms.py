@@ -37,7 +37,9 @@ def known_relabellings(group: Group) -> list[dict[str, str]]:
     for images in maps[np.unique(group.classes[maps], axis=0, return_index=True)[1]]:
         renamed = names[np.argmax(characters[:, images] @ characters.T, axis=1)]
         found.append(dict(zip(group.irrep_names, renamed.tolist(), strict=True)))
-    return found if any(x != y for each in found for x, y in each.items()) else []
+    if any(x != y for each in found for x, y in each.items()):
+        return found
+    return []
 
 
 def canonical_set(names: Iterable[str], relabellings: list[dict[str, str]]) -> tuple[str, ...]:

@@ -14,7 +14,8 @@ def check_axioms(table: Table, labels: Sequence[object]) -> None:
     elements = np.arange(len(table))
     for kind, lines in (("row", table), ("column", table.T)):
         ordered = np.sort(lines, axis=1)
-        if len(repeats := np.argwhere(ordered[:, 1:] == ordered[:, :-1])):
+        repeats = np.argwhere(ordered[:, 1:] == ordered[:, :-1])
+        if len(repeats):
             line, place = repeats[0]
             repeated = labels[ordered[line, place]]
             raise _no_group(f"the {kind} of {labels[line]} holds {repeated} twice")
@@ -24,7 +25,8 @@ def check_axioms(table: Table, labels: Sequence[object]) -> None:
     checked = np.zeros(len(table), dtype=bool)
     while not checked.all():
         b = int(np.argmin(checked))
-        if len(failures := np.argwhere(table[table[:, b]] != table[:, table[b]])):
+        failures = np.argwhere(table[table[:, b]] != table[:, table[b]])
+        if len(failures):
             a, c = failures[0]
             x, y, z = labels[a], labels[b], labels[c]
             raise _no_group(

@@ -46,7 +46,9 @@ def parse_generators(spec: str) -> list[list[int]]:
 def stated_order(spec: str) -> int | None:
     """Magma prints a group's order above its generators."""
     match = re.search(r"(?m)^\s*Order = ([0-9]{1,9})\b", spec)
-    return int(match[1]) if match else None
+    if match:
+        return int(match[1])
+    return None
 
 
 def _as_plain_cycles(spec: str) -> str:
@@ -59,7 +61,8 @@ def _as_plain_cycles(spec: str) -> str:
         text = re.sub(r"\([0-9]+\)", "()", text)  # SymPy names the last point, though it is fixed
     text, is_wrapped = _WRAPPER.subn(lambda x: x["call"] or x["angled"] or x["rest"] or "", text)
     text = re.sub(r"Permutation(?=\()|['\"]", "", text).strip("<>{} \n")
-    if outermost := re.fullmatch(r"\[((?:[^][]|\[[^][]*\])*)\]", text):
+    outermost = re.fullmatch(r"\[((?:[^][]|\[[^][]*\])*)\]", text)
+    if outermost:
         text, is_wrapped = outermost[1].strip("{} \n"), True
     # In Sage, an inner list holds the cycles of one generator.
     text = re.sub(r"\[([^][]*)\]", lambda x: re.sub(r"\)\s*,\s*\(", ")(", x[1]), text)

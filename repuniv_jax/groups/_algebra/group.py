@@ -39,12 +39,16 @@ class Irrep:
     @property
     def dimension(self) -> int:
         """The size of its real matrices."""
-        return self.degree if self.indicator == 1 else 2 * self.degree
+        if self.indicator == 1:
+            return self.degree
+        return 2 * self.degree
 
     @property
     def rank(self) -> int:
         """The dimension of the span of its matrix entries, as functions on the group."""
-        return self.degree**2 * (2 if self.indicator == 0 else 1)
+        if self.indicator == 0:
+            return 2 * self.degree**2
+        return self.degree**2
 
 
 class Group:

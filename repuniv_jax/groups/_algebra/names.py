@@ -41,19 +41,26 @@ def name_irreps(table: Table, characters: Characters, group_name: str) -> Names:
     if group_name == "D3":  # the same group as S3
         namers.reverse()
     for namer in namers:
-        if names := namer(table, characters):
+        names = namer(table, characters)
+        if names:
             return names
     return _dimension_names(table, characters)
 
 
 def family_name(table: Table, characters: Characters) -> str | None:
     """`Sn`, `An`, `Cn` or `Dn`, if the table is one of these."""
-    if cycle_types := _cycle_types(table, characters):
+    cycle_types = _cycle_types(table, characters)
+    if cycle_types:
         points = sum(cycle_types[0])
-        return f"{'S' if len(table) == math.factorial(points) else 'A'}{points}"
-    if found := find_rotations(table):
-        return f"{'C' if found.reflection is None else 'D'}{found.period}"
-    return None
+        if len(table) == math.factorial(points):
+            return f"S{points}"
+        return f"A{points}"
+    found = find_rotations(table)
+    if found is None:
+        return None
+    if found.reflection is None:
+        return f"C{found.period}"
+    return f"D{found.period}"
 
 
 def find_rotations(table: Table) -> Rotations | None:
@@ -68,7 +75,8 @@ def find_rotations(table: Table) -> Rotations | None:
 
 
 def _frequency_names(table: Table, characters: Characters) -> Names:
-    if (found := find_rotations(table)) is None:
+    found = find_rotations(table)
+    if found is None:
         return {}
     spectra = np.fft.rfft(characters[:, powers(table, found.rotation)])
     places = {}
@@ -86,7 +94,8 @@ def _frequency_names(table: Table, characters: Characters) -> Names:
 
 
 def _partition_names(table: Table, characters: Characters) -> Names:
-    if not (cycle_types := _cycle_types(table, characters)):
+    cycle_types = _cycle_types(table, characters)
+    if not cycle_types:
         return {}
     points = sum(cycle_types[0])
     familiar = {
@@ -102,7 +111,10 @@ def _partition_names(table: Table, characters: Characters) -> Names:
         rows = [int(row) for row in np.flatnonzero(characters @ character > 0.5)]
         rows = sorted(set(rows) - set(names), key=lambda row: _descending(characters[row]))
         name = familiar.get(shape, f"[{','.join(map(str, shape))}]")
-        names |= {row: name + ("+-"[i] if len(rows) > 1 else "") for i, row in enumerate(rows)}
+        if len(rows) > 1:
+            names |= {row: name + "+-"[place] for place, row in enumerate(rows)}
+        else:
+            names |= dict.fromkeys(rows, name)
     dimensions = np.rint(characters[:, identity_of(table)])
     listed = sorted(names, key=lambda row: (dimensions[row], names[row].startswith("[")))
     return {row: names[row] for row in listed}

@@ -52,13 +52,14 @@ def make_group(source: Any, name: str | None = None) -> Group:
         group = _recognised(table_from_array(source))
     if group.order < 2:
         raise InputError("the trivial group leaves nothing to learn. Choose a larger one.")
-    return group if name is None else Group(name, group.table)
+    if name is None:
+        return group
+    return Group(name, group.table)
 
 
 def _from_text(spec: str) -> Group:
-    if group := _built_in(spec):
-        return group
-    if group := _generated(spec):
+    group = _built_in(spec) or _generated(spec)
+    if group:
         return group
     path = Path(spec)
     if is_file(path):
@@ -71,7 +72,8 @@ def _from_text(spec: str) -> Group:
 
 
 def _generated(spec: str) -> Group | None:
-    if not (generators := parse_generators(spec)):
+    generators = parse_generators(spec)
+    if not generators:
         return None
     group = _recognised(families.generated(generators))
     if stated_order(spec) not in (None, group.order):
@@ -87,7 +89,10 @@ def _built_in(spec: str) -> Group | None:
     factors = []
     for factor in re.split("[X*\N{MULTIPLICATION SIGN}]", re.sub(r"[\s_{}]", "", spec).upper()):
         match = _FACTOR.fullmatch(factor)
-        if not match or not (family := _SPELLINGS.get(f"{match[1]}{{}}{match[3]}")):
+        if not match:
+            return None
+        family = _SPELLINGS.get(f"{match[1]}{{}}{match[3]}")
+        if not family:
             return None
         factors.append((family, int(match[2])))
     table = functools.reduce(families.direct_product, (_FAMILIES[f](n) for f, n in factors))

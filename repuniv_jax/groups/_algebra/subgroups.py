@@ -76,5 +76,8 @@ def _class_names(group: Group, representatives: list[Members]) -> list[str]:
         table = (np.cumsum(members) - 1)[group.table[np.ix_(members, members)]]
         name = family_name(table, real_characters(table)[0]) or f"G{len(table)}"
         counts[name] += 1
-        names.append(name if counts[name] == 1 else f"{name}#{counts[name]}")
+        if counts[name] == 1:
+            names.append(name)
+        else:
+            names.append(f"{name}#{counts[name]}")
     return names

@@ -60,7 +60,9 @@ def counting(labels: Sequence[str]) -> list[str]:
     """The labels in order if they are 0 to n - 1 or 1 to n, and else none."""
     first = 0 if "0" in labels else 1
     numbers = [str(first + place) for place in range(len(labels))]
-    return numbers if set(numbers) == set(labels) else []
+    if set(numbers) == set(labels):
+        return numbers
+    return []
 
 
 def _group_explorer_rows(text: str) -> Rows:
@@ -109,7 +111,8 @@ def _the_table_among(lists: list[_NestedList], text: str) -> Rows:
     if not candidates:
         candidates = [found.rows for found in lists]
         rest = functools.reduce(lambda rest, found: rest.replace(found.text, ""), lists, text)
-        if _is_about_square(rows := _rows_of_lines(rest)):
+        rows = _rows_of_lines(rest)
+        if _is_about_square(rows):
             raise _two_tables(rows, candidates[0])
     table = max(candidates, key=lambda rows: (len(rows[0]), _is_square(rows)))
     for other in candidates:
@@ -184,8 +187,10 @@ def _label(cell: str) -> str:
     word = cell.strip()
     while markup := _MARKUP.fullmatch(word):
         word = (markup["wrapped"] or markup["styled"] or markup["number"]).strip()
-    if _NUMBER.fullmatch(word) and (value := float(word.replace(",", "."))).is_integer():
-        return str(int(value))
+    if _NUMBER.fullmatch(word):
+        value = float(word.replace(",", "."))
+        if value.is_integer():
+            return str(int(value))
     return word
 
 
@@ -199,7 +204,9 @@ def _without_titles(rows: Rows) -> Rows:
         return sum(is_shared) >= 2 and 2 * sum(is_shared) > len(is_shared)
 
     inside = [index for index, row in enumerate(rows) if belongs(row)]
-    return rows[inside[0] : inside[-1] + 1] if inside else []
+    if inside:
+        return rows[inside[0] : inside[-1] + 1]
+    return []
 
 
 def _without_blanks(rows: Rows) -> Rows:

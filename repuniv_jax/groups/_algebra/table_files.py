@@ -43,7 +43,8 @@ def table_from_array(values: object) -> Table:
         raise InputError(f"a table holds element numbers, and this holds {array.dtype}.")
     first = int(array.min() >= 1)
     labels = range(first, first + len(array))
-    if len(strays := np.argwhere(~np.isin(array, labels))):
+    strays = np.argwhere(~np.isin(array, labels))
+    if len(strays):
         row, column = strays[0]
         raise InputError(
             f"row {row + 1}, column {column + 1} holds {array[row, column]}. With {len(array)} "
@@ -76,7 +77,9 @@ def _split_margins(rows: Rows) -> tuple[list[str], list[str], Rows]:
     starts_with_product = [row[0] in entries and row[0] not in row[1:] for row in body]
     if 2 * sum(starts_with_product) >= len(body):
         has_header = {len(row) for row in rows} == {len(body)}
-        return (header, [], body) if has_header else ([], [], rows)
+        if has_header:
+            return (header, [], body)
+        return ([], [], rows)
 
     first_column = [row[0] for row in rows]
     is_alike = (header[0] in entries) == (body[0][0] in entries) or counting(first_column)
@@ -100,7 +103,8 @@ def _elements(products: Rows, labels: list[str]) -> list[str]:
         )
     if set(labels) == set(entries):
         return labels
-    if numbers := counting(entries):
+    numbers = counting(entries)
+    if numbers:
         return numbers
     if labels and labels != counting(labels):  # those only count the columns, as pandas does
         return labels
@@ -119,7 +123,8 @@ def _elements(products: Rows, labels: list[str]) -> list[str]:
 def _in_order_of_columns(products: Rows, above: list[str], beside: list[str]) -> Rows:
     if counting(above) == above and counting(beside) == beside and len(above) == len(beside):
         return products
-    if unmatched := set(above) ^ set(beside):
+    unmatched = set(above) ^ set(beside)
+    if unmatched:
         label = min(unmatched)
         lacking = "row" if label in above else "column"
         raise InputError(f"the element '{shorten(label)}' has no {lacking}. Check the labels.")
@@ -130,7 +135,8 @@ def _in_order_of_columns(products: Rows, above: list[str], beside: list[str]) ->
 def _numbered(products: Rows, elements: list[str]) -> Table:
     index = {label: place for place, label in enumerate(elements)}
     for label, row in zip(elements, products, strict=True):
-        if strangers := set(row) - index.keys():
+        strangers = set(row) - index.keys()
+        if strangers:
             stranger = f"'{shorten(min(strangers))}'" if min(strangers) else "an empty cell"
             raise InputError(
                 f"the row of {shorten(label)} holds {stranger}, which is not among the elements "

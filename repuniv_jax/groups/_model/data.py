@@ -19,8 +19,9 @@ def draw_mask(settings: GroupSettings, key: PRNGKeyArray) -> Mask:
     group, split = settings.group, settings.split
     size = block_size(group, split)
     ranks = jax.random.permutation(key, group.order**2 // size)
-    by_pair = ranks.reshape(group.table.shape) if size == 1 else ranks[blocks(group, split)]
-    return by_pair < settings.n_train // size
+    if size == 1:
+        return ranks.reshape(group.table.shape) < settings.n_train
+    return ranks[blocks(group, split)] < settings.n_train // size
 
 
 def data_for(settings: GroupSettings, mask: Mask) -> Data:
@@ -32,7 +33,9 @@ def data_for(settings: GroupSettings, mask: Mask) -> Data:
         # a shortfall is made up with a training pair, and never with one that is held out.
         pairs = jnp.argsort(~mask.ravel(), stable=True)[: settings.n_train]
         pairs = jnp.where(mask.ravel()[pairs], pairs, pairs[0])
-    elif not (pairs := jnp.asarray(np.flatnonzero(mask))).size:
+    elif np.asarray(mask).any():
+        pairs = jnp.asarray(np.flatnonzero(mask))
+    else:
         raise InputError("This train_mask has no training pair. Mark at least one as true.")
     a, b = jax.lax.div(pairs, n), jax.lax.rem(pairs, n)
     examples = jnp.stack([a, b, jnp.asarray(settings.answers)[a, b]])

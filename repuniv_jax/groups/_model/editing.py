@@ -46,12 +46,15 @@ def edit_irreps(
         >>> bool(abs(logit_similarity(task, edit_irreps(task, params, "sign"))[1]) < 1e-6)
         True
     """
-    group, chosen = task.group, [parts] if isinstance(parts, str) else parts
-    if unknown := [part for part in chosen if part not in _PARTS]:
-        raise InputError(f"There is no part '{unknown[0]}'. {suggest(unknown[0], _PARTS)}")
-    places = {(x.name, x.first): x for x in _places(task) if x.part in chosen}
+    group = task.group
+    if isinstance(parts, str):
+        parts = [parts]
+    for part in parts:
+        if part not in _PARTS:
+            raise InputError(f"There is no part '{part}'. {suggest(part, _PARTS)}")
+    places = {(x.name, x.first): x for x in _places(task) if x.part in parts}
     if not places:
-        raise InputError(f"This network has no weights in {' or '.join(chosen)} to edit.")
+        raise InputError(f"This network has no weights in {' or '.join(parts)} to edit.")
     scales = irreps.items() if isinstance(irreps, Mapping) else [(irreps, scale)]
     changes = sum((x - 1) * fourier.mask_of(group, which).astype(float) for which, x in scales)
     change = fourier.combine_projectors(group, changes + jnp.zeros(len(group.irreps)))

@@ -61,7 +61,9 @@ def _block_rows(settings: GroupSettings) -> int:
         return settings.block_rows
     n = settings.group.order
     most = _MAX_LOGITS_PER_BLOCK // n
-    return min(most, max(_CPU_MIN_ROWS, _CPU_ROWS_PER_ELEMENT * n)) if on_cpu() else most
+    if on_cpu():
+        return min(most, max(_CPU_MIN_ROWS, _CPU_ROWS_PER_ELEMENT * n))
+    return most
 
 
 def _block_loss(settings: GroupSettings, network: Folded, block: Block) -> Float[Array, ""]:

@@ -37,7 +37,9 @@ def forward(
 def mlp_embeddings(settings: GroupSettings, params: Params) -> list[Float[Array, "n d_embed"]]:
     if settings.embedding == "one_hot":
         return [jnp.eye(settings.group.order)] * 2
-    return [params["W_ab"]] * 2 if settings.embedding == "tied" else [params["W_a"], params["W_b"]]
+    if settings.embedding == "tied":
+        return [params["W_ab"]] * 2
+    return [params["W_a"], params["W_b"]]
 
 
 def mlp_layers(
@@ -64,7 +66,9 @@ def token_embeddings(settings: GroupSettings, params: Params) -> Float[Array, "n
 
 
 def unembedding(params: Params) -> Float[Array, "width n"]:
-    return params["W_U"] if "W_U" in params else params["W_E"][:-1].T
+    if "W_U" in params:
+        return params["W_U"]
+    return params["W_E"][:-1].T
 
 
 def transformer_layers(
@@ -128,7 +132,9 @@ def _affine(own: Params, name: str, x: Residual) -> Residual:
 
 
 def _biased(own: Params, name: str, x: Array) -> Array:
-    return x + jnp.broadcast_to(own[name], x.shape) if name in own else x
+    if name in own:
+        return x + jnp.broadcast_to(own[name], x.shape)
+    return x
 
 
 def _of_layer(params: Params, layer: int) -> Params:

@@ -65,7 +65,9 @@ def network_of(
 
 def as_seen(settings: GroupSettings, b: Elements) -> Elements:
     """From the network's name for a right element to the view's, or back."""
-    return b if settings.operation == "product" else jnp.asarray(settings.group.inverse)[b]
+    if settings.operation == "product":
+        return b
+    return jnp.asarray(settings.group.inverse)[b]
 
 
 def _readout(settings: GroupSettings, params: Params) -> Float[Array, "n neurons"]:
@@ -73,8 +75,9 @@ def _readout(settings: GroupSettings, params: Params) -> Float[Array, "n neurons
         return params["W_U"].T
     W_out = params[in_layer("W_out", settings.n_layers - 1)]
     if settings.norm != "none":  # its scale differs by pair, so that goes with the neurons
-        centred = W_out if settings.norm == "rms" else W_out - W_out.mean(-1, keepdims=True)
-        W_out = centred * params["ln_final_w"][None]
+        if settings.norm != "rms":
+            W_out = W_out - W_out.mean(-1, keepdims=True)
+        W_out = W_out * params["ln_final_w"][None]
     return (W_out @ unembedding(params)).T
 
 

@@ -81,8 +81,9 @@ def assemble(text: str, machine: Machine, inputs: Mapping[str, int] | None = Non
 
 def data_labels(text: str, machine: Machine) -> list[str]:
     """The labels in a program's data statements, in order."""
-    known = assemble(text, machine).labels
-    statements = [x for x in _statements(text) if any(t.text == "." for t in x)] if known else []
+    if not assemble(text, machine).labels:
+        return []
+    statements = [x for x in _statements(text) if any(t.text == "." for t in x)]
     return [t.text[:-1].strip() for tokens in statements for t in tokens if t.kind == "label"]
 
 
@@ -92,11 +93,10 @@ def _load(text: str, machine: Machine) -> Program:
     if not cells:
         raise InputError("the program is empty. Write integers or assembly.")
     if len(cells) > machine.cells:
-        larger = (
-            f", or choose machine={len(cells)}x{MAX_BITS}bit"
-            if len(cells) <= MAX_CELLS
-            else f": {MAX_CELLS} is the most that any machine has"
-        )
+        if len(cells) <= MAX_CELLS:
+            larger = f", or choose machine={len(cells)}x{MAX_BITS}bit"
+        else:
+            larger = f": {MAX_CELLS} is the most that any machine has"
         raise InputError(
             f"line {cells[machine.cells].line}: the program needs {len(cells)} cells, and machine "
             f"{machine} has {machine.cells}. Shorten it{larger}."
@@ -137,7 +137,8 @@ def _integers(text: str) -> list[_Cell]:
 
 def _check_integers(written: str, line: int) -> None:
     """Refuse a line of integers whose addresses are in doubt."""
-    if error := _SPREADSHEET_ERROR.match(written):  # as a comment, it would shift addresses
+    error = _SPREADSHEET_ERROR.match(written)
+    if error:  # as a comment, it would shift addresses
         raise InputError(f"line {line}: {error[1]} is a spreadsheet's error. Write a number.")
     numbers = written.partition("#")[0].strip()
     if re.search(r"(^|,)\s*,", numbers):
@@ -219,7 +220,8 @@ def _check_jumps(cells: list[_Cell], instructions: list[int], labels: Mapping[st
 
 def _statements(text: str) -> Iterator[list[_Token]]:
     line, statement = 1, list[_Token]()
-    for match in _TOKEN.finditer(padded := f" {text}\n"):
+    padded = f" {text}\n"
+    for match in _TOKEN.finditer(padded):
         if match.lastgroup == "unknown":
             raise InputError(f"line {line}: cannot read '{shorten(match[0])}'. Check its spelling.")
         if match.lastgroup == "end":
@@ -241,7 +243,8 @@ def _add_sum(cell: _Cell, sign: int, tokens: list[_Token], next_address: int, de
 
 def _add_term(cell: _Cell, sign: int, tokens: list[_Token], next_address: int, depth: int) -> None:
     while tokens and tokens[0].text in ("+", "-"):
-        sign *= -1 if tokens.pop(0).text == "-" else 1
+        if tokens.pop(0).text == "-":
+            sign = -sign
     if not tokens:
         raise InputError(f"line {cell.line}: the last operand is unfinished. Complete it.")
     kind, text, *_ = tokens.pop(0)
@@ -276,7 +279,8 @@ def _integer(digits: str, line: int) -> int:
 
 
 def _value(cell: _Cell, labels: Mapping[str, int]) -> int:
-    if unknown := [name for _, name in cell.labels if name not in labels]:
+    unknown = [name for _, name in cell.labels if name not in labels]
+    if unknown:
         name = unknown[0]
         hint = suggest(name, labels) if labels else f"Define it, as in '. {name}: 0'."
         raise InputError(f"line {cell.line}: unknown label '{shorten(name)}'. {hint}")

@@ -27,14 +27,18 @@ class Execution(NamedTuple):
     @property
     def first_wrong_step(self) -> int | None:
         wrong = np.flatnonzero((self.states[1:] != self.expected).any(axis=1))
-        return int(wrong[0]) + 1 if len(wrong) else None
+        if len(wrong):
+            return int(wrong[0]) + 1
+        return None
 
     @property
     def stop(self) -> str:
         """`pc` or `operand` if that left the memory, else `limit`."""
         if not 0 <= self.states[-1, 0] <= self.machine.cells - 3:
             return "pc"
-        return "operand" if is_halted(self.machine, jax.numpy.array(self.states[-1])) else "limit"
+        if is_halted(self.machine, jax.numpy.array(self.states[-1])):
+            return "operand"
+        return "limit"
 
     @property
     def saturated_steps(self) -> list[int]:
@@ -64,7 +68,8 @@ class Execution(NamedTuple):
             f"{' '.join(map(str.rjust, row, widths))}  {effect}"
             for row, effect in zip(rows, effects, strict=True)
         ]
-        if wrong := self.first_wrong_step:
+        wrong = self.first_wrong_step
+        if wrong:
             right = _changes(self.states[wrong - 1], self.expected[wrong - 1])
             lines.insert(wrong + 1, f"       ^ first leaves the interpreter, which gives: {right}")
         memory = self.states[-1, 1:]
@@ -74,12 +79,16 @@ class Execution(NamedTuple):
         pc, *memory = self.states[-1].tolist()
         if self.stop == "limit":
             return f"Still running after max_steps={self.steps}, at pc {pc}."
-        halted = f"Halted after {self.steps} step{'s' * (self.steps != 1)}"
+        halted = f"Halted after {self.steps} step"
+        if self.steps != 1:
+            halted += "s"
         if self.stop == "pc":
             return f"{halted}: pc is {pc}."
         operands = memory[pc : pc + 2]
-        note = " Other machines use -1 for input and output; these have none." * (-1 in operands)
-        return f"{halted}: at pc {pc}, the operands {operands} are not both addresses.{note}"
+        ending = f"{halted}: at pc {pc}, the operands {operands} are not both addresses."
+        if -1 in operands:
+            ending += " Other machines use -1 for input and output; these have none."
+        return ending
 
 
 def execute(
@@ -99,5 +108,6 @@ def execute(
 def _changes(before: np.ndarray, after: np.ndarray) -> str:
     changed = np.flatnonzero(before[1:] != after[1:])
     writes = [f"mem[{k}] {before[k + 1]} -> {after[k + 1]}" for k in changed[:3]]
-    more = [f"and {len(changed) - 3} more"] * (len(changed) > 3)
-    return ", ".join([*writes, *more, f"pc -> {after[0]}"])
+    if len(changed) > len(writes):
+        writes.append(f"and {len(changed) - len(writes)} more")
+    return ", ".join([*writes, f"pc -> {after[0]}"])

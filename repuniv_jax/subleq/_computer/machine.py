@@ -75,6 +75,7 @@ def make_machine(source: Any) -> Machine:
     name = re.sub(r"[\s_-]", "", str(source).lower())
     if name in _NAMED:
         return Machine(*_NAMED[name])
-    if match := re.fullmatch("([0-9]{1,6})x([0-9]{1,3})bit", name):
+    match = re.fullmatch("([0-9]{1,6})x([0-9]{1,3})bit", name)
+    if match:
         return Machine(int(match[1]), int(match[2]))
     raise InputError(f"'{shorten(source)}' is no machine. Give 8bit, 16bit, or say 16x6bit.")

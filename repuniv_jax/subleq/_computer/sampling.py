@@ -92,9 +92,8 @@ def _data(machine: Machine, dice: _Dice) -> States:
 
 def _programs(machine: Machine, dice: _Dice, max_instructions: Array | None) -> States:
     room, positions = machine.code_cells // 3, machine.positions
-    length = 1 + dice.below(
-        room if max_instructions is None else jnp.minimum(room, max_instructions)
-    )
+    longest = room if max_instructions is None else jnp.minimum(room, max_instructions)
+    length = 1 + dice.below(longest)
     data_cell = machine.code_cells + dice.below(machine.cells - machine.code_cells, positions)
     kind = dice.uniform(positions)
     operand = jnp.where(kind < 0.7, data_cell, dice.below(machine.cells, positions))

@@ -35,7 +35,9 @@ def training_loss(
 def draw_examples(settings: SubleqSettings, key: PRNGKeyArray, step: Int[Array, ""]) -> Examples:
     machine, (state_key, row_key, _) = settings.machine, jax.random.split(key, 3)
     stage = 1 + jnp.sum(step >= jnp.array(_CURRICULUM_STEPS))
-    longest = stage * machine.code_cells // 12 if settings.curriculum else None
+    longest = None
+    if settings.curriculum:
+        longest = stage * machine.code_cells // 12
     states = random_states(machine, state_key, settings.batch_size, longest)
     if settings.close_calls and machine.instruction != "reverse":
         states = with_close_calls(machine, jax.random.fold_in(key, 3), states, settings.close_calls)
@@ -43,8 +45,9 @@ def draw_examples(settings: SubleqSettings, key: PRNGKeyArray, step: Int[Array, 
         states = with_blank_memory(jax.random.fold_in(key, 4), states, settings.blank_memory)
     rows, weights = scored_rows(settings, states, row_key)
     following = interpreter.step(machine, states)
-    values = following if rows is None else jnp.take_along_axis(following, rows, axis=1)
-    return Examples(states, rows, values - machine.lowest, weights)
+    if rows is not None:
+        following = jnp.take_along_axis(following, rows, axis=1)
+    return Examples(states, rows, following - machine.lowest, weights)
 
 
 def scored_rows(

@@ -34,7 +34,9 @@ class _Layer(nn.Module):
 
     def weight(self, name: str, *shape: int, std: float) -> Any:
         chosen = self.settings.init_std
-        return normal_weight(self, name, shape, std if isinstance(chosen, str) else chosen)
+        if not isinstance(chosen, str):
+            std = chosen
+        return normal_weight(self, name, shape, std)
 
     def normalise(self, x: Residual, name: str) -> Residual:
         if self.settings.norm == "none":
