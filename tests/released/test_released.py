@@ -5,6 +5,9 @@ wrote, without their reports. Later ones also hold its manual, whose examples te
 Never write one again: add another.
 """
 
+import importlib.util
+import sys
+
 import jax
 import numpy as np
 import optax
@@ -20,12 +23,14 @@ from repuniv_jax._pipeline.reconcile import work_for
 from repuniv_jax._pipeline.restore import stacks_from
 from repuniv_jax._store import checkpoints
 
-RELEASES = ["ac281fd", "bbae046"]
+RELEASES = ["ac281fd", "bbae046", "d45231c"]
 ANALYSED = [(release, study) for release in RELEASES for study in ("group", "subleq")]
 QUIETLY = {"verbose": False, "analysis": False, "devices": 1}
 
 
-@pytest.mark.parametrize(("release", "name"), [*ANALYSED, ("bbae046", "analysed")])
+@pytest.mark.parametrize(
+    ("release", "name"), [*ANALYSED, ("bbae046", "analysed"), ("d45231c", "forked")]
+)
 def test_a_folder_opens_whole(release, name, tmp_path):
     results = load(folder := released(release, tmp_path) / name)
     table = pd.read_csv(folder / "runs.csv")
@@ -86,6 +91,8 @@ def test_a_folder_had_the_defaults_of_later_settings(change, tmp_path):
         ("ac281fd", "group", {"seeds": 3, "steps": 14, "analysis": True}),
         ("bbae046", "lengthened", {"steps": 24}),
         ("bbae046", "started", {"steps": 14, "init": "group"}),
+        ("d45231c", "group", {"seeds": 3, "steps": 14, "analysis": True}),
+        ("d45231c", "forked", {"steps": 14}),
     ],
 )
 def test_a_folder_extends_to_what_one_sweep_would_give(release, name, more, tmp_path, monkeypatch):
@@ -99,15 +106,36 @@ def test_a_folder_extends_to_what_one_sweep_would_give(release, name, more, tmp_
     assert_trees_close(extended.params(list(range(len(first["W_U"]))), step=0), first, 1e-5)
 
 
+def needs_vouching(folder):
+    """Not under the versions that wrote it, which shows that we still trace as they did."""
+    versions = load(folder).summary["versions"]
+    return (versions["jax"], versions["optax"]) != (jax.__version__, optax.__version__)
+
+
 def test_a_task_from_python_resumes(tmp_path):
     settings = {"task": Regression(), "optimizer": optax.adamw, "seeds": 2, "steps": 14}
     settings |= {"snapshots": 2, "measure_every": 10}
     folder = released("bbae046", tmp_path) / "own_task"
-    # The versions that wrote it need no vouching, which shows that we still trace as it did.
-    versions = load(folder).summary["versions"]
-    same_code = (versions["jax"], versions["optax"]) != (jax.__version__, optax.__version__)
-    extended = run_sweep(**settings, **QUIETLY, out=folder, same_code=same_code)
+    extended = run_sweep(**settings, **QUIETLY, out=folder, same_code=needs_vouching(folder))
     assert_trees_close(extended.params(), repuniv_jax.train(**settings, devices=1), 1e-4)
+
+
+def test_a_compared_task_from_the_manual_opens_and_extends(tmp_path, monkeypatch):
+    folder = released("d45231c", tmp_path) / "compared"
+    spec = importlib.util.spec_from_file_location("parity", tmp_path / "manual/examples/parity.py")
+    parity = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, "parity", parity)
+    spec.loader.exec_module(parity)
+    before = load(folder, parity.Parity())
+    assert list(before.runs) == list(pd.read_csv(folder / "runs.csv"))
+    assert before.analysis.same_function.shape == (2, 2)
+
+    settings = {"task": parity.Parity(), "seeds": 3, "steps": 14, "devices": 1}
+    settings |= {"snapshots": 2, "measure_every": 10}
+    extended = run_sweep(**settings, verbose=False, out=folder, same_code=needs_vouching(folder))
+    assert_trees_close(extended.params(), repuniv_jax.train(**settings), 1e-4)
+    assert extended.analysis.same_function.shape == (3, 3)
+    assert set(before.analysis) <= set(extended.analysis)
 
 
 @pytest.mark.parametrize("release", RELEASES)
