@@ -98,11 +98,12 @@ def test_a_folder_had_the_defaults_of_later_settings(change, tmp_path):
 def test_a_folder_extends_to_what_one_sweep_would_give(release, name, more, tmp_path, monkeypatch):
     config = released(release, tmp_path) / name / "config.yaml"
     monkeypatch.chdir(tmp_path)
-    expected = repuniv_jax.train(config, devices=1, **more)
+    plainly = {"devices": 1, "stop_after": None}  # none of these runs is stopped
+    expected = repuniv_jax.train(config, **plainly, **more)
     extended = run_sweep(config, out=config.parent, **QUIETLY | more)
     assert_trees_close(extended.params(), expected, 1e-3)
     # Versions of XLA round the tails of a normal draw differently.
-    first = repuniv_jax.initialize(config, devices=1)[0]
+    first = repuniv_jax.initialize(config, **plainly)[0]
     assert_trees_close(extended.params(list(range(len(first["W_U"]))), step=0), first, 1e-5)
 
 

@@ -78,8 +78,8 @@ def _split_margins(rows: Rows) -> tuple[list[str], list[str], Rows]:
     if 2 * sum(starts_with_product) >= len(body):
         has_header = {len(row) for row in rows} == {len(body)}
         if has_header:
-            return (header, [], body)
-        return ([], [], rows)
+            return header, [], body
+        return [], [], rows
 
     first_column = [row[0] for row in rows]
     is_alike = (header[0] in entries) == (body[0][0] in entries) or counting(first_column)

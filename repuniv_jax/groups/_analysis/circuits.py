@@ -37,7 +37,6 @@ from repuniv_jax.study import InputError, Measures, Params, compute, labelled, r
 Variances = Float[np.ndarray, "neurons"]
 
 _NO_SUBGROUP = "C1"
-
 _LEAST_SHARE = 0.03  # of all circuits' logits, in root mean square, for a circuit to be kept
 
 

@@ -1,4 +1,4 @@
-"""Which weights each architecture has, and their first values.
+"""Which weights each architecture has, their first values, and which axes go together.
 
 The first layer's weights have plain names such as `W_in`, and layer k's have `_k` added.
 """
@@ -14,7 +14,6 @@ from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import InputError, Params, draw_weights, normal_weight
 
 Shapes = dict[str, tuple[int, ...]]
-
 Axes = dict[str, list[tuple]]
 
 

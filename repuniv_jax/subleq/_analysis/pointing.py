@@ -20,9 +20,7 @@ _WORTH_OF_ATTENTION = 0.01  # so it decides only between heads whose removal cos
 
 Probed = tuple[Probe, Float[Array, "run layer head positions d_head"]]
 """A probe of each run, and its position keys."""
-
 Keys = Float[Array, "*heads positions d_head"]
-
 ScoreTable = Float[Array, "*heads target positions"]
 """A head's mean score at each position, by where its target is. NaN where it never is."""
 

@@ -31,7 +31,6 @@ SLOTS = (
 )
 _MINIMUM = {"n_layers": 4, "d_model": len(SLOTS), "n_heads": 3, "d_head": 2, "d_mlp": 5}
 _MOST_BITS_FOR_LOGITS = 11  # beyond this, 2 v x - v^2 is no longer exact in float32
-
 _FLAGS = ("one", "is_pc", "is_positive", "is_target")
 
 
