@@ -22,6 +22,7 @@ from repuniv_jax._config.registry import (
 )
 from repuniv_jax._config.values import from_plain
 from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.files import with_home
 from repuniv_jax._core.settings import as_arguments
 from repuniv_jax._core.task import Data, Params, Task
 from repuniv_jax._core.weight_files import Tree, read_tree, stack_trees
@@ -46,7 +47,7 @@ class SavedSweep:
     """What a folder holds, which is all that a report reads. `Results` lists its attributes."""
 
     def __init__(self, folder: Path | str, task: Task | None = None) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = with_home(folder)
         self._store = Folder(self.folder).readable
         self.summary = self._store.read_summary()
         self.config = self._store.read_config()

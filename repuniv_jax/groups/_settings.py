@@ -27,10 +27,10 @@ from repuniv_jax.study import (
     word_or,
 )
 
-ACTIVATION = choice("relu", "gelu", "square")
-NORM = choice("none", "layer", "rms", "final")
-EMBEDDING = choice("learned", "tied", "one_hot")
-OPERATION = choice("product", "quotient")
+_ACTIVATION = choice("relu", "gelu", "square")
+_NORM = choice("none", "layer", "rms", "final")
+_EMBEDDING = choice("learned", "tied", "one_hot")
+_OPERATION = choice("product", "quotient")
 _RECORDED = ("logits", "logits+neurons")  # what `analyze` calls a network without weights
 
 MAX_WIDTH = 16_384
@@ -40,7 +40,9 @@ _added = functools.partial(setting, is_addition=True)
 
 
 def _model(value: Any) -> str:
-    return value if value in _RECORDED else choice("mlp", "transformer")(value)
+    if value in _RECORDED:
+        return value
+    return choice("mlp", "transformer")(value)
 
 
 def _irrep_name(value: Any) -> str:
@@ -54,65 +56,44 @@ def _of(model: str, instead: str = "") -> Callable[[Mapping[str, Any]], str | No
     def why_unused(settings: Mapping[str, Any]) -> str | None:
         if settings["model"] == model:
             return None
-        advice = f" For the {settings['model']}, give {instead}." if instead else ""
-        return f"Only model={model} has it.{advice}"
+        reason = f"Only model={model} has it."
+        if instead:
+            reason += f" For the {settings['model']}, give {instead}."
+        return reason
 
     return why_unused
 
 
 def _unless_embedded(settings: Mapping[str, Any]) -> str | None:
-    is_one_hot = settings["model"] == "mlp" and settings["embedding"] == "one_hot"
-    return "A one-hot embedding has no width." if is_one_hot else _of("mlp", "d_model")(settings)
+    if settings["model"] == "mlp" and settings["embedding"] == "one_hot":
+        return "A one-hot embedding has no width."
+    return _of("mlp", "d_model")(settings)
 
 
 def _unless_boosted(settings: Mapping[str, Any]) -> str | None:
-    is_idle = settings["boost_irrep"] and settings["boost"] == 1
-    return "It is scaled by boost, which is 1. Give another, as in boost=2." if is_idle else None
+    if settings["boost_irrep"] and settings["boost"] == 1:
+        return "It is scaled by boost, which is 1. Give another, as in boost=2."
+    return None
 
 
 def _unless_masked(settings: Mapping[str, Any]) -> str | None:
-    return "train_mask already says which pairs are trained on." if settings["train_mask"] else None
+    if settings["train_mask"]:
+        return "train_mask already says which pairs are trained on."
+    return None
 
 
 class _TakingLoss(type):
     """Lets a class take `loss=`, although a task's `loss` is a method and so cannot be a field."""
 
     def __call__(cls, *arguments: Any, loss: str | None = None, **settings: Any) -> Any:
-        return super().__call__(*arguments, **settings | ({"loss_name": loss} if loss else {}))
+        if loss:
+            settings["loss_name"] = loss
+        return super().__call__(*arguments, **settings)
 
 
 @dataclass(frozen=True)
 class GroupSettings(Settings, metaclass=_TakingLoss):
-    """The settings of `GroupTask`, which is what the analyses take.
-
-    Attributes:
-        group: Cn, Dn, Sn, An, Un, Qn, Dicn, SL(2,p), PSL(2,p), C3xS4, generators, a file.
-        model: mlp or transformer.
-        train_frac: share of the pairs to train on.
-        activation: relu, gelu or square.
-        d_embed: mlp: width of each embedding.
-        d_hidden: mlp: neurons.
-        d_model: transformer: residual width.
-        n_heads: transformer: attention heads.
-        d_head: transformer: width of a head.
-        d_mlp: transformer: neurons.
-        block_rows: training pairs held in memory at once.
-        embedding_grad: auto, scatter (CPU) or matmul (GPU, TPU).
-        n_layers: hidden layers, or blocks.
-        bias: whether every layer has biases.
-        norm: none, layer, rms, or final (one LayerNorm, the last).
-        embedding: learned, one_hot, or tied (mlp: a and b share it; transformer: W_U does).
-        init_scale: multiplies every initial matrix.
-        batch_size: pairs drawn for each step, or full.
-        operation: product (ab) or quotient (a b^-1).
-        boost_irrep: an irrep to scale in the initial embeddings.
-        boost: what to scale it by.
-        train_mask: the pairs to train on, as an n x n array of booleans or an .npy file.
-        split: what is held out: random pairs, whole rows, or whole cosets.
-        label_noise: share of the training pairs that get a wrong label.
-        loss_name: cross_entropy or mse. Give it as `loss=`.
-        own_neurons: the number of neurons of a subclass that has its own `forward`, or else None.
-    """
+    """The settings of `GroupTask`, which is what the analyses take."""
 
     group: Group = setting(
         "S5",
@@ -124,7 +105,7 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
     train_frac: float = setting(
         0.4, number(0, 1, above=True), "share of the pairs to train on", why_unused=_unless_masked
     )
-    activation: str = setting("relu", ACTIVATION, "relu, gelu or square")
+    activation: str = setting("relu", _ACTIVATION, "relu, gelu or square")
     d_embed: int = setting(256, _width, "mlp: width of each embedding", why_unused=_unless_embedded)
     d_hidden: int = setting(128, _width, "mlp: neurons", why_unused=_of("mlp", instead="d_mlp"))
     d_model: int = setting(
@@ -145,10 +126,10 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
     )
     n_layers: int = _added(1, integer(1, 64), "hidden layers, or blocks")
     bias: bool = _added(False, flag, "whether every layer has biases")
-    norm: str = _added("none", NORM, "none, layer, rms, or final (one LayerNorm, the last)")
+    norm: str = _added("none", _NORM, "none, layer, rms, or final (one LayerNorm, the last)")
     embedding: str = _added(
         "learned",
-        EMBEDDING,
+        _EMBEDDING,
         "learned, one_hot, or tied (mlp: a and b share it; transformer: W_U does)",
     )
     init_scale: float = _added(
@@ -157,7 +138,7 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
     batch_size: int | str = _added(
         "full", word_or(("full",), integer(1, 2**30)), "pairs drawn for each step, or full"
     )
-    operation: str = _added("product", OPERATION, "product (ab) or quotient (a b^-1)")
+    operation: str = _added("product", _OPERATION, "product (ab) or quotient (a b^-1)")
     boost_irrep: str | None = _added(
         None,
         optional(_irrep_name),
@@ -255,7 +236,9 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
     def answers(self) -> Int[np.ndarray, "n n"]:
         """The correct output for each a and b."""
         table = self.group.table
-        return table if self.operation == "product" else table[:, self.group.inverse]
+        if self.operation == "product":
+            return table
+        return table[:, self.group.inverse]
 
     @property
     def has_test_pairs(self) -> bool:
@@ -268,3 +251,19 @@ class GroupSettings(Settings, metaclass=_TakingLoss):
         size = block_size(self.group, self.split)
         # Rounding first keeps 0.29 * 100 from flooring to 28.
         return size * math.floor(round(self.train_frac * self.group.order**2 / size, 6))
+
+
+@dataclass(frozen=True)
+class ReadingOptions(Settings):
+    """What `analyze` can be told about a network whose file does not say."""
+
+    group: Group | None = setting(None, optional(make_group), "the group, in the network's order")
+    train_mask: str | None = setting(None, optional(text), "an .npy of the n x n training pairs")
+    operation: str | None = setting(None, optional(_OPERATION), "product (if unsaid) or quotient")
+    activation: str | None = setting(
+        None, optional(_ACTIVATION), "relu (if unsaid), gelu or square"
+    )
+    norm: str | None = setting(None, optional(_NORM), "layer or rms, for a norm without weights")
+    embedding: str | None = setting(
+        None, optional(_EMBEDDING), "tied, for a transformer without W_U"
+    )

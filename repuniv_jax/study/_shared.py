@@ -1,18 +1,17 @@
-"""What our two studies share with the framework, beyond the public names. None is promised."""
+"""What our own two studies share, with the framework and with each other. It is not public."""
 
 # ruff: noqa: F401
 
-from repuniv_jax._report.arms import about_divergence, successful_of
-from repuniv_jax._report.figures import (
-    curve_with_intervals,
-    head_columns,
-    heat_map,
-    hide_frame,
-    mark_levels,
-    share_axis,
-    successful_with,
-    write_above,
-)
-from repuniv_jax._report.formats import counted, interval_in, what_follows
+import jax
+import numpy as np
+
+from repuniv_jax._core.numerics import along_line
+from repuniv_jax._core.task import Params
 from repuniv_jax._similarity.networks import Intervention, respond, respond_to_each
 from repuniv_jax.stats._similarity import linear_cka
+
+
+def are_same_weights(first: Params, second: Params) -> bool:
+    """Most runs' untrained weights are their start, which then need not be analysed twice."""
+    ours, theirs = jax.tree.leaves(first), jax.tree.leaves(second)
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))

@@ -1,5 +1,6 @@
 """Each part of a study is optional, and no study's details reach another."""
 
+import inspect
 import json
 import re
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from support import TINY_GROUP, Regression, released_columns
 
 import repuniv_jax
 from repuniv_jax import InputError, groups, load, run_sweep, study, train
+from repuniv_jax._core.optional_parts import OPTIONAL_PARTS
 
 QUICK = {"seeds": 2, "steps": 20, "verbose": False}
 
@@ -67,6 +69,23 @@ def test_an_analysis_needs_no_other_part(tmp_path):
     results = run_sweep(task=WithAnalysis(), out=tmp_path, **QUICK)
     expected = np.abs(results.params()["layer"]["W"]).sum((1, 2))
     np.testing.assert_allclose(results.runs.size_of_W, expected)
+
+
+def test_an_edited_compare_is_applied_anew(tmp_path):
+    found = [1.0]
+
+    class WithComparison(Regression):
+        def compare(self, params, analysis, each_run):
+            return study.labelled({"mine": np.full(2, found[0])}, ["run"], {})
+
+    run_sweep(task=WithComparison(), out=tmp_path, **QUICK)
+    found[0] = 2.0
+    assert run_sweep(task=WithComparison(), out=tmp_path, **QUICK).runs.mine.tolist() == [2, 2]
+
+
+def test_every_optional_part_is_documented():
+    documented = re.findall(r"^ {4}(\w+): ", inspect.getdoc(study.Task), re.MULTILINE)
+    assert sorted(documented) == sorted(OPTIONAL_PARTS)
 
 
 @pytest.mark.parametrize("setting", [{"dry_run": True}, {"out": "x"}, {"checkpoint_every": 1}])

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from repuniv_jax import stats
 from repuniv_jax.groups._algebra.subgroups import subgroups
 from repuniv_jax.groups._analysis.definitions import CIRCUIT_MEASURES, is_circuit
+from repuniv_jax.groups._analysis.older import circuit_measures
 from repuniv_jax.groups._report.features import irreps_of
 from repuniv_jax.groups._report.kinds import are_on_several_groups
 from repuniv_jax.groups._report.statistics import AmongGeneralised
@@ -32,7 +33,7 @@ from repuniv_jax.study import (
     listed,
     literal,
 )
-from repuniv_jax.study._shared import heat_map, hide_frame, interval_in, successful_with
+from repuniv_jax.study._shared_reporting import heat_map, hide_frame, interval_in, successful_with
 
 _KIND = ["irrep", "subgroup"]
 _UNTRAINED = [
@@ -53,7 +54,7 @@ def circuit_rows(arm: Arm) -> pd.DataFrame | None:
     if "circuit_neurons" not in arm.analysis:
         return None
     found = arm.results.analysis.sel(run=list(arm.runs.run))
-    variables = {name: found.get(f"circuit_{name}", np.nan) for name in CIRCUIT_MEASURES}
+    variables = dict(circuit_measures(found))
     variables |= {name: found[name.replace("_", "_circuit_", 1)] for name in _UNTRAINED}
     table = xr.Dataset(variables).to_dataframe(["run", *_KIND]).reset_index()
     table = table[(table.neurons > 0) | (table.untrained_neurons > 0)]

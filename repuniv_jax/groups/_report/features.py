@@ -1,29 +1,23 @@
 """What every finding reads: which runs succeeded, and which irreps each run has."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY, KEY_THRESHOLD
-from repuniv_jax.groups._analysis.outcomes import judged_accuracy
-from repuniv_jax.groups._analysis.usage import can_tell_usage, is_used
+from repuniv_jax.groups._analysis.definitions import KEY_THRESHOLD
+from repuniv_jax.groups._analysis.outcomes import has_succeeded
+from repuniv_jax.groups._analysis.progress import can_tell_usage, is_used
 from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Arm
 
 SETTINGS = [x.metadata["typed_as"] or x.name for x in dataclasses.fields(GroupSettings)]
 
 
-def is_accurate(measures: Any) -> Any:
-    """The study's one rule for success, on a table or a dataset of each run's last measures."""
-    return judged_accuracy(measures) >= GROK_ACCURACY
-
-
 def has_generalised(arm: Arm) -> Bool[np.ndarray, "runs"]:
     """Or has fitted the whole table, in an arm where no pair is known to be held out."""
-    accurate = is_accurate(arm.runs)
+    accurate = has_succeeded(arm.runs)
     if has_test_pairs(arm):
         accurate &= arm.runs.test_acc.notna()
     return accurate.to_numpy(bool, na_value=False)

@@ -30,7 +30,12 @@ from repuniv_jax.study import (
     legend,
     listed,
 )
-from repuniv_jax.study._shared import curve_with_intervals, interval_in, mark_levels, share_axis
+from repuniv_jax.study._shared_reporting import (
+    curve_with_intervals,
+    interval_in,
+    mark_levels,
+    share_axis,
+)
 
 _EARLY_SHARE_OF_MEDIAN = 0.1
 _ANY_IRREP = "mean of all"

@@ -43,7 +43,7 @@ from repuniv_jax.study import (
     pick_arm,
     pick_successful,
 )
-from repuniv_jax.study._shared import counted
+from repuniv_jax.study._shared_reporting import counted
 
 _THRESHOLDS = (0.001, 0.002, KEY_THRESHOLD, 0.01, 0.02, 0.05, 0.1)
 _NEARLY_ALL = 0.9

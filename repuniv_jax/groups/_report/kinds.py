@@ -26,7 +26,7 @@ from repuniv_jax.study import (
     legend,
     literal,
 )
-from repuniv_jax.study._shared import counted, successful_of
+from repuniv_jax.study._shared_reporting import counted, successful_of
 
 _TYPES = {1: "real", 0: "complex", -1: "quaternionic"}
 _MOST_ARMS_NAMED = 4

@@ -36,7 +36,7 @@ from repuniv_jax.study import (
     waiting_caption,
     waiting_curves,
 )
-from repuniv_jax.study._shared import counted, what_follows
+from repuniv_jax.study._shared_reporting import counted, what_follows
 
 _MOST_ACCURACY_BY_ROTE = 0.5
 _WHAT_HAPPENED = {

@@ -15,6 +15,7 @@ from repuniv_jax.groups._analysis.definitions import (
     REBUILT,
     UNEXPLAINED,
 )
+from repuniv_jax.groups._analysis.older import has_verdicts
 from repuniv_jax.groups._report.features import by_irrep, irreps_of
 from repuniv_jax.study import (
     GREY,
@@ -36,7 +37,7 @@ from repuniv_jax.study import (
     pick_arm,
     pick_successful,
 )
-from repuniv_jax.study._shared import successful_of
+from repuniv_jax.study._shared_reporting import successful_of
 
 
 class _Evidence(NamedTuple):
@@ -66,10 +67,6 @@ _MOST_UNEXPLAINED_NAMED = 4
 _TINY = 1e-12
 
 
-def _has_verdicts(arm: Arm) -> bool:
-    return "logits_in_irreps" in arm.analysis
-
-
 def counts(arm: Arm) -> dict[str, int] | None:
     """None where no run could be judged."""
     if "neurons_in_irreps" not in arm.analysis:
@@ -92,7 +89,7 @@ def answer(arms: Sequence[Arm]) -> Iterator[str]:
     judged = [arm for arm in arms if counts(arm)]
     if judged:
         yield _how_many_do_it(judged, sum(map(len, arms)))
-    elif any("share" in arm.analysis and not _has_verdicts(arm) for arm in arms):
+    elif any("share" in arm.analysis and not has_verdicts(arm.analysis) for arm in arms):
         yield (
             "An earlier release analysed these runs, so they have no verdict. To get one, give "
             "this folder to python -m repuniv_jax.analyze."
@@ -121,7 +118,7 @@ def _how_many_do_it(judged: Sequence[Arm], generalised: int) -> str:
 
 def verdicts_part(arm: Arm, means: Mapping[str, stats.Estimate]) -> Part:
     tables = []
-    if _has_verdicts(arm):
+    if has_verdicts(arm.analysis):
         tables.append(_evidence_table(means))
     return Part(Question.HOW, _TITLE, list(_about_verdicts(arm)), tables=tables)
 

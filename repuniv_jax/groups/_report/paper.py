@@ -25,7 +25,7 @@ from repuniv_jax.study import (
     number_text,
     shorten,
 )
-from repuniv_jax.study._shared import head_columns, heat_map, successful_with, write_above
+from repuniv_jax.study._shared_reporting import head_columns, heat_map, successful_with, write_above
 
 S5_RUNS = 50
 S5_KEY_COUNTS = {

@@ -33,7 +33,7 @@ from repuniv_jax.groups._report.features import (
 from repuniv_jax.groups._report.glossary import TERMS
 from repuniv_jax.groups._report.statistics import AmongGeneralised, GroupStatistics
 from repuniv_jax.study import Arm, Part, Reporter, Response, Success
-from repuniv_jax.study._shared import successful_of
+from repuniv_jax.study._shared_reporting import successful_of
 
 _RANGES = {
     "grok_step": ("The grok step", ",.0f"),

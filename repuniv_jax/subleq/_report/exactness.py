@@ -20,7 +20,12 @@ from repuniv_jax.study import (
     interval,
     number_text,
 )
-from repuniv_jax.study._shared import about_divergence, head_columns, heat_map, what_follows
+from repuniv_jax.study._shared_reporting import (
+    about_divergence,
+    head_columns,
+    heat_map,
+    what_follows,
+)
 from repuniv_jax.subleq._report.statistics import SubleqStatistics, has_learned, programs_tried
 from repuniv_jax.subleq._settings import GOOD_ACCURACY
 

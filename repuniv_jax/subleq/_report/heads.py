@@ -23,7 +23,7 @@ from repuniv_jax.study import (
     literal,
     pick_successful,
 )
-from repuniv_jax.study._shared import heat_map, write_above
+from repuniv_jax.study._shared_reporting import heat_map, write_above
 from repuniv_jax.subleq._analysis.roles import ROLES, role_positions
 from repuniv_jax.subleq._computer.assembler import Program
 from repuniv_jax.subleq._computer.interpreter import is_halted

@@ -25,8 +25,8 @@ from repuniv_jax.study import (
     pick_successful,
     ratio,
 )
-from repuniv_jax.study._shared import hide_frame
-from repuniv_jax.subleq._report.statistics import Agreement, AmongLearned, labels
+from repuniv_jax.study._shared_reporting import hide_frame
+from repuniv_jax.subleq._report.statistics import Agreement, AmongLearned, at_start, labels
 
 
 class _Method(NamedTuple):
@@ -99,7 +99,7 @@ def parts(arm: Arm, found: AmongLearned) -> Iterator[Part]:
     sentence = (
         "To run an instruction, a network must carry mem[a] and mem[b] out of their cells. Probes "
         f"find those values elsewhere with an R² of {trained}, against {before} "
-        f"{labels(arm)['untrained']}."
+        f"{at_start(arm)}."
     )
     yield Part(Question.HOW, _PLACES.title, [sentence], _PLACES, [_table(arm)])
     yield Part(Question.SAME, "In the same places?", list(_about_agreement(found.agreement)))

@@ -30,8 +30,14 @@ from repuniv_jax.study import (
     pick_successful,
     step_axis,
 )
-from repuniv_jax.study._shared import successful_of, successful_with, write_above
-from repuniv_jax.subleq._report.statistics import COLOURS, AmongLearned, labels, starts_untrained
+from repuniv_jax.study._shared_reporting import successful_of, successful_with, write_above
+from repuniv_jax.subleq._report.statistics import (
+    COLOURS,
+    AmongLearned,
+    at_start,
+    labels,
+    starts_untrained,
+)
 
 _LEAST_ATTENTION = 0.5
 _LEAST_FIT_OF_A_HILL = 0.5
@@ -115,7 +121,7 @@ def keys_part(arm: Arm, found: AmongLearned) -> Part:
     for name, built in (found.constructed or {}).items():
         trained, before = (interval(found.means[x], ".2f") for x in (name, f"{name}_init"))
         said.append(
-            f"After training, {name} is {trained}. It is {before} {labels(arm)['untrained']}, and "
+            f"After training, {name} is {trained}. It is {before} {at_start(arm)}, and "
             f"{built:.2f} in the hand-built network."
         )
     return Part(Question.HOW, "How much the keys overlap", said, _KEYS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from repuniv_jax import stats
 from repuniv_jax.study import Arm, Part, Reporter, Response, Success
-from repuniv_jax.study._shared import successful_of
+from repuniv_jax.study._shared_reporting import successful_of
 from repuniv_jax.subleq._report import exactness, heads, paths, places, pointing
 from repuniv_jax.subleq._report.glossary import TERMS
 from repuniv_jax.subleq._report.statistics import AmongLearned, SubleqStatistics, has_learned, means

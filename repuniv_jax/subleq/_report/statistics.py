@@ -72,7 +72,19 @@ def starts_untrained(arm: Arm) -> bool:
     return arm.settings.get("init", "fresh") == "fresh"
 
 
+def at_start(arm: Arm) -> str:
+    """What to call a run's first weights."""
+    return "untrained" if starts_untrained(arm) else "at step 0"
+
+
 def labels(*arms: Arm) -> dict[str, str]:
     """What to call each network, by its name in analysis.nc."""
-    at_start = "untrained" if all(map(starts_untrained, arms)) else "at step 0"
-    return {"constructed": "hand-built", "trained": "trained", "untrained": at_start}
+    null = "untrained" if all(map(_has_untrained_null, arms)) else "at step 0"
+    return {"constructed": "hand-built", "trained": "trained", "untrained": null}
+
+
+def _has_untrained_null(arm: Arm) -> bool:
+    """An older analysis has the run's start in its place, even if that was hand-built."""
+    if starts_untrained(arm) or "k_off_of" not in arm.analysis:
+        return True
+    return bool((arm.analysis.k_off_of.sel(network="untrained") != arm.analysis.k_off_init).any())
