@@ -24,7 +24,7 @@ from repuniv_jax.study import (
     pick_successful,
 )
 from repuniv_jax.study._shared_reporting import heat_map, write_above
-from repuniv_jax.subleq._analysis.roles import ROLES, role_positions
+from repuniv_jax.subleq._analysis.states import ROLES, role_positions
 from repuniv_jax.subleq._computer.assembler import Program
 from repuniv_jax.subleq._computer.interpreter import is_halted
 from repuniv_jax.subleq._computer.programs import built_in_program
