@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: sweep test manual lint docs bench h100 accelerator newest floors
+.PHONY: sweep test manual lint docs bench h100 accelerator mechanisms newest floors
 
 sweep: $(VENV)/.installed
 	$(BIN)/python -m repuniv_jax.sweep
@@ -54,6 +54,9 @@ accelerator: h100 $(VENV)/.installed-dev
 	$(BIN)/python -m bench.compile $(SMALL_STUDY) max_kernels=130 max_gb=2.0
 	$(BIN)/python -m bench.compile $(SMALL_STUDY) devices=2 analysis=false max_kernels=130 max_gb=1.8
 	$(BIN)/python -m bench.accelerator small=true
+
+mechanisms: $(VENV)/.installed
+	$(BIN)/python -m bench.mechanisms
 
 newest:
 	.ci/newest

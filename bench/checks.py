@@ -54,7 +54,7 @@ def analysis(setup: Setup) -> None:
     """Both analyse the same networks."""
     settings = setup.group | {"seeds": 2, "steps": 30, "snapshots": 2, "verbose": False}
     folder = setup.scratch / "analysis"
-    with mock.patch("repuniv_jax._pipeline.analysis.write_page"):
+    with mock.patch("repuniv_jax._pipeline.reporting.write_page"):
         found: Any = run_sweep(out=folder, **settings)
         found = found.analysis.load()
         (folder / "analysis.nc").unlink()

@@ -37,6 +37,8 @@ SIMILARITIES = {
     "mistakes": "same_mistakes",
     "inputs": "same_inputs",
     "reliance": "same_reliance",
+    "steps": "same_steps",
+    "features": "same_features",
     "parts": "same_parts",
     "geometry": "cka",
 }
@@ -69,15 +71,16 @@ class SavedSweep:
         """One run's data, such as its `train_mask`, or several runs' stacked."""
         return self._read(run, self._store.read_data, "data")
 
-    def similarity(self, kind: str) -> xr.DataArray:
+    def similarity(self, kind: str, inputs: str | None = None) -> xr.DataArray:
         """How alike every two runs are, by `run` and `other_run`, where 1 means the same.
 
-        Pairs that were not compared, such as runs on different problems, are NaN.
+        A pair is NaN if it was not compared, as for runs on different problems, or if the test had
+        no room to tell the two apart.
 
         Args:
-            kind: `function` compares their outputs on held-out inputs, `inputs` their outputs once
-                the inputs' columns are shuffled, and `parts` their neurons or heads one to one.
+            kind: One of the five questions: `function`, `inputs`, `steps`, `features` or `parts`.
                 There are also `mistakes`, `reliance` and `geometry`.
+            inputs: For `function`, the name of one of the task's `more_inputs`.
         """
         if kind not in SIMILARITIES:
             raise InputError(f"There is no similarity '{kind}'. {suggest(kind, SIMILARITIES)}")
@@ -87,7 +90,10 @@ class SavedSweep:
                 "or more, on a task with inputs(key, count) and forward(params, x, hook). For an "
                 "older folder, run python -m repuniv_jax.analyze on it."
             )
-        values = self.analysis[SIMILARITIES[kind]].reindex(other_run=list(self.runs.run))
+        values = self.analysis[SIMILARITIES[kind]]
+        if inputs is not None:
+            values = self._on_more_inputs(kind, inputs)
+        values = values.reindex(other_run=list(self.runs.run))
         if "hook" in values.dims:
             values = values.mean("hook")
         return values.rename(kind)
@@ -114,6 +120,14 @@ class SavedSweep:
         if record.task == CUSTOM:
             raise InputError(f"{self.folder} was trained on a task from Python. Use that object.")
         return make_task(record.task, from_plain(record.settings, self._store.path))
+
+    def _on_more_inputs(self, kind: str, name: str) -> xr.DataArray:
+        if kind != "function" or "input_set" not in self.analysis.coords:
+            raise InputError("inputs= is for the function of a task that has more_inputs.")
+        known = self.analysis.input_set.values.tolist()
+        if name not in known:
+            raise InputError(f"There are no inputs named '{name}'. {suggest(name, known)}")
+        return self.analysis.same_on_more.sel(input_set=name, drop=True)
 
     def _record(self, run: Any) -> Record:
         names = self.runs.run

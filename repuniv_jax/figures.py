@@ -3,11 +3,10 @@
 from repuniv_jax._report.forks import fork_agreement
 from repuniv_jax._report.grids import phase_diagram
 from repuniv_jax._report.page import write_report
-from repuniv_jax._report.similarity_figures import (
-    agreement_over_time,
-    input_reliance,
-    run_similarity,
-)
+from repuniv_jax._report.sameness.across_arms import agreement_along
+from repuniv_jax._report.sameness.families import input_reliance
+from repuniv_jax._report.sameness.pictures import agreement_over_time, run_similarity
+from repuniv_jax._report.sameness.trees import steps_taken
 from repuniv_jax._report.training import endings, loss_curves
 from repuniv_jax.groups._report.circuits import periodic_table
 from repuniv_jax.groups._report.foresight import dose_response
@@ -31,6 +30,7 @@ from repuniv_jax.subleq._report.pointing import (
 
 __all__ = [
     "ablations",
+    "agreement_along",
     "agreement_over_time",
     "attention_on_state",
     "dose_response",
@@ -57,6 +57,7 @@ __all__ = [
     "run_similarity",
     "score_offsets",
     "similarity_over_time",
+    "steps_taken",
     "survival_curves",
     "where_computed",
     "write_report",

@@ -78,7 +78,7 @@ def few_states(monkeypatch):
     for name, size in vars(few).items():
         monkeypatch.setattr(SIZES, name, size)
     monkeypatch.setattr("repuniv_jax._pipeline.across_runs._INPUTS", 128)
-    monkeypatch.setattr("repuniv_jax._pipeline.across_runs._REDRAWS_OF_A_COLUMN", 4)
+    monkeypatch.setattr("repuniv_jax._similarity.answers._REDRAWS_OF_A_COLUMN", 4)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -59,6 +59,12 @@ OPTIONAL_PARTS = {
     "compared": OptionalPart(
         Use.ANALYSIS, tuple | list | None, "a tuple of names of hooks", only_with=_COMPARING
     ),
+    "intervened": OptionalPart(
+        Use.ANALYSIS, tuple | list | None, "a tuple of names of hooks", only_with=_COMPARING
+    ),
+    "more_inputs": _method(Use.ANALYSIS, "key", "count", only_with=_COMPARING),
+    # Many tasks have a field of this name, which is left alone.
+    "columns": _method(Use.ANALYSIS, "x", only_with=(*_COMPARING, "columns")),
     "scored": _method(Use.ANALYSIS, "x", only_with=_COMPARING),
     "symmetries": _method(Use.ANALYSIS, "x", only_with=_COMPARING),
     "best_symmetry": _method(

@@ -50,6 +50,11 @@ class Task(Protocol):
         forward: A method from `(params, x, hook)` to the outputs. It hands its layers to the
             `Hook`. With this and `inputs`, runs are compared with each other.
         compared: A tuple of the names of the layers to compare. By default they all are.
+        intervened: The same for the layers to overwrite, by default those that are compared.
+        more_inputs: A method like `inputs` that returns a dict of further sets by name. The runs'
+            answers are compared on each.
+        columns: A method from `x` to a dict of boolean masks by name: the pieces of an input that
+            are shuffled and redrawn as wholes.
         scored: A method from `x` to booleans that say which of the outputs count.
         symmetries: A method from `x` to a stack of its versions that pose the same problem.
         best_symmetry: In place of `symmetries`, a method from `(params, other, other_params, x)` to

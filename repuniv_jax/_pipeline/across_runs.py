@@ -13,6 +13,7 @@ import xarray as xr
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.optional_parts import has_part
 from repuniv_jax._core.task import Params
+from repuniv_jax._core.trees import shapes_of_start
 from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._pipeline.saved_runs import SavedRun, are_independent, stacked
 from repuniv_jax._similarity import tasks
@@ -22,12 +23,20 @@ from repuniv_jax._similarity.probing import Probe
 from repuniv_jax._similarity.symmetry import Symmetry
 
 _INPUTS = 2048
-_REDRAWS_OF_A_COLUMN = 128
 _MOST_RUNS = 512
 _MOST_CELLS = 512**2
 _MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
 _FEW = 10  # of an arm's runs get the nulls, and are followed through training
+_WITH_A_NULL = ("same_", "cka", "reliance")
 _FOLLOWED = ("same_function", "same_inputs", "same_parts")
+
+
+def check_comparable(task: Any) -> None:
+    """Refuse now what would stop the comparison after all the training."""
+    if has_part(task, "forward"):
+        shapes = shapes_of_start(task)["weights"]
+        tasks.probe_of(task, shapes, _INPUTS)
+        tasks.more_probes_of(task, shapes, _INPUTS)
 
 
 def compare_sweep(
@@ -35,7 +44,8 @@ def compare_sweep(
 ) -> xr.Dataset:
     """Runs are compared if their tasks have the same inputs and answers. Other pairs are NaN."""
     merged = xr.Dataset()
-    for problem in _problems(runs):
+    problems = _problems(runs)
+    for problem in problems:
         most = min(_MOST_RUNS, _MOST_CELLS // len(runs))
         if has_part(problem.runs[0].task, "best_symmetry"):
             most = min(most, _MOST_RUNS_SEARCHED)
@@ -47,7 +57,9 @@ def compare_sweep(
         return merged
     names = [run.name for run in runs]
     compared = [name for name in names if name in merged.indexes["other_run"]]
-    return merged.reindex(run=names, other_run=compared).astype(np.float32)
+    # Joining sorts the names of the columns, as text.
+    columns = list(dict.fromkeys(name for problem in problems for name in problem.probe.columns))
+    return merged.reindex(run=names, other_run=compared, column=columns).astype(np.float32)
 
 
 @dataclasses.dataclass
@@ -55,6 +67,7 @@ class _Problem:
     """Runs whose tasks give one probe."""
 
     probe: Probe
+    more: dict[str, Probe]
     runs: list[SavedRun]
     stand_ins: dict[Any, Any]  # one task serves all that compute alike, so that it compiles once
 
@@ -78,11 +91,17 @@ def _problems(runs: Sequence[SavedRun]) -> list[_Problem]:
     for task, run in examples.items():
         params = run.weights()
         probe = tasks.probe_of(task, params, _INPUTS)
-        problem = of_task[task] = by_digest.setdefault(probe.digest, _Problem(probe, [], {}))
+        more = tasks.more_probes_of(task, params, _INPUTS)
+        digest = repr([probe.digest, *((name, own.digest) for name, own in more.items())])
+        problem = by_digest.setdefault(digest, _Problem(probe, more, [], {}))
+        of_task[task] = problem
+        model = tasks.model_of(task)
+        problem.probe = problem.probe.affordable(model, params)
+        problem.more = {name: own.affordable(model, params) for name, own in problem.more.items()}
         program = ""
         if len(examples) > 1:
             program = tasks.program_text(task, params, probe.x)
-        problem.stand_ins[task] = by_program.setdefault((probe.digest, program), task)
+        problem.stand_ins[task] = by_program.setdefault((digest, program), task)
     for run in runs:
         of_task[run.task].runs.append(run)
     return list(by_digest.values())
@@ -113,7 +132,7 @@ def _compare_on(
     pairs = {(x.name, y.name) for few in chosen for x, y in itertools.permutations(few, 2)}
     search = tasks.search_of(problem.runs[0].task)
     symmetry = search and Symmetry(search, remember=pairs)
-    how = Comparison(problem.probe, each_run, symmetry, pairs, _REDRAWS_OF_A_COLUMN)
+    how = Comparison(problem.probe, each_run, problem.more, symmetry, rotated=pairs)
     final = compare(problem.networks(problem.runs, SavedRun.weights), how)
     yield final
     plainly = dataclasses.replace(how, each_run=each_run.quiet, rotated=())
@@ -124,10 +143,11 @@ def _compare_on(
             null = compare(
                 untrained, dataclasses.replace(plainly, symmetry=search and Symmetry(search))
             )
-            yield null.rename({name: f"untrained_{name}" for name in null})
+            kept = [name for name in map(str, null) if name.startswith(_WITH_A_NULL)]
+            yield null[kept].rename({name: f"untrained_{name}" for name in kept})
         if min(len(run.snapshots) for run in few) > 1:
             each_run.show("comparing runs through training")
-            yield _over_time(problem, few, final, dataclasses.replace(plainly, redraws=0))
+            yield _over_time(problem, few, final, dataclasses.replace(plainly, in_depth=False))
 
 
 def _few_of_each_arm(runs: Sequence[SavedRun], succeeded: Collection[str]) -> list[list[SavedRun]]:

@@ -24,7 +24,7 @@ from repuniv_jax._core.weight_files import stack_trees
 from repuniv_jax._device.mapping import RunMapper, Trained
 from repuniv_jax._device.waves import max_width, memory_budget
 from repuniv_jax._engine.stacks import Stack
-from repuniv_jax._pipeline.across_runs import compare_sweep
+from repuniv_jax._pipeline.across_runs import check_comparable, compare_sweep
 from repuniv_jax._pipeline.display import Display
 from repuniv_jax._pipeline.saved_runs import Cohort, are_independent, saved_run, stacked
 from repuniv_jax._report.arms import reporter_of
@@ -44,6 +44,12 @@ History = tuple[Task, xr.Dataset]
 """A task, and what was measured of one or more of its runs."""
 
 _LIBRARIES = ("repuniv_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
+
+
+def check_analysis(config: SweepConfig) -> None:
+    if config.invocation.analysis and _has_own_analysis(config):
+        for run in {run.arm: run for run in config.runs}.values():
+            check_comparable(config.make_task(run))
 
 
 def analyse(

@@ -25,6 +25,7 @@ from repuniv_jax._engine.program import on_every_device
 from repuniv_jax._engine.stacks import Stack, make_stacks, packed_shapes
 from repuniv_jax._engine.step import fresh_start, step
 from repuniv_jax._pipeline.reconcile import FINGERPRINTED
+from repuniv_jax._similarity.networks import traced_shapes
 
 
 def with_fingerprints(config: SweepConfig) -> SweepConfig:
@@ -51,6 +52,7 @@ def forget_traces() -> None:
         jitted.clear_cache()
     packed_shapes.cache_clear()
     shapes_of_start.cache_clear()
+    traced_shapes.cache_clear()
     fixed_data.cache_clear()
     on_every_device.cache_clear()
     forget_programs()

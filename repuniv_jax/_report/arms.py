@@ -511,4 +511,4 @@ def _with_interval(value: float, of_independent: stats.Estimate) -> stats.Estima
 
 def _own_part(dataset: xr.Dataset, runs: pd.Series) -> xr.Dataset:
     own = dataset.sel(run=list(runs))
-    return own.drop_vars([name for name, values in own.items() if values.isnull().all()])
+    return own.drop_vars([name for name in own if pd.isna(own.variables[name].values).all()])

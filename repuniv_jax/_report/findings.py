@@ -16,7 +16,8 @@ from repuniv_jax._report.arms import Arm, Reporter, Sweeps, arms_of
 from repuniv_jax._report.comparisons import compare_fairly
 from repuniv_jax._report.forks import sibling_agreement
 from repuniv_jax._report.grids import Grid, grid_of
-from repuniv_jax._report.similarity import Similarity, between_arms, similarity_of
+from repuniv_jax._report.sameness.across_arms import between_arms, trends
+from repuniv_jax._report.sameness.ladder import Similarity, similarity_of
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Findings:
     times_to_goal: dict[Arm, stats.Survival]
     similarity: dict[Arm, Similarity | None]
     between_arms: pd.DataFrame
+    along: Grid | None  # the grid, or two arms that differ in one number
+    trends: pd.DataFrame
     fair_comparisons: pd.DataFrame
     grid: Grid | None
     forks: pd.DataFrame
@@ -45,11 +48,17 @@ class Findings:
             grid = grid_of(own, response)
         if response and not grid:
             raise InputError(f"response={response} needs a grid over one or two numeric settings.")
+        similarity = {arm: similarity_of(arm) for arm in arms}
+        along = grid
+        if len(compared) == 2:
+            along = grid_of(own)
         return cls(
             own=own,
             times_to_goal={x: x.survival(GOAL_STEP) for x in arms if x.goal_verb and x.has_history},
-            similarity={arm: similarity_of(arm) for arm in arms},
-            between_arms=between_arms(compared),
+            similarity=similarity,
+            between_arms=between_arms({arm: similarity[arm] for arm in compared}),
+            along=along,
+            trends=trends(along, similarity),
             fair_comparisons=compare_fairly([] if grid else compared),
             grid=grid,
             forks=sibling_agreement(arms),
@@ -72,6 +81,8 @@ class Findings:
         found["fair_comparisons"] = self.fair_comparisons
         if len(self.between_arms):
             found["similarity_between_arms"] = self.between_arms
+        if len(self.trends):
+            found["similarity_along_grid"] = self.trends
         if self.grid:
             found |= {"grid": self.grid.points, "thresholds": self.grid.thresholds}
         if len(self.forks):

@@ -21,6 +21,10 @@ TERMS = {
         "Mixing a layer's neurons at random. The layer still holds the same information, but its "
         "single neurons no longer mean anything."
     ),
+    "column": (
+        "One piece of an input, such as one bit, one position of a sequence, or one patch of an "
+        "image."
+    ),
     "CKA": (
         "Centred kernel alignment. It is 1 if two layers treat the same inputs as similar, "
         "whichever neurons do the work."

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from repuniv_jax._report import comparisons, forks, grids, similarity_text, training
+from repuniv_jax._report import comparisons, forks, grids, training
 from repuniv_jax._report.arms import Arm
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.parts import Drawing, Part, Question
+from repuniv_jax._report.sameness import across_arms, ladder, pictures, trees
 
 MOST_ARMS_DESCRIBED = 4
 _INTERVAL = re.compile(r"\([^()]+ (to [^()]+|or more|or less)\)")
@@ -25,14 +26,13 @@ def _answer_across_arms(findings: Findings) -> Iterator[str]:
         yield from forks.answer(findings.forks, findings.arms)
     elif findings.grid:
         yield from grids.answer(findings.grid)
+        yield from across_arms.about_trends(findings.trends)
+        yield from across_arms.answer(findings.between_arms)
     else:
         for reporter, own in findings.by_reporter.items():
             yield from reporter.answer(own)
-        by_pair = list(similarity_text.between_arms(findings.between_arms))
-        if len(by_pair) == 1:
-            yield from by_pair
-        else:
-            yield from similarity_text.over_all_arms(findings.between_arms)
+        yield from across_arms.answer(findings.between_arms)
+        yield from across_arms.clear_trends(findings.trends)
         yield from comparisons.clearest_difference(findings.fair_comparisons)
 
 
@@ -42,7 +42,7 @@ def answer_for(arm: Arm, findings: Findings) -> list[str]:
     how = list(arm.reporter.answer(own))
     similarity = findings.similarity[arm]
     if similarity:
-        how += similarity_text.answer(similarity)
+        how += ladder.answer(similarity)
     return [*verdict[:1], *how, *verdict[1:]]
 
 
@@ -63,10 +63,16 @@ def opening_pictures(findings: Findings) -> Iterator[Drawing]:
         yield grids.drawing(findings.grid)
     for reporter in findings.by_reporter:
         yield from reporter.pictures
+    if across_arms.differ_in_steps(findings.between_arms):
+        yield trees.STEPS_OF_ARMS
+    if any(
+        own and own.split and "steps" in own.split.rungs for own in findings.similarity.values()
+    ):
+        yield trees.STEPS
     if len(findings.between_arms):
-        yield similarity_text.ARM_SIMILARITY
+        yield pictures.ARM_SIMILARITY
     if any(findings.similarity.values()):
-        yield similarity_text.RUN_SIMILARITY
+        yield pictures.RUN_SIMILARITY
     yield training.TRAINING_CURVES
     yield training.ENDINGS
 
@@ -83,7 +89,7 @@ def parts_of_arm(arm: Arm, findings: Findings) -> Iterator[Part]:
         drawing = training.TIME_TO_GOAL if is_alone else None
         yield Part(Question.LEARNED, "How long it took", said, drawing)
     yield from arm.reporter.parts(arm, found)
-    yield from similarity_text.parts(arm, findings.similarity[arm])
+    yield from ladder.parts(arm, findings.similarity[arm])
 
 
 def parts_across_arms(findings: Findings) -> Iterator[Part]:
@@ -97,11 +103,9 @@ def parts_across_arms(findings: Findings) -> Iterator[Part]:
         return
     yield Part(Question.LEARNED, "How the runs ended", drawing=training.ENDINGS)
     yield Part(Question.LEARNED, "How long it took", drawing=training.TIME_TO_GOAL)
-    if len(findings.between_arms):
-        said = list(similarity_text.between_arms(findings.between_arms))
-        table = similarity_text.between_arms_table(findings.between_arms)
-        drawing = similarity_text.ARM_SIMILARITY
-        yield Part(Question.SAME, "Do the arms have one mechanism?", said, drawing, [table])
+    yield from across_arms.parts(findings.between_arms, findings.arms)
+    if findings.along and len(findings.trends):
+        yield across_arms.trends_part(findings.trends, findings.along, findings.similarity)
     if len(findings.arms) > MOST_ARMS_DESCRIBED and not findings.grid:
         yield comparisons.ranges_part(findings.arms)
     yield comparisons.part(findings.fair_comparisons)

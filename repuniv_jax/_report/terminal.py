@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from repuniv_jax._report import forks, grids, outline
 from repuniv_jax._report.findings import Findings
 from repuniv_jax._report.parts import Part, Table
+from repuniv_jax._report.sameness import across_arms
 
 _WIDTH, _HEIGHT = 100, 36
 
@@ -26,6 +27,7 @@ def _details(findings: Findings) -> Iterator[str]:
         return
     if findings.grid:
         yield from map(_as_text, grids.tables(findings.grid))
+        yield from _how_alike(findings)
         return
     if len(findings.arms) == 1:
         ((arm, found),) = findings.own.items()
@@ -34,9 +36,17 @@ def _details(findings: Findings) -> Iterator[str]:
     for reporter, own in findings.by_reporter.items():
         tables += _printed(reporter.pooled_parts(own))
     yield from tables
+    if len(findings.arms) > 1:
+        yield from _how_alike(findings)
     if 1 < len(findings.arms) <= outline.MOST_ARMS_DESCRIBED and not tables:
         for arm in findings.arms:
             yield f"== {arm.name} ==\n{_paragraph(outline.answer_for(arm, findings))}"
+
+
+def _how_alike(findings: Findings) -> Iterator[str]:
+    table = across_arms.table(findings.similarity, findings.between_arms)
+    if table.rows:
+        yield _as_text(table)
 
 
 def _paragraph(lines: list[str]) -> str:

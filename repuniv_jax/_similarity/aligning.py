@@ -46,8 +46,8 @@ class _Axis(NamedTuple):
 def align(task: Task, first: Params, second: Params, data: Data = None) -> Aligned:
     """Reorder the neurons and heads of `second` so that its weights lie nearest those of `first`.
 
-    If the loss then stays low on the straight line between them, the two are one solution.
-    `stats.barrier` gives the height of the rise. `data` is what the loss is taken on, such as
+    `stats.barrier` gives the rise of the loss on the straight line between them. Having none does
+    not make them one mechanism. `data` is what the loss is taken on, such as
     `results.data(0)`; by default the task draws some.
 
     A task of your own says which axes go together in `permutable`, as in

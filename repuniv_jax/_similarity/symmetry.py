@@ -11,8 +11,7 @@ from jaxtyping import Array, Float
 from repuniv_jax._core.numerics import take
 from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._similarity.networks import Model, Networks
-from repuniv_jax._similarity.probing import compared_layers
+from repuniv_jax._similarity.networks import Model, Networks, compared_layers
 from repuniv_jax.stats._similarity import linear_cka
 
 Pair = tuple[str, str]

@@ -61,11 +61,15 @@ def join_runs(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
     aligned = [each.reindex({a: union[a] for a in axes & set(each.dims)}) for each in numbered]
     names = dict.fromkeys(name for each in aligned for name in each.data_vars)
     runs = [run for each in aligned for run in each.run.values.tolist()]
-    joined = {
-        name: xr.concat([each[name] for each in aligned if name in each], "run").reindex(run=runs)
-        for name in names
-    }
+    joined = {name: _joined([x[name] for x in aligned if name in x], runs) for name in names}
     return xr.Dataset(joined, coords={"run": runs, **union})
+
+
+def _joined(parts: Sequence[xr.DataArray], runs: Sequence[Any]) -> xr.DataArray | xr.Variable:
+    has_every_run = sum(part.sizes["run"] for part in parts) == len(runs)
+    if has_every_run and all(x.dims == parts[0].dims and {*x.coords} <= {*x.dims} for x in parts):
+        return xr.Variable.concat([part.variable for part in parts], "run")  # far quicker
+    return xr.concat(parts, "run").reindex(run=runs)
 
 
 def write_dataset(path: Path, dataset: xr.Dataset) -> None:

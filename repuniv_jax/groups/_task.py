@@ -202,6 +202,15 @@ class GroupTask(GroupSettings):
             return ("mlp.hook_post",)
         return None
 
+    @property
+    def intervened(self) -> tuple[str, ...] | None:
+        """The layers that are overwritten to compare features: those before a nonlinear step."""
+        if type(self).forward is not GroupTask.forward or self.is_recorded:
+            return None
+        if self.model == "transformer":
+            return "hook_resid_pre", "hook_resid_mid"
+        return ("mlp.hook_pre",)
+
     def best_symmetry(
         self, params: Params, other: "GroupTask", other_params: Params, x: Int[Array, "pairs 2"]
     ) -> Int[Array, "pairs 2"]:

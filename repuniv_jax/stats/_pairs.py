@@ -11,7 +11,7 @@ from scipy.spatial.distance import squareform
 
 from repuniv_jax.stats._intervals import Estimate, student
 
-_LEVEL = 0.01  # a report looks for families in three matrices, and must stay within 5% in all
+_LEVEL = 0.01
 _SIMULATIONS = 1000
 _MOST_FAMILIES, _LEAST_SHARE_IN_FAMILIES = 8, 0.8
 _MOST_ALIKE_ACROSS, _NEGLIGIBLE = 0.9, 0.01
@@ -28,15 +28,9 @@ def mean_of_pairs(pairs: ArrayLike, most: float | None = 1) -> Estimate:
         >>> round(mean_of_pairs([[1, 0.8, 0.7], [0.8, 1, 0.9], [0.7, 0.9, 1]]).value, 2)
         0.8
     """
-    matrix = np.array(pairs, dtype=float)
-    np.fill_diagonal(matrix, np.nan)
-    counts, sums = np.isfinite(matrix).sum(axis=1), np.nansum(matrix, axis=1)
-    counts, sums = counts[counts > 0], sums[counts > 0]
-    mean = float(sums.sum() / counts.sum()) if len(counts) else np.nan
-    if len(counts) < 3 or counts.sum() == 2 * counts.max():
+    mean, error, freedom = jackknife_of_pairs(pairs)
+    if np.isnan(error):
         return Estimate(mean, np.nan, np.nan)
-    without_one = (sums.sum() - 2 * sums) / (counts.sum() - 2 * counts)
-    error, freedom = np.sqrt((len(counts) - 1) * without_one.var()), len(counts) - 1
     if most is None:
         return student(mean, error, freedom)
     edge = most + _NEGLIGIBLE  # else rounding noise near `most` would count as a wide spread
@@ -46,6 +40,21 @@ def mean_of_pairs(pairs: ArrayLike, most: float | None = 1) -> Estimate:
         max(-most, edge - np.exp(far).item()),
         min(most, edge - np.exp(near).item()),
     )
+
+
+def jackknife_of_pairs(pairs: ArrayLike) -> tuple[float, float, int]:
+    """Their mean, its standard error, and its degrees of freedom."""
+    matrix = np.array(pairs, dtype=float)
+    np.fill_diagonal(matrix, np.nan)
+    counts, sums = np.isfinite(matrix).sum(axis=1), np.nansum(matrix, axis=1)
+    counts, sums = counts[counts > 0], sums[counts > 0]
+    if not len(counts):
+        return np.nan, np.nan, 0
+    mean, freedom = float(sums.sum() / counts.sum()), len(counts) - 1
+    if len(counts) < 3 or counts.sum() == 2 * counts.max():
+        return mean, np.nan, freedom
+    without_one = (sums.sum() - 2 * sums) / (counts.sum() - 2 * counts)
+    return mean, float(np.sqrt(freedom * without_one.var())), freedom
 
 
 class Families(NamedTuple):

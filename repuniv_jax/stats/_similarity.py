@@ -9,13 +9,15 @@ from scipy.optimize import linear_sum_assignment
 
 Activations = Float[np.ndarray, "inputs neurons"]
 
+_FEWEST_INPUTS = 4
+
 
 def pairwise_cka(activations: Sequence[Activations]) -> Float[np.ndarray, "runs runs"]:
     """Linear centred kernel alignment (Kornblith et al. 2019) of every two networks.
 
     It is 1 for activations that differ by a rotation, a permutation or a scale, and NaN for a
-    network whose activations are constant. For centred activations X and Y on the same inputs, it
-    is `|X^T Y|^2 / (|X^T X| |Y^T Y|)`.
+    network whose activations are constant. The estimate is the unbiased one (Song et al. 2012), so
+    unrelated layers get about 0 even if they have more neurons than there are inputs.
     """
     centred = [_unit(_centred(x), axis=None) for x in activations]
     overlap = np.zeros((len(centred), len(centred)))
@@ -45,11 +47,32 @@ def barrier(losses: Float[np.ndarray, "points"]) -> float:
     return float(np.max(losses - np.linspace(losses[0], losses[-1], len(losses))))
 
 
+def unbiased_gram(activations: Any) -> Any:
+    """The inner products of the inputs, centred so that the cosine of two is their CKA.
+
+    Its diagonal does not count. It is in NumPy or JAX as the argument is.
+    """
+    x = _unit(_centred(activations), axis=None)
+    count = len(x)
+    if count < _FEWEST_INPUTS:
+        return x @ x.T * np.nan
+    gram = x @ x.T * (1 - np.eye(count, dtype=np.float32))
+    means = gram.sum(axis=0, keepdims=True) / (count - 2)
+    return gram - means - means.T + means.sum() / (count - 1)
+
+
 def _overlap(x: Activations, y: Activations) -> Any:
-    """`|X^T Y|^2`, by way of the smaller matrices."""
-    if len(x) ** 2 < x.shape[1] * y.shape[1]:
-        return ((x @ x.T) * (y @ y.T)).sum()
-    return ((x.T @ y) ** 2).sum()
+    """The inner product of two such Gram matrices, without making them where they are large."""
+    count = len(x)
+    if count < _FEWEST_INPUTS:
+        return np.nan
+    if count**2 < x.shape[1] * y.shape[1]:
+        whole = ((x @ x.T) * (y @ y.T)).sum()
+    else:
+        whole = ((x.T @ y) ** 2).sum()
+    ours, theirs = (x**2).sum(axis=1), (y**2).sum(axis=1)
+    on_the_diagonal = count / (count - 2) * (ours @ theirs)
+    return whole - on_the_diagonal + ours.sum() * theirs.sum() / ((count - 1) * (count - 2))
 
 
 def _centred(x: Activations) -> Activations:

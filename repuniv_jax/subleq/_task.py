@@ -52,6 +52,7 @@ class SubleqTask(SubleqSettings):
     goal = Goal(f"reached {GOOD_ACCURACY:.0%}", "step_acc", GOOD_ACCURACY)
     embeddings = ("W_E", "W_pos", "W_type", "W_U")
     compared = ("attn.hook_pattern", "mlp.hook_post")
+    intervened = ("hook_resid_mid", "hook_resid_post")
 
     if TYPE_CHECKING:  # the field holds a `Machine`, but takes whatever `make_machine` does
 
@@ -112,6 +113,17 @@ class SubleqTask(SubleqSettings):
     ) -> Float[Array, "batch positions outputs"]:
         """The logits. The hook gets every activation that `run_with_cache` has."""
         return jnp.asarray(module_for(self, params).apply({"params": params}, x, hook=hook))
+
+    def columns(self, x: np.ndarray) -> dict[str, Bool[np.ndarray, "batch positions"]] | None:
+        """What one instruction reads, wherever in memory it lies."""
+        if self.instruction == "reverse":
+            return None
+        operands = x[:, :1] + np.arange(1, 4)
+        cells = np.take_along_axis(x, operands[:, :2], axis=1) + 1
+        places = np.hstack([operands, cells]).T
+        names = "a", "b", "c", "mem[a]", "mem[b]"
+        positions = np.arange(x.shape[1])
+        return {k: np.equal.outer(at, positions) for k, at in zip(names, places, strict=True)}
 
     def scored(self, x: np.ndarray) -> Bool[np.ndarray, "batch positions"]:
         """The pc and the cell that is written. Every other cell is only copied."""

@@ -30,7 +30,7 @@ def compilations(caplog, monkeypatch):
         return build(jitted, *arguments, effort=effort)
 
     monkeypatch.setattr(compiling, "build", noting)
-    monkeypatch.setattr("repuniv_jax._pipeline.analysis.write_page", lambda *_: None)
+    monkeypatch.setattr("repuniv_jax._pipeline.reporting.write_page", lambda *_: None)
 
     def sweep(*recipe, **settings):
         built.clear(), caplog.clear(), forget_traces()

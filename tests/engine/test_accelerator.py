@@ -27,7 +27,7 @@ def lowered_for(platforms, recipe, **settings):
 
 # These only combine the models of others.
 COMBINING = ("architectures", "fast-dihedral", "fast-table", "lottery")
-COMBINING += ("subleq-basin", "subleq-optimisers")
+COMBINING += ("subleq-basin", "subleq-steps", "subleq-optimisers")
 
 
 # Fewer blocks, and fewer groups of one kind, have all the operations of the whole recipe.
@@ -114,7 +114,7 @@ def test_map_runs_is_as_wide_as_fits(runs_that_fit, monkeypatch):
 
 def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypatch):
     settings = TINY_GROUP | {"seeds": 5, "steps": 30, "snapshots": 2, "verbose": False}
-    monkeypatch.setattr("repuniv_jax._pipeline.analysis.write_page", lambda *_: None)
+    monkeypatch.setattr("repuniv_jax._pipeline.reporting.write_page", lambda *_: None)
     widths, build = [], compiling.build
 
     def noting(jitted, first, *rest, effort):

@@ -18,7 +18,7 @@ from support import Regression, assert_trees_close
 
 from repuniv_jax import InputError, load, run_analysis, run_sweep
 from repuniv_jax._config import registry
-from repuniv_jax._pipeline import analysis, imported, training
+from repuniv_jax._pipeline import analysis, imported, reporting, training
 from repuniv_jax._report import page
 from repuniv_jax._store import writing
 from repuniv_jax._store.folder import Folder
@@ -134,7 +134,7 @@ def test_a_first_sweep_may_be_shortened_to_any_step_it_has_not_passed(tmp_path, 
 
 @pytest.mark.parametrize("call", [1, 12, 25])
 def test_a_replacement_that_is_cut_short_is_read_and_completed(call, finished, uninterrupted):
-    with killed_at(analysis, "complete_replacement"):
+    with killed_at(reporting, "complete_replacement"):
         sweep(finished, seeds=3)
     with killed_at(writing, "_share", call):
         writing.complete_replacement(Folder(finished))
@@ -243,7 +243,7 @@ MOMENTS = [
     (training, "_advance"),
     (training, "write_tree"),
     (analysis, "write_dataset"),
-    (analysis, "write_page"),
+    (reporting, "write_page"),
     (writing, "_share"),
     (writing, "_discard"),
 ]

@@ -77,7 +77,8 @@ def test_two_blocks_give_one_function_by_two_mechanisms(parity):
         np.testing.assert_allclose(np.diag(pairs), 1, atol=1e-4)
         assert ((least < pairs[:4, 4:]) & (pairs[:4, 4:] < most)).all()
     between = parity.summary["statistics"]["similarity_between_arms"]
-    assert [x["verdict"] for x in between] == ["the same", "different", "different"]
+    assert [x["question"] for x in between] == ["function", "inputs", "features", "parts"]
+    assert [x["verdict"] for x in between] == ["the same", *["different"] * 3]
     assert "the same function (1.00), different uses" in opening(parity)
 
     first = found_in(parity, "reads=first")
@@ -155,4 +156,6 @@ def test_every_seed_has_induction_heads(tmp_path):
     assert (results.metrics.induction_share.sel(step=0) < 0.3).all()
     assert results.similarity("function").min() > 0.95
     parts = found_in(results)["measures"]["parts"]
+    assert results.similarity("steps").min() > 0.8
+    assert "untrained" not in found_in(results)["measures"]["steps"]["nulls"]
     assert parts["mean"]["value"] > 0.6 and parts["nulls"]["untrained"]["value"] < 0.2

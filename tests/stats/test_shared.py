@@ -30,15 +30,17 @@ def test_a_crossed_design_counts_as_its_diagonal():
 
 
 @pytest.mark.parametrize(
-    ("similarity", "least_gain", "verdict"),
+    ("similarity", "gain", "verdict"),
     [
-        ((0.98, 0.96, 0.99), 0.1, Likeness.SAME),
-        ((0.98, 0.96, 0.99), -0.1, Likeness.CHANCE),
-        ((0.96, 0.9, 0.99), 0.1, Likeness.ALIKE),
-        ((0.8, 0.7, 0.9), 0.1, Likeness.PARTLY),
-        ((0.98, np.nan, np.nan), np.nan, Likeness.UNKNOWN),
+        ((0.98, 0.96, 0.99), (0.2, 0.1, 0.3), Likeness.SAME),
+        ((0.98, 0.96, 0.99), (0.02, 0.01, 0.03), Likeness.NO_ROOM),
+        ((0.96, 0.9, 0.99), (0.2, -0.1, 0.3), Likeness.NEARLY),
+        ((0.93, 0.9, 0.99), (0.2, 0.1, 0.3), Likeness.ALIKE),
+        ((0.8, 0.7, 0.9), (0.2, 0.1, 0.3), Likeness.PARTLY),
+        ((0.8, 0.7, 0.9), (0.2, -0.1, 0.3), Likeness.CHANCE),
+        ((0.98, np.nan, np.nan), (0.2, np.nan, np.nan), Likeness.UNKNOWN),
     ],
 )
-def test_runs_are_the_same_only_above_the_level_and_every_null(similarity, least_gain, verdict):
-    gains = [Estimate(0.5, 0.4, 0.6), Estimate(0.2, least_gain, 0.3)]
+def test_runs_are_the_same_only_above_a_level_that_chance_does_not_reach(similarity, gain, verdict):
+    gains = [Estimate(0.5, 0.4, 0.6), Estimate(*gain)]
     assert likeness(Estimate(*similarity), gains) is verdict

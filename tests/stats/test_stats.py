@@ -156,11 +156,10 @@ def test_cka_and_matching():
     rng = np.random.default_rng(0)
     x, y, order = rng.normal(size=(200, 8)), rng.normal(size=(200, 5)) + 3, rng.permutation(8)
     cka = stats.pairwise_cka([x, 2 * x[:, order], y])
-    centring = np.eye(200) - 1 / 200
-    k, m = (centring @ z @ z.T @ centring for z in (x, y))
-    np.testing.assert_allclose(
-        cka[0], [1, 1, np.vdot(k, m) / np.linalg.norm(k) / np.linalg.norm(m)]
-    )
+    k, m = (z @ z.T * (1 - np.eye(200)) for z in (x, y))
+    k, m = (z - z.sum(0) / 198 - z.sum(1)[:, None] / 198 + z.sum() / (199 * 198) for z in (k, m))
+    k, m = (z[np.triu_indices(200, 1)] for z in (k, m))
+    np.testing.assert_allclose(cka[0], [1, 1, k @ m / np.linalg.norm(k) / np.linalg.norm(m)])
     np.testing.assert_array_equal(order[stats.match_neurons(x, x[:, order])], np.arange(8))
     assert stats.barrier(np.array([1.0, 5.0, 3.0])) == 3
 

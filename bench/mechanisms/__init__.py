@@ -1,0 +1,1 @@
+"""Populations of hand-built networks whose mechanism is known, and a score on them."""

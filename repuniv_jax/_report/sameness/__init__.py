@@ -1,0 +1,1 @@
+"""Whether runs are the same, on any task: a ladder of five questions."""
