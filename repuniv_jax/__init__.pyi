@@ -3,6 +3,7 @@ from . import groups as groups
 from . import stats as stats
 from . import study as study
 from . import subleq as subleq
+from ._api import compare as compare
 from ._api import initialize as initialize
 from ._api import run_analysis as run_analysis
 from ._api import run_sweep as run_sweep
@@ -15,6 +16,7 @@ from ._core.task import Measures as Measures
 from ._core.task import Params as Params
 from ._core.task import Task as Task
 from ._device.mapping import map_runs as map_runs
+from ._report.compared import Compared as Compared
 from ._results import Results as Results
 from ._results import load as load
 from ._saved import Runs as Runs

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from repuniv_jax._core.task import Data, Measure, Params, Task
 from repuniv_jax._pipeline.reconcile import work_for
 
 if TYPE_CHECKING:
+    from repuniv_jax._report.compared import Compared
     from repuniv_jax._results import Results
 
 _ONLY_FOR_A_FOLDER = ("out", "dry_run", "checkpoint_every", "coordinator", "detect_cluster")
@@ -101,6 +102,50 @@ def _train(config: SweepConfig) -> tuple[Params, Data]:
     return train_in_memory(config)
 
 
+def compare(
+    networks: Sequence[Any] | Mapping[str, Any],
+    x: Any,
+    answers: Any = None,
+    *,
+    layers: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    untrained: Sequence[Any] | Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+) -> Compared:
+    """Ask the five questions of networks that were trained anywhere, and print the answer.
+
+    Args:
+        networks: Two or more, in a list or in a dict by name. Each is a `torch.nn.Module`, or a
+            pair `(forward, params)` in JAX, where `forward(params, x, hook)` hands its layers to
+            the hook. They may differ in architecture and in library. None is changed.
+        x: Held-out inputs: an array with a row for each, or a dict or list of such arrays. A
+            module gets a dict as its keyword arguments.
+        answers: The right answers, if they are known, with -100 where there is none. The word
+            `float` says that the outputs are plain numbers, and not logits.
+        layers: The names of the submodules or hooks to probe, or such a list for each network's
+            name. By default they are a module's blocks, and all of a JAX network's hooks.
+        untrained: Untrained networks in the same form, for a null. Each stands in for the network
+            that has its name, or its place in the list.
+        out: A folder for report.html and summary.json.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> def forward(params, x, hook):
+        ...     return hook("neurons", jax.nn.relu(x @ params[0])) @ params[1]
+        >>> W, U, x = (np.random.randn(*shape) for shape in [(4, 8), (8, 3), (100, 4)])
+        >>> networks = [(forward, (W, U)), (forward, (W[:, ::-1], U[::-1]))]
+        >>> found = compare(networks, x)  # doctest: +ELLIPSIS
+        Comparing 2 networks on 100 inputs...
+        >>> round(float(found.similarity("parts")[0, 1]), 2)
+        1.0
+    """
+    folder = None
+    if parse_value(fields_of(Invocation)["out"], out):
+        folder = with_home(str(out))
+    from repuniv_jax._pipeline.comparing import compare_networks
+
+    return compare_networks(networks, x, answers, layers, untrained, folder)
+
+
 def run_analysis(
     *paths: str | Path | tuple[Task, Params, Data],
     out: str | Path,
@@ -109,9 +154,9 @@ def run_analysis(
 ) -> Results:
     """Do what `python -m repuniv_jax.analyze` does, and return the results.
 
-    `paths` are sweep folders, and networks that were trained elsewhere: files, or what
-    `groups.record` returns. `options` say what a network's file does not, such as `group="C113"`.
-    The command's `--help` lists them.
+    `paths` are sweep folders, and networks that were trained elsewhere: files, or a task with
+    its weights and data, as `groups.record` returns them. `options` say what a network's file does
+    not, such as `group="C113"`. The command's `--help` lists them.
     """
     check_names(options, reading_options())
     parse_value(fields_of(Invocation)["out"], out)

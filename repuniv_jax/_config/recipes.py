@@ -14,6 +14,7 @@ from repuniv_jax._config.registry import (
     find_study,
     imported,
     study_name,
+    study_of,
     working_studies,
 )
 from repuniv_jax._config.values import FROM_PYTHON
@@ -37,6 +38,7 @@ class Recipe(NamedTuple):
     settings: dict[str, Any]
     arms: Any
     folder: Path  # where the files that it names are looked for first
+    in_file: tuple[str, ...] = ()  # the settings that a user's file gives
 
     def lent_to(self, task: str, defaults: Mapping[str, Any]) -> "Recipe":
         """Only how it trains, for a task that has no recipe. Its defaults beat our default's."""
@@ -114,7 +116,8 @@ def _read(
         arms = base.arms
     if wanted and not _has_recipes(wanted) and path == _named_path(_default_recipe(None)):
         settings |= _defaults_of(wanted, own_task)
-    return Recipe(name, base.task, base.settings | settings, arms, path.parent)
+    in_file = () if is_named else tuple(settings)
+    return Recipe(name, base.task, base.settings | settings, arms, path.parent, in_file)
 
 
 def _defaults_of(task: str, own_task: object) -> Mapping[str, Any]:
@@ -126,7 +129,14 @@ def _defaults_of(task: str, own_task: object) -> Mapping[str, Any]:
         raise InputError(
             f"The task's defaults have {unknown[0]}, which is no training setting. {hint}"
         )
-    return defaults
+    return usual_rates(own_task) | dict(defaults)
+
+
+def usual_rates(own_task: object) -> dict[str, float]:
+    """A task from Python that is no study's gets plain Adam. Our own recipe is for grokking."""
+    if own_task is None or study_of(own_task) != CUSTOM:
+        return {}
+    return {"lr": 1e-3, "weight_decay": 0.0}
 
 
 def _find(source: str) -> Path:

@@ -33,10 +33,11 @@ from repuniv_jax._config.grid import (
     plain_layer,
     repeated_arms,
 )
-from repuniv_jax._config.recipes import Recipe, load_recipe
+from repuniv_jax._config.recipes import Recipe, load_recipe, usual_rates
 from repuniv_jax._config.registry import (
     BUILT_IN,
     CUSTOM,
+    DEFAULT_STUDY,
     find_study,
     make_task,
     own_fields,
@@ -54,10 +55,11 @@ from repuniv_jax._config.values import (
 )
 from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.files import with_home
-from repuniv_jax._core.optional_parts import check_task
+from repuniv_jax._core.optional_parts import check_task, part_of
 from repuniv_jax._core.settings import as_arguments, fields_of, parse_value, values_of
 from repuniv_jax._core.task import Measure, Task
 from repuniv_jax._store.folder import Record
+from repuniv_jax._store.older import FORMER_DEFAULTS, REVISION
 
 STEPS_BY_RUN = "steps_by_run"
 NOT_SETTINGS = ("recipe", "task", "arms", STEPS_BY_RUN, "from_python", "fingerprints", "revision")
@@ -79,6 +81,8 @@ class SweepConfig:
     notices: tuple[str, ...] = ()  # about settings that can be read in two ways
     steps_by_run: Mapping[str, int] = dataclasses.field(default_factory=dict)  # beyond its arm
     outdated: str = ""  # if we have changed how the runs in its folder train, what has changed
+    revision: int = REVISION  # of the release that began its folder
+    chosen_for_it: tuple[str, ...] = ()  # settings that earlier releases had other defaults for
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -171,6 +175,10 @@ class SweepConfig:
             plain["from_python"] = [describe_object(part) for part in from_python]
         return plain
 
+    def with_former_defaults(self) -> "SweepConfig":
+        former = {name: [FORMER_DEFAULTS[name]] for name in self.chosen_for_it}
+        return dataclasses.replace(self, settings=self.settings | former, chosen_for_it=())
+
     def with_folder(self, path: Path | str) -> "SweepConfig":
         invocation = dataclasses.replace(self.invocation, out=str(path))
         return dataclasses.replace(self, invocation=invocation)
@@ -225,7 +233,15 @@ def configure(
     of_task = values_of(custom_task, own_fields(custom_task))
     by_user = _set_by_the_user(config, typed_layer)
     repeats = check_all_apply(settings, arms, by_user, fields | fields_of(Seeds), of_task)
-    return dataclasses.replace(config, notices=(*notices, *repeats))
+    chosen = _rates_chosen_for(custom_task, recipe, typed_layer)
+    return dataclasses.replace(config, notices=(*notices, *repeats), chosen_for_it=chosen)
+
+
+def _rates_chosen_for(task: Task | None, recipe: Recipe, typed: Layer) -> tuple[str, ...]:
+    if recipe.name != find_study(DEFAULT_STUDY).default_recipe:
+        return ()
+    given = {*part_of(task, "defaults"), *recipe.in_file, *typed}
+    return tuple(name for name in usual_rates(task) if name not in given)
 
 
 def _set_by_the_user(config: SweepConfig, typed: Layer) -> dict[str | None, list[str]]:

@@ -39,9 +39,25 @@ def explaining_memory_errors() -> Iterator[None]:
         ) from None
 
 
+@contextlib.contextmanager
+def blaming(what: str, advice: str = "") -> Iterator[None]:
+    """Around a call of the user's code: `what` says which part of it failed."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{what}. {error}") from error.__cause__
+    except Exception as error:  # their code may raise anything
+        if is_out_of_memory(error):
+            raise
+        cause = f"{type(error).__name__}: {shorten(error, 300)}".rstrip(".")
+        raise InputError(f"{what}, with {cause}. {advice}".strip()) from error
+
+
 def suggest(word: str, known: Iterable[str], most_listed: int = 12) -> str:
     """A sentence offering the near match to `word`, or else the choices."""
     choices = list(known)
+    if not choices:
+        return "There are none."
     by_lower_case = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[near[0]]}?"

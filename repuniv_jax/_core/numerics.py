@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from repuniv_jax._core.errors import InputError
+
 AMPERE = 8.0
 """The compute capability of the first cards whose tensor cores have every format that we use."""
 
@@ -30,6 +32,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "square": jnp.square,
 }
 """The activation functions, by the names that `activation=` takes."""
+
+IGNORED = -100
+"""The label that marks a place with no answer, as in PyTorch."""
 
 LOOKUP_SCOPE = "sum_of_rows"
 """Marks a lookup in a trace, so that `precision` can round its gradient."""
@@ -65,12 +70,23 @@ def cross_entropy(
     It is `softplus(logsumexp over wrong classes of (z_j - z_correct))`. The usual form
     subtracts a probability from 1, and loses the correct class's whole gradient at margin 20.
 
+    The label -100 means that there is no answer, and has a loss of 0. Any other label that is no
+    class gives NaN.
+
     Example:
         >>> f"{cross_entropy(jnp.array([25.0, 0.0]), jnp.array(0)):.3g}"
         '1.39e-11'
     """
+    if jnp.ndim(labels) != logits.ndim - 1:
+        raise InputError(
+            f"cross_entropy got labels of shape {jnp.shape(labels)} for logits of shape "
+            f"{logits.shape}. Give a class for each row. Of one-hot labels, give labels.argmax(-1)."
+        )
+    labels = jnp.asarray(labels, jnp.int32)
     classes = jax.lax.broadcasted_iota(labels.dtype, logits.shape, labels.ndim)
-    return _cross_entropy(logits, classes == labels[..., None])
+    losses = _cross_entropy(logits, classes == labels[..., None])
+    is_a_class = (labels >= 0) & (labels < logits.shape[-1])
+    return jnp.where(is_a_class, losses, jnp.where(labels == IGNORED, 0, jnp.nan))
 
 
 @jax.custom_jvp
@@ -179,7 +195,13 @@ def full_precision(function: Callable[Arguments, Result]) -> Callable[Arguments,
 
 def interpolate(start: PyTree, end: PyTree, fraction: Float[Array, ""] | float) -> PyTree:
     """The weights that lie `fraction` of the way from `start` to `end`."""
-    return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
+
+    def between(first: Array, last: Array) -> Array:
+        if not jnp.issubdtype(jnp.result_type(first), jnp.inexact):  # such as a counter
+            return first
+        return (1 - fraction) * first + fraction * last
+
+    return jax.tree.map(between, start, end)
 
 
 def along_line(score: Callable[[PyTree], Any], start: PyTree, end: PyTree, fractions: Any) -> Any:

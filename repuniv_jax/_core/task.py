@@ -11,7 +11,7 @@ import numpy as np
 from repuniv_jax._core.errors import InputError
 
 if TYPE_CHECKING:  # which would import jax
-    from jaxtyping import Array, Float, Int, PRNGKeyArray
+    from jaxtyping import Array, Int, PRNGKeyArray
 
 Params: TypeAlias = Any
 """One network's weights, or a stack of them: any pytree of arrays. Our own are dicts."""
@@ -45,8 +45,8 @@ class Task(Protocol):
             `RunMapper` to a further dataset, for findings about pairs of runs. It gets only runs
             that have seeds of their own, whatever the steps at which they ended.
         check_data: A method that gets a run's data as NumPy arrays, and may raise an `InputError`.
-        inputs: A method from a `key` and a `count` to so many held-out inputs, as one array. It may
-            return the right answers too, as `(x, answers)`.
+        inputs: A method from a `key` and a `count` to so many held-out inputs, as an array or a
+            dict or list of them. It may return the right answers too, as the tuple `(x, answers)`.
         forward: A method from `(params, x, hook)` to the outputs. It hands its layers to the
             `Hook`. With this and `inputs`, runs are compared with each other.
         compared: A tuple of the names of the layers to compare. By default they all are.
@@ -74,13 +74,19 @@ class Task(Protocol):
             applied once for many steps, and its result is never saved.
     """
 
+    if TYPE_CHECKING:
+
+        def __hash__(self) -> int: ...
+
     def init(self, init_key: PRNGKeyArray, data_key: PRNGKeyArray) -> tuple[Params, Data]:
         """One run's untrained weights and its data, each from its own randomness."""
 
-    def loss(
-        self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> Float[Array, ""]:
-        """What training minimises. `key` is fresh at every step, and `step` counts from 0."""
+    def loss(self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]) -> Any:
+        """What training minimises. `key` is fresh at every step, and `step` counts from 0.
+
+        It may return `(loss, updates)`, where `updates` has new values for some arrays of `params`,
+        such as running statistics, under the same names. The optimiser leaves those alone.
+        """
 
     def measure(self, params: Params, data: Data) -> Measures:
         """What to record during training. Scalars become columns of runs.csv."""
@@ -113,6 +119,11 @@ class Goal(NamedTuple):
         return values <= self.level if self.falling else values >= self.level
 
 
+def is_built_in(task: object) -> bool:
+    """Whether it is one of our studies' tasks, with no code of the user's."""
+    return type(task).__module__.startswith("repuniv_jax.")
+
+
 def join_measures(found: Iterable[Measures], goal: Goal | None) -> Measures:
     """The results of several measures as one dict, if their names can be recorded."""
     joined: Measures = {}
@@ -124,7 +135,14 @@ def join_measures(found: Iterable[Measures], goal: Goal | None) -> Measures:
             )
         if taken := joined.keys() & each.keys():
             raise InputError(f"Two measures are named {min(taken)}. Rename yours.")
-        joined |= each
+        joined |= {name: _recordable(value) for name, value in each.items()}
     if goal and np.shape(joined.get(goal.measure, [])) != ():
         raise InputError(f"The goal needs a scalar measure named {goal.measure}. Record one.")
     return joined
+
+
+def _recordable(value: Any) -> Any:
+    """NumPy's files have no bfloat16, or other such types."""
+    if hasattr(value, "dtype") and value.dtype.kind == "V":
+        return value.astype(np.float32)
+    return value

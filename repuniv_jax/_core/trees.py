@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.errors import InputError, blaming
+from repuniv_jax._core.task import is_built_in
 from repuniv_jax._core.weight_files import Tree, flatten, unflatten
 
 
@@ -35,7 +36,7 @@ def structured_like(like: PyTree, dicts: Tree) -> PyTree:
 
 def in_its_structure(task: Any, saved: Tree, part: str) -> PyTree:
     """A task's saved `weights` or `data`, as its `init` returns them. Our studies' are dicts."""
-    if type(task).__module__.startswith("repuniv_jax."):
+    if is_built_in(task):
         return saved
     return structured_like(shapes_of_start(task)[part], saved)
 
@@ -43,7 +44,14 @@ def in_its_structure(task: Any, saved: Tree, part: str) -> PyTree:
 @functools.lru_cache(maxsize=32)  # it is asked for each snapshot of each run
 def shapes_of_start(task: Any) -> dict[str, PyTree]:
     key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
-    weights, data = jax.eval_shape(task.init, key, key)
+
+    def start(init_key: jax.Array, data_key: jax.Array) -> tuple[PyTree, PyTree]:
+        with blaming("The task's init fails"):
+            started = task.init(init_key, data_key)
+        check_start(started)
+        return started
+
+    weights, data = jax.eval_shape(start, key, key)
     return {"weights": weights, "data": data}
 
 
@@ -56,13 +64,28 @@ def check_start(started: Any) -> None:
         if len(leaves) < len(jax.tree.leaves(tree)):
             raise InputError(f"Two leaves of the task's {part} have one name. Rename one.")
         for name, leaf in leaves.items():
-            dtype = leaf.dtype if isinstance(leaf, jax.Array | np.ndarray | np.generic) else None
-            kind = np.inexact if part == "weights" else np.generic
-            is_key = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-            if dtype is None or is_key or not jax.dtypes.issubdtype(dtype, kind):
-                found = f"a {type(leaf).__name__}" if dtype is None else f"an array of {dtype}"
-                wanted = "arrays of floats" if part == "weights" else "arrays of numbers"
-                raise InputError(
-                    f"The task's {part} must be {wanted}, but the leaf {name} is {found}. Leave "
-                    "it out of what init returns, as nnx.split and equinox.partition can."
-                )
+            _check_leaf(f"Among the task's {part}, the leaf {name}", leaf, part == "weights")
+
+
+def _check_leaf(which: str, leaf: Any, is_weight: bool) -> None:
+    if not isinstance(leaf, jax.Array | np.ndarray | np.generic):
+        raise InputError(
+            f"{which} is a {type(leaf).__name__}, and not an array. Leave it out of what init "
+            "returns, as nnx.split and equinox.partition can."
+        )
+    if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        raise InputError(
+            f"{which} is a random key. Leave it out, and use the key that loss is given. In nnx, "
+            "make the Dropout without rngs, and call it with rngs=nnx.Rngs(key)."
+        )
+    if is_weight and leaf.dtype.kind == "c":
+        raise InputError(
+            f"{which} is complex, and would be trained the wrong way. Keep its real and imaginary "
+            "parts as two arrays, and join them with jax.lax.complex."
+        )
+    if leaf.dtype.kind == "V" or (is_weight and leaf.dtype == np.float16):
+        raise InputError(
+            f"{which} is an array of {leaf.dtype}, in which small updates are lost and which "
+            "cannot always be saved. Keep it in float32, and cast it where you use it, or give "
+            "precision=bfloat16."
+        )

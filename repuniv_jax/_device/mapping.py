@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jax.dtypes import canonicalize_dtype
 from jaxtyping import Bool, Int, PyTree
 
 from repuniv_jax._core.numerics import full_precision, on_cpu, platform, take
@@ -135,7 +136,7 @@ class RunMapper:
         `what` names the work in the progress line.
         """
         runs, (leaves, structure) = _length(stacks), jax.tree.flatten((_one_run(stacks), shared))
-        shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+        shapes = tuple(jax.ShapeDtypeStruct(x.shape, canonicalize_dtype(x.dtype)) for x in leaves)
         budget = self.budget if self.max_width > 1 else math.inf
         room = self.max_width, budget, platform()
         width, compiled = _compiled(function, task, shapes, structure, *room)

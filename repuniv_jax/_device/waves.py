@@ -193,15 +193,15 @@ class Footprint(NamedTuple):
 
 
 def footprint(function: Callable, *arguments: Any) -> Footprint:
-    held, written = _of_trace(jax.make_jaxpr(function)(*arguments).jaxpr)
+    held, written = footprint_of_trace(jax.make_jaxpr(function)(*arguments).jaxpr)
     return Footprint(held + size_of(arguments), written + size_of(arguments))
 
 
-def _of_trace(trace: Jaxpr) -> Footprint:
+def footprint_of_trace(trace: Jaxpr) -> Footprint:
     held = written = 0
     for operation in trace.eqns:
         results = size_of([x.aval for x in operation.outvars if hasattr(x.aval, "dtype")])
-        inner = [_of_trace(each) for each in jaxprs_in_params(operation.params)]
+        inner = [footprint_of_trace(each) for each in jaxprs_in_params(operation.params)]
         passes = operation.params.get("length", 1)
         held += results + sum(each.held for each in inner)
         written += passes * sum(each.written for each in inner) if inner else results

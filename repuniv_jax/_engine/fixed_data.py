@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
 
+from repuniv_jax._core.roles import depends_on
 from repuniv_jax._core.task import Data
 
 _LEAST_BYTES = 100_000
@@ -32,15 +32,11 @@ def fixed_data(start: Any, task: Any) -> FixedData:
     """`start(task, init_seed, split_seed)` is jitted. Its trace shows what no seed affects."""
     traced = start.trace(task, np.uint32(0), np.uint32(0))
     trace, weights = traced.jaxpr.jaxpr, len(jax.tree.leaves(traced.out_info[0]))
-    seeded = set(trace.invars)
-    for operation in trace.eqns:
-        if any(not isinstance(x, Literal) and x in seeded for x in operation.invars):
-            seeded.update(operation.outvars)
+    is_seeded = depends_on(trace, trace.invars)[weights:]
     places = [
         place
         for place, x in enumerate(trace.outvars[weights:])
-        if x.aval.size * x.aval.dtype.itemsize >= _LEAST_BYTES
-        and (isinstance(x, Literal) or x not in seeded)
+        if x.aval.size * x.aval.dtype.itemsize >= _LEAST_BYTES and not is_seeded[place]
     ]
     if not places:
         return FixedData((), {})

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -14,7 +14,8 @@ import jax
 import numpy as np
 from jax._src.distributed import global_state
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding
+from jax.extend.core import jaxpr_as_fun
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, use_abstract_mesh
 from jaxtyping import PyTree
 
 from repuniv_jax._config.declared import Invocation
@@ -99,6 +100,19 @@ def to_host(arrays: PyTree) -> PyTree:
     if jax.process_count() == 1:
         return jax.device_get(arrays)
     return multihost_utils.process_allgather(arrays, tiled=True)
+
+
+def as_on_one_device(function: Callable, *arguments: PyTree) -> PyTree:
+    """`function(*arguments)`, traced outside the mesh of devices.
+
+    Inside it a constant has another type than a computed array, and equinox refuses to put one
+    in the place of the other.
+    """
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
+    with use_abstract_mesh(AbstractMesh((), ())):
+        trace, returned = jax.make_jaxpr(function, return_shape=True)(*shapes)
+    results = jaxpr_as_fun(trace)(*jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(returned), results)
 
 
 def describe_devices(mesh: Mesh) -> dict[str, str | int]:

@@ -107,14 +107,17 @@ def _adopted(
     given: Any, rate: Callable[[Array], Float[Array, ""]], weight_decay: Float[Array, ""]
 ) -> optax.GradientTransformationExtraArgs:
     """A transformation, an object that acts as one, or a function that makes either."""
-    if callable(given):
+
+    def made_at(step: Array | int) -> Any:
+        if not callable(given):
+            return given
         decay = {"weight_decay": weight_decay} if takes(given, "weight_decay") else {}
-        with _refusing_what_fails():
-            given = given(learning_rate=rate, **decay)
+        # The rate goes by our step. An optimiser's own count may lag, as under optax.MultiSteps.
+        return given(learning_rate=lambda _: rate(jnp.asarray(step)), **decay)
 
     def init(params: Any) -> optax.OptState:
         with _refusing_what_fails():
-            state = given.init(params)
+            state = made_at(0).init(params)
         if isinstance(state, optax.LookaheadState):
             raise InputError(
                 "optax.lookahead needs two copies of the weights, and a run has one. Give the "
@@ -124,12 +127,31 @@ def _adopted(
 
     def update(gradient: Any, state: optax.OptState, params: Any, **offered: Any) -> Any:
         with _refusing_what_fails():
-            wanted = {name: x for name, x in offered.items() if takes(given.update, name)}
-            state = jax.tree.map(_as_given, state, given.init(params))
-            updates, state = given.update(gradient, state, params, **wanted)
+            made = made_at(offered["step"])
+            wanted = {name: x for name, x in offered.items() if takes(made.update, name)}
+            state = jax.tree.map(_as_given, state, made.init(params))
+            updates, state = made.update(gradient, state, params, **wanted)
             return updates, jax.tree.map(_as_numbers, state)
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def to_be_judged(params: Any, state: optax.OptState) -> Any:
+    """A schedule-free optimiser takes its gradients at one point, and its result is another."""
+    for node in jax.tree.leaves(state, is_leaf=_is_schedule_free):
+        if _is_schedule_free(node):
+            with _refusing_what_fails():
+                return optax.contrib.schedule_free_eval_params(node, params)
+    return params
+
+
+def only_what_judges(state: optax.OptState) -> optax.OptState:
+    """The little that `to_be_judged` needs, so that the rest can stay on the device."""
+    return list(filter(_is_schedule_free, jax.tree.leaves(state, is_leaf=_is_schedule_free)))
+
+
+def _is_schedule_free(node: Any) -> bool:
+    return isinstance(node, optax.contrib.ScheduleFreeState)
 
 
 def _is_key(leaf: Any) -> bool:

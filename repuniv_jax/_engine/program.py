@@ -93,7 +93,7 @@ def train(program: Program, starts: list[Start], fixed: Fixed) -> list[State]:
         ranges = [StepRange(jnp.int32(0), jnp.int32(stop), None) for stop in steps]
         states, _ = advance(program, states, ranges, fixed)
     return [
-        state._replace(params=learner.unpacked(state.params, axis=1), optimizer=())
+        state._replace(params=jax.vmap(learner.weights)(state), optimizer=(), untrained=None)
         for learner, state in zip(program.learners, states, strict=True)
     ]
 

@@ -50,12 +50,15 @@ _FORMATS = {
 _PRODUCTS = (jax.lax.dot_general_p, jax.lax.conv_general_dilated_p)
 
 
-def value_and_gradient(loss: Callable, params: Any, precision: str) -> tuple[Array, Any]:
+def value_and_gradient(
+    loss: Callable, params: Any, precision: str, *, has_aux: bool = False
+) -> tuple[Any, Any]:
     """`jax.value_and_grad(loss)(params)`. A product that names its own precision keeps it."""
+    differentiated = jax.value_and_grad(loss, has_aux=has_aux)
     with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
         if precision == "float32":
-            return jax.value_and_grad(loss)(params)
-        trace, shapes = jax.make_jaxpr(jax.value_and_grad(loss), return_shape=True)(params)
+            return differentiated(params)
+        trace, shapes = jax.make_jaxpr(differentiated, return_shape=True)(params)
     results = jaxpr_as_fun(_rounded(trace, *_FORMATS[precision]))(*jax.tree.leaves(params))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 

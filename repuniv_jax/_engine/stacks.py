@@ -18,12 +18,14 @@ from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.numerics import take
 from repuniv_jax._core.optional_parts import goal_of, has_part
+from repuniv_jax._core.roles import roles_of
 from repuniv_jax._core.task import Measures, Task
 from repuniv_jax._core.variants import family_of
 from repuniv_jax._core.weight_files import stack_trees
 from repuniv_jax._engine.fixed_data import Fixed, FixedData, fixed_data
 from repuniv_jax._engine.starting_weights import starting_weights
-from repuniv_jax._engine.step import Fork, Learner, Start, State, fresh_start
+from repuniv_jax._engine.step import Fork, Learner, Start, State, fresh_start, start_shapes
+from repuniv_jax._store.older import FROZEN_SINCE
 
 _EARLY_PER_DECADE = 5
 _FIRST_SNAPSHOT = 10
@@ -61,6 +63,10 @@ class Stack:
     def shapes(self) -> Any:
         """Those of one run's state on the host."""
         return jax.eval_shape(self.learner.unpacked, packed_shapes(self.learner))
+
+    @property
+    def weight_shapes(self) -> Any:
+        return start_shapes(self.learner.task)[0]
 
     @property
     def steps(self) -> int:
@@ -137,7 +143,7 @@ def make_stacks(config: SweepConfig, runs: Iterable[Run] | None = None) -> list[
         if alike not in learners:
             learners[alike] = _learner_of(config, run)
         learner = learners[alike]
-        together[family_of(learner.task), learner.training].append((run, learner))
+        together[family_of(learner.task), learner.training, learner.roles].append((run, learner))
     return [_stack_of(members) for members in together.values()]
 
 
@@ -146,7 +152,10 @@ def _learner_of(config: SweepConfig, run: Run) -> Learner:
     task = config.make_task(run)
     if training.stop_after is not None and not goal_of(task):
         raise InputError("stop_after needs a goal to count from. Give the task a study.Goal.")
-    return Learner(task, training, config.measures)
+    roles = roles_of(task)
+    if config.revision < FROZEN_SINCE:
+        roles = roles._replace(frozen=())
+    return Learner(task, training, config.measures, roles=roles)
 
 
 def _stack_of(members: Sequence[tuple[Run, Learner]]) -> Stack:

@@ -12,6 +12,7 @@ from repuniv_jax._config.grid import Run
 from repuniv_jax._config.registry import imported, study_of, study_or_none
 from repuniv_jax._config.values import label
 from repuniv_jax._core.errors import InputError, shorten
+from repuniv_jax._core.roles import joined, roles_of, split
 from repuniv_jax._core.splits import TRAIN_MASK, TRAINED_ON, Mask, as_mask_like, train_mask_of
 from repuniv_jax._core.task import Params, Task
 from repuniv_jax._core.trees import by_name, structured_like
@@ -40,7 +41,8 @@ def starting_weights(run: Run, task: Task) -> Given:
         except InputError as error:
             raise InputError(f"init={label(init)}: {error}") from None
     if noise:
-        weights = compute(_perturbed, None, weights, seeds[0], np.float32(noise))
+        kept = roles_of(task).untrained
+        weights = compute(_perturbed, kept, weights, seeds[0], np.float32(noise))
     if own_mask is None:
         return Given(weights, None)
     return Given(weights, as_mask_like(own_mask, trained_on))
@@ -89,6 +91,8 @@ def _fresh(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, Mask 
     return params, train_mask_of(data)
 
 
-def _perturbed(_: None, weights: Params, seed: Seed, std: Float[Array, ""]) -> Params:
+def _perturbed(kept: tuple[str, ...], params: Params, seed: Seed, std: Float[Array, ""]) -> Params:
+    weights, untrained = split(params, kept)
     flat, restore = ravel_pytree(weights)
-    return restore(flat + std * jax.random.normal(noise_key(seed), flat.shape, flat.dtype))
+    noisy = restore(flat + std * jax.random.normal(noise_key(seed), flat.shape, flat.dtype))
+    return joined(params, noisy, untrained)

@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 from repuniv_jax._config.declared import Training
 from repuniv_jax._core.numerics import full_precision, take
 from repuniv_jax._core.optional_parts import goal_of, part_of
+from repuniv_jax._core.roles import Roles, joined, split, value_and_state
 from repuniv_jax._core.splits import with_seen_mask
 from repuniv_jax._core.task import Data, Measure, Measures, Params, Task, join_measures
 from repuniv_jax._core.trees import check_start
@@ -28,7 +29,8 @@ from repuniv_jax._core.variants import pick_variant
 from repuniv_jax._device.mapping import over_wave
 from repuniv_jax._engine import soap
 from repuniv_jax._engine.fixed_data import Fixed, Places, replaced
-from repuniv_jax._engine.optimizers import make_optimizer
+from repuniv_jax._engine.hosts import as_on_one_device
+from repuniv_jax._engine.optimizers import make_optimizer, to_be_judged
 from repuniv_jax._engine.packing import Packed, Packing
 from repuniv_jax._engine.rounding import value_and_gradient
 
@@ -44,21 +46,30 @@ def step(learner: Learner, state: State, number: Number, fixed: Fixed | None = N
     """One optimiser step of one run. `fixed` is the data that all runs share, if there is any."""
     key, task = state.start.key_at(number), learner.task_of(state.start)
     task_loss = task.kernel_loss if learner.native else task.loss
+    if learner.roles.state:
+        task_loss = functools.partial(as_on_one_device, task_loss)
 
-    # optax's line searches hand every extra argument of theirs on to this function.
-    def loss(params: Params | Packed, step: Number = number) -> Float[Array, ""]:
-        return task_loss(learner.unpacked(params), learner.filled(state.data, fixed), key, step)
+    def loss(params: Params | Packed, step: Number = number) -> tuple[Float[Array, ""], dict]:
+        weights, data = learner.whole(params, state.untrained), learner.filled(state.data, fixed)
+        return value_and_state(task_loss(weights, data, key, step))
 
     # The gradient: `jax.value_and_grad`, with products rounded as `precision=` says.
-    value, gradient = value_and_gradient(loss, state.params, learner.training.precision)
+    precision = learner.training.precision
+    (value, renewed), gradient = value_and_gradient(loss, state.params, precision, has_aux=True)
     # Else XLA moves the gradient's transposes into the optimiser, and copies all of its state.
     gradient = jax.lax.optimization_barrier(gradient)
 
+    # optax's line searches hand every extra argument of theirs on to this function.
+    def value_fn(params: Params, step: Number = number) -> Float[Array, ""]:
+        return loss(params, step)[0]
+
     # The update. XLA never computes an extra argument that the optimiser does not read.
-    extra = {"step": number, "value": value, "grad": gradient, "value_fn": loss}
+    extra = {"step": number, "value": value, "grad": gradient, "value_fn": value_fn}
     update = full_precision(learner.optimizer(state.start).update)
     updates, optimizer = update(gradient, state.optimizer, state.params, **extra)
-    return state._replace(params=optax.apply_updates(state.params, updates), optimizer=optimizer)
+    params = optax.apply_updates(state.params, updates)
+    untrained = learner.renewed(state.untrained, renewed)
+    return state._replace(params=params, optimizer=optimizer, untrained=untrained)
 
 
 def take_steps(step: Step, wave: State, first: Number, stop: Number) -> State:
@@ -90,7 +101,8 @@ def take_burst(length: int, step: Step, wave: State, first: Number, stop: Number
         keep = functools.partial(jnp.where, number < stop)
         params = jax.tree.map(keep, stepped.params, state.params)
         optimizer = jax.tree.map(keep, stepped.optimizer, state.optimizer)
-        return state._replace(params=params, optimizer=optimizer), number + 1
+        untrained = jax.tree.map(keep, stepped.untrained, state.untrained)
+        return state._replace(params=params, optimizer=optimizer, untrained=untrained), number + 1
 
     width = len(wave.start.lr)
     step_all = over_wave(step_if_due, width)
@@ -191,6 +203,7 @@ class State(NamedTuple):
     params: Params | Packed
     data: Data
     optimizer: optax.OptState
+    untrained: dict[str, Array] | None = None  # arrays that have None in their place in `params`
 
 
 @dataclass(frozen=True)
@@ -205,6 +218,7 @@ class Learner:
     seen_shape: tuple[int, ...] | None = None  # that of its starts' `seen`, if they have any
     fixed: Places = ()  # where a run's data has arrays that all runs share
     has_forks: bool = False
+    roles: Roles = Roles()  # noqa: RUF009
 
     @full_precision
     def init(self, start: Start) -> State:
@@ -214,16 +228,32 @@ class Learner:
         data = replaced(data, self.fixed, lambda _: jnp.zeros((), bool))
         if start.weights is not None:
             params, start = start.weights, start._replace(weights=None)
+        params, untrained = split(params, self.roles.untrained)
         # An optimiser from Python may tell weights apart by name, or take norms of each.
         if isinstance(self.training.optimizer, str):
             params = self._packing.pack(params)
-        return State(start, params, data, self.optimizer(start).init(params))
+        return State(start, params, data, self.optimizer(start).init(params), untrained)
 
     @full_precision
     def measure(self, state: State, fixed: Fixed | None = None) -> Measures:
-        params, data = self.unpacked(state.params), self.whole_data(state, fixed)
+        params, data = self.weights(state), self.whole_data(state, fixed)
         measures = self.task_of(state.start).measure, *self.extra_measures
         return join_measures([measure(params, data) for measure in measures], goal_of(self.task))
+
+    def weights(self, state: State) -> Params:
+        """One run's network, as it is measured and saved."""
+        return self.whole(to_be_judged(state.params, state.optimizer), state.untrained)
+
+    def whole(self, params: Params | Packed, untrained: dict[str, Array] | None) -> Params:
+        return joined(start_shapes(self.task)[0], self.unpacked(params), untrained)
+
+    def renewed(self, untrained: Any, returned: dict[str, Array]) -> dict[str, Array] | None:
+        """The untrained arrays after a step, given those that the loss has returned."""
+        if not self.roles.state:
+            return untrained
+        return untrained | {
+            x: jnp.asarray(returned[x], untrained[x].dtype) for x in self.roles.state
+        }
 
     def filled(self, data: Data, fixed: Fixed | None) -> Data:
         if not fixed:
@@ -270,7 +300,8 @@ class Learner:
 
     @functools.cached_property
     def _packing(self) -> Packing:
-        return Packing.of(start_shapes(self.task)[0], part_of(self.task, "embeddings"))
+        trained, _ = split(start_shapes(self.task)[0], self.roles.untrained)
+        return Packing.of(trained, part_of(self.task, "embeddings"))
 
 
 @functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and for the program
@@ -281,6 +312,7 @@ def fresh_start(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, 
     return started
 
 
+@functools.lru_cache(maxsize=256)
 def start_shapes(task: Task) -> tuple[Params, Data]:
     seed = jax.ShapeDtypeStruct((), "uint32")
     return fresh_start.eval_shape(task, seed, seed)

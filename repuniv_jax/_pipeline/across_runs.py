@@ -13,30 +13,20 @@ import xarray as xr
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.optional_parts import has_part
 from repuniv_jax._core.task import Params
-from repuniv_jax._core.trees import shapes_of_start
 from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._pipeline.saved_runs import SavedRun, are_independent, stacked
 from repuniv_jax._similarity import tasks
-from repuniv_jax._similarity.comparing import Comparison, compare
+from repuniv_jax._similarity.comparing import Comparison, compare, untrained_null
 from repuniv_jax._similarity.networks import Networks
-from repuniv_jax._similarity.probing import Probe
+from repuniv_jax._similarity.probing import MOST_INPUTS, Probe
 from repuniv_jax._similarity.symmetry import Symmetry
 
-_INPUTS = 2048
+_INPUTS = MOST_INPUTS
 _MOST_RUNS = 512
 _MOST_CELLS = 512**2
 _MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
 _FEW = 10  # of an arm's runs get the nulls, and are followed through training
-_WITH_A_NULL = ("same_", "cka", "reliance")
 _FOLLOWED = ("same_function", "same_inputs", "same_parts")
-
-
-def check_comparable(task: Any) -> None:
-    """Refuse now what would stop the comparison after all the training."""
-    if has_part(task, "forward"):
-        shapes = shapes_of_start(task)["weights"]
-        tasks.probe_of(task, shapes, _INPUTS)
-        tasks.more_probes_of(task, shapes, _INPUTS)
 
 
 def compare_sweep(
@@ -140,11 +130,8 @@ def _compare_on(
         each_run.show("comparing untrained networks")
         with contextlib.suppress(InputError):  # a task of which only the outputs are known
             untrained = problem.networks(few, SavedRun.untrained)
-            null = compare(
-                untrained, dataclasses.replace(plainly, symmetry=search and Symmetry(search))
-            )
-            kept = [name for name in map(str, null) if name.startswith(_WITH_A_NULL)]
-            yield null[kept].rename({name: f"untrained_{name}" for name in kept})
+            anew = dataclasses.replace(plainly, symmetry=search and Symmetry(search))
+            yield untrained_null(untrained, anew)
         if min(len(run.snapshots) for run in few) > 1:
             each_run.show("comparing runs through training")
             yield _over_time(problem, few, final, dataclasses.replace(plainly, in_depth=False))

@@ -24,7 +24,7 @@ from repuniv_jax._core.weight_files import stack_trees
 from repuniv_jax._device.mapping import RunMapper, Trained
 from repuniv_jax._device.waves import max_width, memory_budget
 from repuniv_jax._engine.stacks import Stack
-from repuniv_jax._pipeline.across_runs import check_comparable, compare_sweep
+from repuniv_jax._pipeline.across_runs import compare_sweep
 from repuniv_jax._pipeline.display import Display
 from repuniv_jax._pipeline.saved_runs import Cohort, are_independent, saved_run, stacked
 from repuniv_jax._report.arms import reporter_of
@@ -44,12 +44,6 @@ History = tuple[Task, xr.Dataset]
 """A task, and what was measured of one or more of its runs."""
 
 _LIBRARIES = ("repuniv_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
-
-
-def check_analysis(config: SweepConfig) -> None:
-    if config.invocation.analysis and _has_own_analysis(config):
-        for run in {run.arm: run for run in config.runs}.values():
-            check_comparable(config.make_task(run))
 
 
 def analyse(
@@ -91,7 +85,7 @@ def write_tables(
     """Without a `placement` no weights are analysed, so they hold only what the measures say."""
     records = folder.records()
     cohorts = _cohorts(folder, histories)
-    found = [_summary_of(cohort) for cohort in cohorts]
+    found = [summary_of(cohort.task, cohort.history) for cohort in cohorts]
     if placement:
         mappers = make_mappers([(x.task, len(x.runs)) for x in cohorts], placement, show)
         joined = _analysis_of(folder, cohorts, found, mappers, show)
@@ -158,21 +152,20 @@ def _has_own_analysis(config: SweepConfig) -> bool:
     return not is_ours and has_parts_for(task, Use.ANALYSIS)
 
 
-def _summary_of(cohort: Cohort) -> xr.Dataset:
+def summary_of(task: Any, history: xr.Dataset) -> xr.Dataset:
     """What the recorded measures say."""
-    history = cohort.history
     last = history.isel(step=-1, drop=True)
     found = last[[name for name, x in last.items() if x.dims == ("run",)]]
     losses = [name for name in found if str(name).endswith("loss")]
-    if goal := goal_of(cohort.task):
+    if goal := goal_of(task):
         has_history = history.sizes["step"] > 1
         found[goal.column] = first_step(goal.is_met(history[goal.measure]) & has_history)
-    if has_part(cohort.task, "summarise"):
-        found.update(by_run(cohort.task.summarise(history), "summarise"))
-    diverged = np.zeros(len(cohort.runs), bool)
+    if has_part(task, "summarise"):
+        found.update(by_run(task.summarise(history), "summarise"))
+    diverged = np.zeros(history.sizes["run"], bool)
     if losses:
         diverged = ~_has_sound_losses(history[losses])
-    steps = np.full(len(cohort.runs), int(history.step[-1]))
+    steps = np.full(history.sizes["run"], int(history.step[-1]))
     found = found.assign(final_step=("run", steps), diverged=("run", diverged))
     return found.assign_coords(run=history.run)
 

@@ -93,7 +93,7 @@ def introduce(config: SweepConfig, stacks: Sequence[Stack]) -> str:
     snapshots = checkpoints = 0
     for stack in stacks:
         runs, shapes, copies = len(stack.runs), stack.shapes, len(stack.schedule.snapshots)
-        snapshots += runs * (size_of(shapes.params) * copies + size_of(shapes.data))
+        snapshots += runs * (size_of(stack.weight_shapes) * copies + size_of(shapes.data))
         checkpoints += runs * 2 * size_of(shapes)
     arms = {run.arm: run for run in config.runs}.values()
     problems = describe_problems(config.study, map(config.recorded_settings, arms))

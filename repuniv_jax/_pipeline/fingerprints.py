@@ -17,15 +17,17 @@ import numpy as np
 
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.numerics import tracing_for
+from repuniv_jax._core.roles import roles_of
 from repuniv_jax._core.task import Params
 from repuniv_jax._core.trees import shapes_of_start
 from repuniv_jax._device.mapping import forget_programs
 from repuniv_jax._engine.fixed_data import fixed_data
 from repuniv_jax._engine.program import on_every_device
 from repuniv_jax._engine.stacks import Stack, make_stacks, packed_shapes
-from repuniv_jax._engine.step import fresh_start, step
-from repuniv_jax._pipeline.reconcile import FINGERPRINTED
+from repuniv_jax._engine.step import fresh_start, start_shapes, step
+from repuniv_jax._pipeline.reconcile import FINGERPRINTED, as_it_was_begun
 from repuniv_jax._similarity.networks import traced_shapes
+from repuniv_jax._store.folder import Folder
 
 
 def with_fingerprints(config: SweepConfig) -> SweepConfig:
@@ -40,7 +42,10 @@ def with_fingerprints(config: SweepConfig) -> SweepConfig:
         name: _digest(dict.fromkeys(text for texts in by_stack for text in texts[name]))
         for name in FINGERPRINTED
     }
-    folder = config.invocation.out or f"{config.folder}-{_digest(found.values())[:8]}"
+    suffix = f"-{_digest(found.values())[:8]}"
+    if not config.invocation.out:
+        config = as_it_was_begun(config, Folder(f"{config.with_former_defaults().folder}{suffix}"))
+    folder = config.invocation.out or f"{config.folder}{suffix}"
     fingerprints = found | {"traced_by": _tracing_code()}
     return dataclasses.replace(config, fingerprints=fingerprints).with_folder(folder)
 
@@ -52,6 +57,8 @@ def forget_traces() -> None:
         jitted.clear_cache()
     packed_shapes.cache_clear()
     shapes_of_start.cache_clear()
+    start_shapes.cache_clear()
+    roles_of.cache_clear()
     traced_shapes.cache_clear()
     fixed_data.cache_clear()
     on_every_device.cache_clear()
@@ -65,7 +72,7 @@ def _programs(stack: Stack) -> dict[str, list[str]]:
     learner, state = stack.learner, packed_shapes(stack.learner)
     fixed = stack.fixed or None  # which goes by the digests that are its keys
     functions = dict.fromkeys(run.settings["init"] for run in stack.runs)
-    made = [_what_it_makes(x, stack.shapes.params) for x in functions if callable(x)]
+    made = [_what_it_makes(x, stack.weight_shapes) for x in functions if callable(x)]
     return {
         "init": [text(learner.init, stack.first_start), *made],
         "step": [text(functools.partial(step, learner), state, np.int32(0), fixed), *stack.fixed],

@@ -11,8 +11,10 @@ import jax
 
 from repuniv_jax._config.declared import Placement
 from repuniv_jax._config.registry import (
+    CUSTOM,
     find_study,
     imported,
+    own_fields,
     study_fields,
     study_of,
     working_studies,
@@ -81,7 +83,8 @@ def analyse_paths(
         _copy_into(folder, config | {"task": studies[0]}, sources)
         with display.activity() as show:
             write_tables(folder, [(x.task, x.history) for x in runs], Placement(), show)
-        return write_report(folder, home, display)
+        own_task = runs[0].task if studies == [CUSTOM] else None
+        return write_report(folder, home, display, own_task)
 
 
 def _copy_into(folder: Folder, config: dict[str, Any], sources: Sequence[Source]) -> None:
@@ -148,10 +151,14 @@ def _from_network(name: str, study: str, task: Task, params: Params, data: Data)
 
 
 def _settings_of(task: Task, study: str) -> dict[str, Any]:
+    if study == CUSTOM:
+        return values_of(task, own_fields(task))
     return values_of(task, study_fields(study))
 
 
 def _naming(task: Task, study: str) -> dict[str, Any]:
+    if study == CUSTOM:
+        return {}
     return {name: label(_settings_of(task, study)[name]) for name in find_study(study).naming}
 
 

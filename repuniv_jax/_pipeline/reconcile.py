@@ -14,7 +14,7 @@ from repuniv_jax._config.sweep_config import NOT_SETTINGS, STEPS_BY_RUN, SweepCo
 from repuniv_jax._core.errors import InputError, shorten
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import Folder, Record
-from repuniv_jax._store.older import changes_since, revision_of
+from repuniv_jax._store.older import DEFAULTS_SINCE, changes_since, revision_of
 
 FINGERPRINTED = {"init": "starts a run", "step": "takes a step", "measure": "measures a network"}
 """The programs of which a folder has fingerprints, and what each does."""
@@ -162,10 +162,20 @@ def work_for(config: SweepConfig) -> Work:
     home = Folder(config.folder).readable
     if home.saved_config() is None:
         return Work(config, replaces=False)
-    config, extends = _joined_with(config, home)
+    config, extends = _joined_with(as_it_was_begun(config, home), home)
     if extends and home.in_progress.saved_config():
         return Work(_joined_with(config, home.in_progress, is_extension=True)[0], replaces=True)
     return Work(config, replaces=extends and home.is_finished)
+
+
+def as_it_was_begun(config: SweepConfig, folder: Folder) -> SweepConfig:
+    """A folder from an earlier release goes on with that release's defaults."""
+    if not folder.is_ours or folder.saved_config() is None:
+        return config
+    config = dataclasses.replace(config, revision=revision_of(folder.read_config()))
+    if config.revision < DEFAULTS_SINCE:
+        return config.with_former_defaults()
+    return config
 
 
 def _joined_with(

@@ -247,8 +247,8 @@ def _files_of(folder: Folder, stack: Stack, row: int) -> dict[Path, Callable[[],
     }
     last = folder.weights_file(name, reached)
     if stack.state and last in files:
-        files[last] = lambda: as_dicts(latest().params)
-    files[folder.weights_file(name, 0)] = lambda: as_dicts(initial().params)
+        files[last] = lambda: as_dicts(stack.learner.weights(latest()))
+    files[folder.weights_file(name, 0)] = lambda: as_dicts(stack.learner.weights(initial()))
     files[folder.data_file(name)] = lambda: data_to_save(stack, latest())
     if row == 0:  # which stands for all that share them
         for digest, array in stack.fixed.items():

@@ -7,7 +7,7 @@ from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.errors import explaining_memory_errors
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._engine import hosts
-from repuniv_jax._pipeline.analysis import analyse, check_analysis
+from repuniv_jax._pipeline.analysis import analyse
 from repuniv_jax._pipeline.display import Display
 from repuniv_jax._pipeline.fingerprints import with_fingerprints
 from repuniv_jax._pipeline.reconcile import work_for
@@ -26,7 +26,6 @@ def carry_out(config: SweepConfig, verbose: bool) -> Results | None:
         hosts.join(config.invocation)
         display = Display(verbose and hosts.is_leader())
         config = with_fingerprints(config)
-        check_analysis(config)
         if config.invocation.dry_run:
             display.say(describe_dry_run(work_for(config).config))
             return None

@@ -22,8 +22,10 @@ from repuniv_jax._core.weight_files import stack_trees, write_tree
 from repuniv_jax._device.compiling import caching_compilations, has_cache
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.kernels import kernel_names
+from repuniv_jax._engine.optimizers import only_what_judges
 from repuniv_jax._engine.program import step_range
 from repuniv_jax._engine.stacks import Stack, make_stacks
+from repuniv_jax._engine.step import State
 from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.analysis import histories_of, holds_analysis, write_tables
 from repuniv_jax._pipeline.display import (
@@ -36,6 +38,7 @@ from repuniv_jax._pipeline.display import (
 from repuniv_jax._pipeline.fingerprints import forget_traces
 from repuniv_jax._pipeline.reconcile import refuse_outdated
 from repuniv_jax._pipeline.restore import checkpoint_of, data_to_save, describe_folder
+from repuniv_jax._pipeline.trial import try_analysis, try_training
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import Folder
 
@@ -55,6 +58,7 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
     if not active:
         return False
     refuse_outdated(config)
+    _try_own_code(active, config)
     display.say("Compiling.")
     if config.invocation.compilation_cache and not has_cache():
         display.say(
@@ -91,6 +95,12 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
                 affordable = min(taken * _SECONDS_PER_CALL / seconds, 4 * steps_per_call)
                 steps_per_call = trainer.burst * max(1, int(affordable / trainer.burst))
     return True
+
+
+def _try_own_code(stacks: Sequence[Stack], config: SweepConfig) -> None:
+    try_training(stacks)
+    if config.invocation.analysis:
+        try_analysis(stacks)
 
 
 def _begin(trainer: Trainer, stacks: Sequence[Stack], config: SweepConfig, folder: Folder) -> float:
@@ -133,9 +143,12 @@ def _snapshot(
     trainer: Trainer, index: int, stack: Stack, chosen: np.ndarray, folder: Folder
 ) -> None:
     is_first = stack.step == 0
-    state = trainer.fetch(
-        index, lambda x: x._replace(optimizer=(), data=x.data if is_first else ())
-    )
+
+    def needed(state: State) -> State:
+        data = state.data if is_first else ()
+        return state._replace(optimizer=only_what_judges(state.optimizer), data=data)
+
+    state = trainer.fetch(index, needed)
     for own in unstack(state) if is_first else ():
         part_of(stack.learner.task, "check_data")(stack.learner.whole_data(own, stack.fixed))
     if hosts.is_leader():
@@ -145,7 +158,7 @@ def _snapshot(
             name, own = stack.runs[row].name, take(state, row)
             if is_first:
                 write_tree(folder.data_file(name), data_to_save(stack, own))
-            write_tree(folder.weights_file(name, stack.step), as_dicts(own.params))
+            write_tree(folder.weights_file(name, stack.step), as_dicts(stack.learner.weights(own)))
 
 
 def _save(
@@ -192,12 +205,13 @@ def train_in_memory(config: SweepConfig) -> tuple[Params, Data]:
     if config.has_own_code:
         forget_traces()
     stacks = make_stacks(config)
-    if any(stack.shapes.params != stacks[0].shapes.params for stack in stacks):
+    if any(stack.weight_shapes != stacks[0].weight_shapes for stack in stacks):
         raise InputError(
             "These runs' weights differ in shape, so they do not stack. Call train for one arm at "
             "a time, or use run_sweep."
         )
     with caching_compilations(config.invocation.compilation_cache):
+        try_training(stacks)
         trainer = Trainer(stacks, config.invocation, in_one_call=True)
     if reason := trainer.why_no_kernel:
         warnings.warn(f"The faster native kernel is not used: {reason}.", stacklevel=5)
@@ -226,6 +240,7 @@ def _stacked(*by_run: np.ndarray) -> Any:
 def describe_dry_run(config: SweepConfig) -> str:
     """Memory comes from the compiler. Time comes from running one wave of each stack."""
     stacks = make_stacks(config)
+    _try_own_code(stacks, config)
     trainer = whole = Trainer(stacks, config.invocation)
     at_once = [layout.devices * layout.width for layout in whole.program.layouts]
     if any(layout.waves > 1 for layout in whole.program.layouts):

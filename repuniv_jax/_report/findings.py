@@ -89,7 +89,7 @@ class Findings:
             found["forks"] = self.forks
         for reporter, own in self.by_reporter.items():
             found |= reporter.pooled_statistics(list(own))
-        return _plain(found)
+        return plain(found)
 
     def _of_arm(self, arm: Arm) -> dict[str, Any]:
         found = {"task": arm.study, "runs": len(arm), "diverged": arm.diverged}
@@ -97,7 +97,7 @@ class Findings:
             found["time_to_goal"] = self.times_to_goal[arm]
         if self.similarity[arm]:
             found["similarity"] = self.similarity[arm]
-        return found | _plain(self.own[arm])
+        return found | plain(self.own[arm])
 
 
 def _differ_only_in_forks(arms: list[Arm]) -> bool:
@@ -105,7 +105,7 @@ def _differ_only_in_forks(arms: list[Arm]) -> bool:
     return len(steps) > 1 and all(len(arm.swept) == 1 for arm in arms)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Only what JSON holds. A number that is not finite becomes null."""
     if isinstance(value, pd.DataFrame):
         value = value.to_dict("records")
@@ -116,9 +116,9 @@ def _plain(value: Any) -> Any:
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(name): _plain(item) for name, item in value.items()}
+        return {str(name): plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value

@@ -55,9 +55,31 @@ def write_report(
 def write_page(
     sweeps: Sequence[SavedSweep], findings: Findings, path: Path, keep: Keep | None = None
 ) -> None:
+    _render(_contents(sweeps, findings, _Painter(sweeps, findings.arms, keep)), path)
+
+
+def write_page_of_parts(
+    arm: Arm, opening: list[str], pictures: Sequence[Drawing], parts: Sequence[Part], path: Path
+) -> None:
+    """For networks of which no training is known."""
+    paint = _Painter([arm.results], [arm], None)
+    contents = {
+        "title": arm.results.folder.resolve().name,
+        "sweeps": [_provenance(arm.results)],
+        "success": "unknown",
+        "opening": opening,
+        "about_intervals": outline.about_intervals(opening),
+        "figure": next(filter(None, (paint(drawing, arm) for drawing in pictures)), None),
+        "sections": _sections(parts, paint, arm),
+        "arms": [],
+        "glossary": Glossary(TERMS),
+    }
+    _render(contents, path)
+
+
+def _render(contents: dict[str, Any], path: Path) -> None:
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    contents = _contents(sweeps, findings, _Painter(sweeps, findings.arms, keep))
     write_atomically(path, environment.from_string(source).render(contents))
 
 

@@ -13,7 +13,7 @@ _WIDTH, _HEIGHT = 100, 36
 
 def closing_text(findings: Findings) -> str:
     opening = outline.opening(findings)
-    text = _paragraph([*opening, outline.about_intervals(opening)])
+    text = paragraph([*opening, outline.about_intervals(opening)])
     for part in _details(findings):
         if part and f"{text}\n\n{part}".count("\n") < _HEIGHT:
             text += f"\n\n{part}"
@@ -26,7 +26,7 @@ def _details(findings: Findings) -> Iterator[str]:
         yield from _printed([forks.part(findings.forks, findings.arms)])
         return
     if findings.grid:
-        yield from map(_as_text, grids.tables(findings.grid))
+        yield from map(as_text, grids.tables(findings.grid))
         yield from _how_alike(findings)
         return
     if len(findings.arms) == 1:
@@ -40,24 +40,24 @@ def _details(findings: Findings) -> Iterator[str]:
         yield from _how_alike(findings)
     if 1 < len(findings.arms) <= outline.MOST_ARMS_DESCRIBED and not tables:
         for arm in findings.arms:
-            yield f"== {arm.name} ==\n{_paragraph(outline.answer_for(arm, findings))}"
+            yield f"== {arm.name} ==\n{paragraph(outline.answer_for(arm, findings))}"
 
 
 def _how_alike(findings: Findings) -> Iterator[str]:
     table = across_arms.table(findings.similarity, findings.between_arms)
     if table.rows:
-        yield _as_text(table)
+        yield as_text(table)
 
 
-def _paragraph(lines: list[str]) -> str:
+def paragraph(lines: list[str]) -> str:
     return "\n".join(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in lines if line)
 
 
 def _printed(parts: Iterable[Part]) -> list[str]:
-    return [_as_text(x) for part in parts for x in part.tables if x.in_terminal and x.rows]
+    return [as_text(x) for part in parts for x in part.tables if x.in_terminal and x.rows]
 
 
-def _as_text(table: Table) -> str:
+def as_text(table: Table) -> str:
     rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

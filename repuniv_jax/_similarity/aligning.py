@@ -1,5 +1,6 @@
 """Permuting one network's units to match another's, by their weights (Ainsworth et al. 2023)."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,16 +11,20 @@ from jaxtyping import Array, Float, Int
 from scipy.optimize import linear_sum_assignment
 
 from repuniv_jax._core.errors import InputError, suggest
+from repuniv_jax._core.networks import no_hook
 from repuniv_jax._core.numerics import along_line
-from repuniv_jax._core.optional_parts import part_of
-from repuniv_jax._core.task import Data, Params, Task
+from repuniv_jax._core.optional_parts import has_part, part_of
+from repuniv_jax._core.roles import roles_of, value_and_state
+from repuniv_jax._core.task import Data, Params, Task, is_built_in
 from repuniv_jax._core.trees import by_name
 from repuniv_jax._device.mapping import compute
+from repuniv_jax._similarity.tasks import model_of, probe_of
 
 Weights = dict[str, np.ndarray]
 
 _POINTS_ON_THE_LINE = 11
 _MOST_ROUNDS = 100
+_INPUTS_TO_CHECK = 64
 _LATE_STEP = 2**30  # past any curriculum
 
 
@@ -72,8 +77,11 @@ def align(task: Task, first: Params, second: Params, data: Data = None) -> Align
         raise InputError("A network that has diverged cannot be aligned.")
 
     layers = _layers(part_of(task, "permutable"), ours)
+    if not is_built_in(task):
+        check_permutable(task)
+    state = roles_of(task).state
     for _ in range(_MOST_ROUNDS):  # each layer's best order depends on that of its neighbours
-        gains = [_reorder(layer, ours, theirs) for layer in layers]
+        gains = [_reorder(layer, ours, theirs, state) for layer in layers]
         if not any(gains):
             break
     permuted = jax.tree.unflatten(jax.tree.structure(second), list(theirs.values()))
@@ -120,25 +128,84 @@ def _axis(weights: Weights, name: str, axis: int, places: Any = None) -> _Axis:
     return _Axis(name, axis, np.asarray(places).reshape(len(places), -1))
 
 
-def _reorder(layer: list[_Axis], ours: Weights, theirs: Weights) -> bool:
+def _reorder(layer: list[_Axis], ours: Weights, theirs: Weights, state: Sequence[str]) -> bool:
     """Put `theirs` in the best order along these axes. Returns whether that was a gain."""
+    matched = [axis for axis in layer if axis.weight not in state]
 
     def by_unit(weights: Weights) -> Float[np.ndarray, "units numbers"]:
-        parts = [np.moveaxis(weights[x.weight], x.axis, 0)[x.places] for x in layer]
+        parts = [np.moveaxis(weights[x.weight], x.axis, 0)[x.places] for x in matched]
         return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)
 
     likeness = by_unit(ours) @ by_unit(theirs).T
     rows, order = linear_sum_assignment(likeness, maximize=True)
     if likeness[rows, order].sum() <= likeness[rows, rows].sum():
         return False
-    for name, axis, places in layer:
-        view = np.moveaxis(theirs[name], axis, 0)
-        view[places] = view[places[order]]
+    _permute(layer, theirs, order)
     return True
 
 
-def _losses_between(task: Task, start: Params, end: Params, data: Data) -> Float[Array, "points"]:
-    def loss(params: Params) -> Float[Array, ""]:
-        return task.loss(params, data, jax.random.key(0), jnp.int32(_LATE_STEP))
+def _permute(layer: list[_Axis], weights: Weights, order: Int[np.ndarray, "units"]) -> None:
+    for name, axis, places in layer:
+        view = np.moveaxis(weights[name], axis, 0)
+        view[places] = view[places[order]]
 
+
+def check_permutable(task: Any) -> None:
+    """Refuse a `permutable` under which a network would compute something else."""
+    if not part_of(task, "permutable"):
+        return
+    params, data = compute(_jostled_start, task, np.uint32(0))
+    x = None
+    if has_part(task, "forward"):
+        x = probe_of(task, params, _INPUTS_TO_CHECK).x
+    before = compute(_what_it_computes, task, params, data, x)
+    for label, layer in zip(
+        task.permutable, _layers(task.permutable, _copied(params)), strict=True
+    ):
+        weights = _copied(params)
+        _permute(layer, weights, np.roll(np.arange(len(layer[0].places)), 1))
+        permuted = jax.tree.unflatten(jax.tree.structure(params), list(weights.values()))
+        after = compute(_what_it_computes, task, permuted, data, x)
+        if all(map(_differs, before, after)):
+            raise InputError(
+                f"Reordering the units of '{label}' as permutable says changes what the network "
+                "computes. List every array that has an entry for each of them, with any bias, "
+                "scale and running statistic."
+            )
+
+
+def _jostled_start(task: Task, seed: Array) -> tuple[Params, Data]:
+    """Biases that all start at 0 would hide that they are left out."""
+    init_key, data_key, key = jax.random.split(jax.random.key(seed), 3)
+    params, data = task.init(init_key, data_key)
+
+    def jostled(array: Array) -> Array:
+        if not jnp.issubdtype(array.dtype, jnp.floating):
+            return array
+        return array + (array == array.ravel()[0]) * 0.3 * jax.random.uniform(key, array.shape)
+
+    return jax.tree.map(jostled, params), data
+
+
+def _what_it_computes(task: Task, params: Params, data: Data, x: Any) -> list[Array]:
+    """It has changed if all of these have. Under dropout, the loss alone could mislead."""
+    if x is not None:
+        return [model_of(task).forward(params, x, no_hook)]
+    scalars = [value for value in task.measure(params, data).values() if jnp.ndim(value) == 0]
+    if not scalars:
+        return [_loss(task, data, params)]
+    return [_loss(task, data, params), jnp.array(scalars, jnp.float32)]
+
+
+def _differs(before: np.ndarray, after: np.ndarray) -> bool:
+    rounding = jnp.finfo(jnp.result_type(before, float)).eps ** 0.5
+    return bool(np.abs(after.astype(float) - before).max() > rounding * np.abs(before).max())
+
+
+def _losses_between(task: Task, start: Params, end: Params, data: Data) -> Float[Array, "points"]:
+    loss = functools.partial(_loss, task, data)
     return along_line(loss, start, end, jnp.linspace(0, 1, _POINTS_ON_THE_LINE))
+
+
+def _loss(task: Task, data: Data, params: Params) -> Float[Array, ""]:
+    return value_and_state(task.loss(params, data, jax.random.key(0), jnp.int32(_LATE_STEP)))[0]

@@ -9,11 +9,21 @@ from jaxtyping import Bool, Float, Int
 from scipy import special
 from scipy.spatial.distance import pdist, squareform
 
+from repuniv_jax._core import batches
+from repuniv_jax._core.batches import Sources, unmoved
 from repuniv_jax._core.numerics import ratio
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._similarity.columns import Sources, shuffling, taking, unmoved
+from repuniv_jax._similarity.columns import shuffling, taking
 from repuniv_jax._similarity.networks import Networks
-from repuniv_jax._similarity.probing import PAIR, Probe, outputs_of, sample, waves_of
+from repuniv_jax._similarity.probing import (
+    PAIR,
+    WORK_OF_A_PASS,
+    Probe,
+    by_fold,
+    outputs_of,
+    sample,
+    waves_of,
+)
 
 Answers = Float[np.ndarray, "runs rows classes"]
 """The scored outputs, as probabilities if they were logits."""
@@ -44,6 +54,8 @@ def compare_answers(
             contest = _contest(answers)
             found[f"contested_{question}"] = PAIR, _distances_where_contested(answers, contest)
             examples.append(_examples(answers, contest, probe, sources))
+        without = [concordance(answers[:, kept]) for kept in probe.without_folds(probe.rows)]
+        found.update(by_fold(question, without))
         found[f"same_{question}"] = PAIR, concordance(answers)
     if "inputs" not in questions:
         found["same_inputs"] = np.nan * found.same_function
@@ -65,7 +77,7 @@ def compare_on_more(
         if mistakes is not None:
             accuracy = 1 - mistakes.mean(axis=1)
         accuracies.append(accuracy)
-        counts.append(np.full(len(answers), len(probe.x)))
+        counts.append(np.full(len(answers), len(probe)))
         alike.append(concordance(answers))
     found = {
         "same_on_more": ((*PAIR, "input_set"), np.stack(alike, axis=-1)),
@@ -127,12 +139,9 @@ def _chosen(answers: Answers, probe: Probe) -> Float[np.ndarray, "runs rows"]:
 
 
 def _mistakes(answers: Answers, probe: Probe) -> Bool[np.ndarray, "runs rows"] | None:
-    if probe.answers is None or not probe.has_logits:
+    if probe.answers is None:
         return None
-    right = probe.answers.ravel()[probe.rows]
-    if probe.classes == 1:
-        right = right > 0
-    return _chosen(answers, probe) != right
+    return _chosen(answers, probe) != probe.answers.ravel()[probe.rows]
 
 
 def _on_held_out(
@@ -153,11 +162,13 @@ def _reliance(
     stacks: Sequence[Networks], answers: Answers, probe: Probe, each_run: RunMapper
 ) -> Float[np.ndarray, "runs columns"]:
     """Each column's share in how much the answers change when it alone is redrawn."""
-    count, own = len(probe.columns), np.arange(len(probe.x))
+    count, own = len(probe.columns), np.arange(len(probe))
     if count == 1:
         return np.ones((len(answers), 1))
     changes, tries = np.zeros((len(answers), count)), np.zeros(count)
-    for turn in range(min(count, math.ceil(count * _REDRAWS_OF_A_COLUMN / len(own)))):
+    affordable = WORK_OF_A_PASS / (probe.work * len(own))
+    turns = min(count, count * _REDRAWS_OF_A_COLUMN / len(own), affordable)
+    for turn in range(math.ceil(turns)):
         redrawn = (own + turn) % count
         donors = [np.where(redrawn == k, np.roll(own, 1), own) for k in range(count)]
         sources = taking(probe.x, probe.columns, dict(zip(probe.columns, donors, strict=True)))
@@ -186,7 +197,8 @@ def _usual_distance(answers: Answers) -> float:
 def _distances_where_contested(answers: Answers, contest: np.ndarray) -> Matrix:
     """A mean hides a difference that is rare. Here 1 is the least that counts as a clear one."""
     rows = np.flatnonzero(contest > _LEAST_CONTESTED)
-    rows = rows[sample(len(rows), max(256, _MOST_CONTESTED_NUMBERS // answers.shape[-1]))]
+    numbers = np.clip(256 * answers.shape[-1], _MOST_CONTESTED_NUMBERS, 2**22)
+    rows = rows[sample(len(rows), numbers // answers.shape[-1])]
     distances = squareform(pdist(answers[:, rows].reshape(len(answers), -1), "sqeuclidean"))
     return distances / (_ROWS_OF_A_CLEAR_DIFFERENCE * _usual_distance(answers))
 
@@ -198,7 +210,7 @@ def _examples(answers: Answers, contest: np.ndarray, probe: Probe, sources: Sour
     division = np.nan_to_num(answers[:, rows]).var(axis=0).sum(axis=-1)
     rows = _distinct(rows[np.argsort(-division, kind="stable")], probe, sources)
     inputs, places = np.divmod(probe.rows[rows], probe.places)
-    entries = probe.x.ravel()[sources[inputs, :_ENTRIES_OF_AN_EXAMPLE]].astype(np.float32)
+    entries = batches.flat(probe.x).ravel()[sources[inputs, :_ENTRIES_OF_AN_EXAMPLE]].astype("f4")
     found = xr.Dataset(
         {
             "example_input": (("example", "entry"), entries),
@@ -214,10 +226,9 @@ def _examples(answers: Answers, contest: np.ndarray, probe: Probe, sources: Sour
 
 def _distinct(rows: np.ndarray, probe: Probe, sources: Sources) -> Int[np.ndarray, "examples"]:
     first_with: dict[bytes, int] = {}
+    entries = batches.flat(probe.x).ravel()
     for row in rows:
-        first_with.setdefault(
-            probe.x.ravel()[sources[probe.rows[row] // probe.places]].tobytes(), row
-        )
+        first_with.setdefault(entries[sources[probe.rows[row] // probe.places]].tobytes(), row)
         if len(first_with) == _EXAMPLES:
             break
     return np.array(list(first_with.values()), int)

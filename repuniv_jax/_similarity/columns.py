@@ -5,77 +5,88 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
+from repuniv_jax._core import batches
+from repuniv_jax._core.batches import Batch, Leaf, Sources
 from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.trees import by_name
 
 Columns = dict[str, Int[np.ndarray, "inputs entries"]]
 """By a column's name, where its entries lie in each input, once that is laid out flat."""
-Sources = Int[np.ndarray, "inputs size"]
-"""For each entry of each input, the entry of the whole flat batch to take its value from."""
 
 _MOST_COLUMNS = 64
 _PATCHES_ALONG_A_SIDE = 4
 _MOST_CHANNELS = 4
 _DONORS_TRIED = 32
+_OF_LENGTHS = ("len", "lens", "length", "lengths")
 
 
-def usual_columns(x: np.ndarray) -> Columns:
-    """Patches of an image, and else the places along an input's first axis that has several."""
-    entries = np.arange(x[0].size).reshape(x.shape[1:])
-    if x.ndim == 4 and min(_as_image(entries).shape[:2]) > 1:
-        by_name = _patches(_as_image(entries))
-    else:
-        by_name = _places(np.atleast_1d(entries.squeeze()))
-    return {name: np.broadcast_to(own.ravel(), (len(x), own.size)) for name, own in by_name.items()}
+def usual_columns(x: Batch) -> Columns:
+    """A mask moves with what it masks. A length, and what all inputs share, stay in place."""
+    leaves = list(batches.leaves_of(x))
+    moving = [leaf for leaf in leaves if _can_move(leaf)] or leaves[:1]
+    masks = [leaf for leaf in leaves if batches.is_mask(leaf) or leaf.array.dtype == bool]
+    companions: list[str] = []
+    columns = {}
+    for leaf in sorted(moving, key=lambda leaf: any(leaf is mask for mask in masks)):
+        if leaf.name in companions:
+            continue
+        own = [mask for mask in masks if mask.name not in companions and _fits(mask, leaf)]
+        companions += [mask.name for mask in own]
+        columns[leaf.name] = _pieces(leaf, own)
+    named = {}
+    for leaf_name, pieces in columns.items():
+        for name, entries in pieces.items():
+            if len(columns) > 1:
+                name = f"{leaf_name} {name}" if len(pieces) > 1 else leaf_name
+            named[name] = np.broadcast_to(entries, (batches.count(x), entries.size))
+    return named
 
 
-def named_columns(x: np.ndarray, masks: Mapping[str, Any]) -> Columns:
+def named_columns(x: Batch, masks: Mapping[str, Any]) -> Columns:
     if not isinstance(masks, Mapping) or not masks:
         raise InputError("A task's columns returns a dict of boolean masks by name.")
     columns = {}
     for name, mask in masks.items():
-        flat = _flat_mask(np.asarray(mask), x)
-        sizes = set() if flat is None else set(flat.sum(axis=1))
-        if flat is None or len(sizes) != 1 or 0 in sizes:
+        by_leaf = _flat_masks(mask, x)
+        if by_leaf is None or not all(map(_is_even, by_leaf)) or not np.hstack(by_leaf).any():
+            shapes = jax.tree.map(lambda leaf: str(leaf.shape[1:]), x)
             raise InputError(
-                f"The task's column '{name}' must be booleans of the shape {x.shape} or "
-                f"{x.shape[1:]}, with equally many true in each input, and at least one."
+                f"The task's column '{name}' must be booleans of the shape of one input, {shapes}, "
+                "or of the whole batch. Equally many must be true in each input, and at least one."
             )
-        columns[str(name)] = np.nonzero(flat)[1].reshape(len(x), -1)
+        columns[str(name)] = np.nonzero(np.hstack(by_leaf))[1].reshape(batches.count(x), -1)
     return columns
 
 
-def unmoved(x: np.ndarray) -> Sources:
-    return np.arange(x.size, dtype=np.int32).reshape(len(x), -1)
-
-
-def taking(x: np.ndarray, columns: Columns, donors: Mapping[str, np.ndarray]) -> Sources:
+def taking(x: Batch, columns: Columns, donors: Mapping[str, np.ndarray]) -> Sources:
     """Each input takes the named columns from other inputs, which `donors` gives."""
-    sources, size = unmoved(x), x[0].size
+    sources = batches.unmoved(x)
+    inputs, size = sources.shape
     for name, donor in donors.items():
-        entries, takers = columns[name], np.flatnonzero(donor != np.arange(len(x)))
+        entries, takers = columns[name], np.flatnonzero(donor != np.arange(inputs))
         given = size * donor[takers, None] + entries[donor[takers]]
         sources[takers[:, None], entries[takers]] = given
     return sources
 
 
-def shuffling(x: np.ndarray, columns: Columns) -> Sources:
+def shuffling(x: Batch, columns: Columns) -> Sources:
     random = np.random.default_rng(0)
-    return taking(x, columns, {name: random.permutation(len(x)) for name in columns})
+    return taking(x, columns, {name: random.permutation(batches.count(x)) for name in columns})
 
 
-def differing_donors(x: np.ndarray, entries: np.ndarray) -> Int[np.ndarray, "inputs"]:
+def differing_donors(x: Batch, entries: np.ndarray) -> Int[np.ndarray, "inputs"]:
     """For each input, a near one in which this column has another value, if there is one."""
-    values = np.take_along_axis(x.reshape(len(x), -1), entries, axis=1)
-    own = np.arange(len(x))
-    donors = own.copy()
+    values = np.take_along_axis(batches.flat(x), entries, axis=1)
+    donors = np.arange(len(values))
     for distance in range(1, _DONORS_TRIED + 1):
         lacking = np.flatnonzero((values[donors] == values).all(axis=1))
         if not len(lacking):
             break
-        donors[lacking] = (lacking - distance) % len(x)
+        donors[lacking] = (lacking - distance) % len(values)
     return donors
 
 
@@ -83,6 +94,28 @@ def least_overlapping(columns: Sequence[np.ndarray]) -> Int[np.ndarray, "some"]:
     """The inputs in which these columns share the fewest entries, which is usually none."""
     shared = (np.diff(np.sort(np.hstack(columns))) == 0).sum(axis=1)
     return np.flatnonzero(shared == shared.min())
+
+
+def _can_move(leaf: Leaf) -> bool:
+    is_a_length = leaf.name.lower().rpartition("_")[2] in _OF_LENGTHS
+    return not is_a_length and bool((leaf.array != leaf.array[:1]).any())
+
+
+def _fits(mask: Leaf, leaf: Leaf) -> bool:
+    return mask is not leaf and mask.entries.shape == leaf.entries.shape[:1] != ()
+
+
+def _pieces(leaf: Leaf, masks: Sequence[Leaf]) -> dict[str, Int[np.ndarray, "entries"]]:
+    """Patches of an image, and else the places along the first axis that has several."""
+    entries = leaf.entries
+    if masks:
+        beside = [mask.entries for mask in masks]
+        pieces = _places(np.column_stack([entries.reshape(len(entries), -1), *beside]))
+    elif entries.ndim == 3 and min(_as_image(entries).shape[:2]) > 1:
+        pieces = _patches(_as_image(entries))
+    else:
+        pieces = _places(np.atleast_1d(entries.squeeze()))
+    return {name: own.ravel() for name, own in pieces.items()}
 
 
 def _as_image(entries: np.ndarray) -> Int[np.ndarray, "height width channels"]:
@@ -112,7 +145,20 @@ def _bands(length: int, most: int) -> list[np.ndarray]:
     return np.array_split(np.arange(length), min(length, most))
 
 
-def _flat_mask(mask: np.ndarray, x: np.ndarray) -> np.ndarray | None:
-    if mask.dtype != bool or mask.shape not in (x.shape, x.shape[1:]):
+def _flat_masks(given: Any, x: Batch) -> list[np.ndarray] | None:
+    """One for each leaf of the batch. Where that has several, `given` may leave some out."""
+    masks = {"array": given} if isinstance(x, np.ndarray) else by_name(given)
+    flat = []
+    for leaf in batches.leaves_of(x):
+        shape = leaf.array.shape
+        mask = np.asarray(masks.pop(leaf.name, np.zeros(shape, bool)))
+        if mask.dtype != bool or mask.shape not in (shape, shape[1:]):
+            return None
+        flat.append(np.broadcast_to(mask, shape).reshape(shape[0], math.prod(shape[1:])))
+    if masks:
         return None
-    return np.broadcast_to(mask, x.shape).reshape(len(x), math.prod(x.shape[1:]))
+    return flat
+
+
+def _is_even(mask: np.ndarray) -> bool:
+    return len(set(mask.sum(axis=1))) == 1

@@ -1,6 +1,7 @@
 """Some networks on one probe, each compared with every other. It knows no folder, arm or seed."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -14,6 +15,17 @@ from repuniv_jax._similarity.parts import compare_parts
 from repuniv_jax._similarity.probing import PAIR, Probe
 from repuniv_jax._similarity.steps import compare_steps
 from repuniv_jax._similarity.symmetry import Pair, Symmetry
+
+_QUESTIONS = "function|mistakes|inputs|reliance|steps|features|parts|on_more"
+NAMES_TAKEN = re.compile(
+    rf"((untrained|rotated|relabelled|progress|without_fold)_)?(same_({_QUESTIONS})|cka|reliance)"
+    rf"|(contested|room_for)_({_QUESTIONS})|example(_input|_place|_answer)?|(other_)?(run|column)"
+    r"|meeting|inputs_compared|accuracy_on_more|inputs_in_more|input_set|compared_at|hook|entry"
+    r"|question"
+)
+"""The variables and axes that a comparison adds to analysis.nc."""
+
+_WITH_A_NULL = ("same_", "cka", "reliance")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +54,17 @@ def compare(stacks: Sequence[Networks], how: Comparison) -> xr.Dataset:
     with np.errstate(all="ignore"):
         found = compare_answers(stacks, probe, each_run, in_depth=how.in_depth)
         if how.in_depth:
-            found["inputs_compared"] = "run", np.full(len(names), len(probe.x))
+            found["inputs_compared"] = "run", np.full(len(names), len(probe))
             found.update(compare_steps(stacks, probe, found, each_run))
             found.update(compare_features(stacks, probe, each_run))
         if how.in_depth and how.more:
             found.update(compare_on_more(stacks, how.more, each_run))
         found.update(compare_parts(stacks, probe, each_run, how.symmetry, how.rotated))
     return found.assign_coords(dict.fromkeys(PAIR, names))
+
+
+def untrained_null(untrained: Sequence[Networks], how: Comparison) -> xr.Dataset:
+    """The similarities of untrained networks, which go by the names of the trained ones."""
+    found = compare(untrained, how)
+    kept = [name for name in map(str, found) if name.startswith(_WITH_A_NULL)]
+    return found[kept].rename({name: f"untrained_{name}" for name in kept})

@@ -14,15 +14,17 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Float
 
+from repuniv_jax._core.batches import Sources, has_floats, unmoved
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._similarity.columns import Sources, unmoved
 from repuniv_jax._similarity.networks import Networks
 from repuniv_jax._similarity.probing import (
     BLEND,
     NO_LAYER,
     PAIR,
     THE_INPUT,
+    WORK_OF_A_PASS,
     Probe,
+    by_fold,
     outputs_of,
     sample,
     waves_of,
@@ -35,26 +37,38 @@ _NEGLIGIBLE = 0.01  # of the outputs' variance. Two responses that are smaller t
 _RIDGE = 0.01  # keeps the cubic from reading the input off tiny differences in the outputs
 _FEWEST_ROWS, _NUMBERS_KEPT, _MOST_CLASSES = 512, 2**15, 256
 _CLEAR_DIFFERENCE = 0.25
+_WORK = 4 * WORK_OF_A_PASS
+_FEWEST_INPUTS, _ROWS_FOR_A_FIT = 8, 128
 
 
 def compare_features(stacks: Sequence[Networks], probe: Probe, each_run: RunMapper) -> xr.Dataset:
-    classes = sample(probe.classes, _MOST_CLASSES)
+    passes = len(BLEND) + max(len(networks.traced(probe.x).intervened) for networks in stacks)
+    fewest = max(_FEWEST_INPUTS, _ROWS_FOR_A_FIT * len(probe) / probe.is_scored.sum())
+    probe = probe.first(max(fewest, _WORK / (passes * probe.work)))
+    classes = sample(len(probe.watched), _MOST_CLASSES)
     rows = sample(len(probe.rows), max(_FEWEST_ROWS, _NUMBERS_KEPT // len(classes)))
     responses: list[Responses] = []
     for wave in waves_of(stacks, "blending layers", each_run):
-        responses += _responses(wave, probe, rows, classes, each_run.quiet)
+        responses += _responses(wave, probe, rows, probe.watched[classes], each_run.quiet)
     flat = [own.reshape(len(own), len(classes) * len(rows)) for own in responses]
     responds = [np.square(own).mean(axis=1) > _NEGLIGIBLE for own in flat]
     is_silent = np.array([not own.any() for own in responds])
     # A blend of the inputs can show a difference, but it says nothing of what the layers hold.
-    room = [float(own[int(_has_floats(probe)) :].any()) for own in responds]
+    room = [float(own[int(has_floats(probe.x)) :].any()) for own in responds]
     least = np.ones((len(flat), len(flat)))
     group_of = probe.output_groups[np.ix_(probe.rows[rows] % probe.places, classes)].T.ravel()
     for group in np.unique(group_of):
         numbers = np.flatnonzero(group_of == group)
         least = np.minimum(least, _agreement([own.take(numbers, axis=1) for own in flat]))
+    without = [
+        _agreement(
+            [own[..., kept].reshape(len(own), len(classes) * kept.sum()) for own in responses]
+        )
+        for kept in probe.without_folds(probe.rows[rows])
+    ]
     return xr.Dataset(
         {
+            **by_fold("features", without),
             "same_features": (
                 PAIR,
                 np.where(np.outer(is_silent, is_silent), np.nan, _agreement(flat)),
@@ -65,29 +79,30 @@ def compare_features(stacks: Sequence[Networks], probe: Probe, each_run: RunMapp
     )
 
 
-def _has_floats(probe: Probe) -> bool:
-    return probe.x.dtype.kind == "f"
-
-
 def _responses(
     networks: Networks, probe: Probe, rows: np.ndarray, classes: np.ndarray, each_run: RunMapper
 ) -> list[Responses]:
     def by_class(
         sources: Sources | None = None, blended: int = NO_LAYER
     ) -> Float[np.ndarray, "runs classes rows"]:
-        outputs = outputs_of(networks, probe, each_run, sources, blended)
+        outputs = outputs_of(networks, probe, each_run, sources, blended)[:, rows]
         if probe.has_logits and probe.classes > 1:
-            outputs = outputs - outputs.mean(axis=-1, keepdims=True)
-        return outputs[:, rows][:, :, classes].mT
+            outputs -= outputs.mean(axis=-1, keepdims=True)
+        return outputs[:, :, classes].mT
 
     layers = list(range(len(networks.traced(probe.x).intervened)))
-    if _has_floats(probe):
+    if has_floats(probe.x):
         layers.insert(0, THE_INPUT)
     if not layers:
         return [np.zeros((0, len(classes), len(rows)), np.float32)] * len(networks.names)
-    plain = [by_class(sources=np.roll(unmoved(probe.x), k, axis=0)) for k in range(len(BLEND))]
+    plain = [by_class(sources=_rolled(probe, k)) for k in range(len(BLEND))]
     blended = [by_class(blended=layer) for layer in layers]
     return list(map(_unforetold, np.stack(blended, axis=-1), np.stack(plain, axis=1)))
+
+
+def _rolled(probe: Probe, shift: int) -> Sources:
+    """The inputs that a blend takes, which are those of the same pass."""
+    return unmoved(probe.x)[np.concatenate([np.roll(inputs, shift) for inputs in probe.passes])]
 
 
 def _unforetold(

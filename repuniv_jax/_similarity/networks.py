@@ -1,5 +1,6 @@
 """All that a comparison knows of networks, and how one responds to an intervention."""
 
+import abc
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,13 +8,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.dtypes import canonicalize_dtype
 from jaxtyping import Array, PyTree
 
+from repuniv_jax._core.batches import Batch, count
 from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.networks import Cache, Hook, Replacements, run_hooked
 from repuniv_jax._core.numerics import take
 from repuniv_jax._core.task import Params
+from repuniv_jax._device.mapping import RunMapper
+from repuniv_jax._device.waves import footprint_of_trace
 
 Forward = Callable[[Params, Any, Hook], Array]
 """From one network's weights, a batch of inputs and a hook to the outputs, as at test time."""
@@ -23,6 +28,23 @@ Intervention = Callable[[Any, Any], tuple[Any, Replacements]]
 It is pure, and `which` may be traced. So one compiled program serves every value of `which`.
 """
 Reading = TypeVar("Reading")
+
+
+class Eager(abc.ABC):
+    """A `Forward` that JAX cannot trace, such as PyTorch's. It holds its own weights."""
+
+    @abc.abstractmethod
+    def __call__(self, params: Params, x: Batch, hook: Hook) -> Array: ...
+
+    @abc.abstractmethod
+    def shapes(self, inputs: int) -> tuple[Any, dict[str, Any], float]:
+        """Those of the outputs and of each layer for so many inputs, and `Traced.work`."""
+
+    @abc.abstractmethod
+    def slopes(
+        self, x: Batch, layers: Sequence[str], direction: Array, classes: Array
+    ) -> tuple[Cache, Cache]:
+        """By layer, the slopes of those classes' outputs along `direction`, and the activations."""
 
 
 class Model(NamedTuple):
@@ -42,6 +64,7 @@ class Traced(NamedTuple):
     outputs: jax.ShapeDtypeStruct
     compared: dict[str, jax.ShapeDtypeStruct]
     intervened: dict[str, jax.ShapeDtypeStruct]
+    work: float  # for each input: the bytes that the pass writes, which is about what it costs
 
 
 class Networks(NamedTuple):
@@ -54,16 +77,27 @@ class Networks(NamedTuple):
     def rows(self, rows: slice) -> "Networks":
         return Networks(self.model, take(self.params, rows), self.names[rows])
 
-    def traced(self, x: Any) -> Traced:
-        return trace(self.model, take(self.params, 0), x)
+    def traced(self, x: Batch) -> Traced:
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self.params)
+        return trace(self.model, shapes, x)
 
     def in_waves(self, width: int) -> Iterator["Networks"]:
         for first in range(0, len(self.names), width):
             yield self.rows(slice(first, first + width))
 
+    def map(
+        self, each_run: RunMapper, function: Callable, constant: Any, *stacks: Any, shared: tuple
+    ) -> Any:
+        """`function(constant, params, *stacks, *shared)` of each network, stacked on the host."""
+        if not isinstance(self.model.forward, Eager):
+            return each_run("", function, constant, self.params, *stacks, shared=shared)
+        with jax.disable_jit():
+            found = function(constant, self.params, *take(stacks, 0), *shared)
+        return jax.tree.map(lambda x: np.asarray(x)[None], found)
 
-def trace(model: Model, params: Params, x: Any) -> Traced:
-    """It computes nothing, and refuses a forward pass that cannot be compared."""
+
+def trace(model: Model, params: Params, x: Batch) -> Traced:
+    """It refuses a forward pass that cannot be compared."""
     leaves, structure = jax.tree.flatten((params, x))
     shapes = tuple(
         jax.ShapeDtypeStruct(leaf.shape, canonicalize_dtype(leaf.dtype)) for leaf in leaves
@@ -73,21 +107,33 @@ def trace(model: Model, params: Params, x: Any) -> Traced:
 
 @functools.lru_cache(maxsize=64)
 def traced_shapes(model: Model, shapes: tuple, structure: Any) -> Traced:
-    def run(params: Params, x: Array) -> tuple[Array, Cache]:
-        outputs, cache = respond(model.forward, params, x)
-        return outputs, OrderedDict(cache)  # which JAX does not sort
-
     params, x = jax.tree.unflatten(structure, shapes)
-    outputs, cache = jax.eval_shape(run, params, x)
-    if getattr(outputs, "shape", ())[:1] != x.shape[:1]:
-        raise InputError("A task's forward returns one array, with a row for each input.")
+    if isinstance(model.forward, Eager):
+        outputs, cache, work = model.forward.shapes(count(x))
+    else:
+        outputs, cache, work = _shapes_and_work(model.forward, params, x)
+    if getattr(outputs, "shape", ())[:1] != (count(x),):
+        raise InputError("forward must return one array, with a row for each input.")
     compared = intervened = _chosen(cache, model.compared)
     if model.intervened is not None:
         intervened = _chosen(cache, model.intervened)
-    if any(layer.shape[:1] != x.shape[:1] for layer in (compared | intervened).values()):
-        raise InputError("Hand the hook only activations that have a row for each input.")
+    for name, layer in (compared | intervened).items():
+        if layer.shape[:1] != (count(x),) or jnp.issubdtype(layer.dtype, jnp.complexfloating):
+            raise InputError(
+                f"For {count(x)} inputs, the hook '{name}' gets an array of {layer.dtype} with the "
+                f"shape {layer.shape}. Hand it real numbers, with a row for each input."
+            )
     floats = {k: own for k, own in intervened.items() if jnp.issubdtype(own.dtype, jnp.floating)}
-    return Traced(outputs, compared, floats)
+    return Traced(outputs, compared, floats, work)
+
+
+def _shapes_and_work(forward: Forward, params: Params, x: Batch) -> tuple[Any, Cache, float]:
+    def run(params: Params, x: Batch) -> tuple[Array, Cache]:
+        outputs, cache = respond(forward, params, x)
+        return outputs, OrderedDict(cache)  # which JAX does not sort
+
+    operations, (outputs, cache) = jax.make_jaxpr(run, return_shape=True)(params, x)
+    return outputs, cache, footprint_of_trace(operations.jaxpr).written / count(x)
 
 
 def _chosen(cache: Mapping[str, Any], names: tuple[str, ...] | None) -> dict[str, Any]:
@@ -97,7 +143,7 @@ def _chosen(cache: Mapping[str, Any], names: tuple[str, ...] | None) -> dict[str
     for name in names:
         hooks = [hook for hook in cache if f".{hook}".endswith(f".{name}")]
         if not hooks:
-            raise InputError(f"The task's forward has no hook '{name}'. {suggest(name, cache)}")
+            raise InputError(f"The network has no layer '{name}'. {suggest(name, cache)}")
         chosen.update(hooks)
     return {hook: layer for hook, layer in cache.items() if hook in chosen}
 
@@ -118,7 +164,7 @@ def respond(
     return run_hooked(lambda hook: forward(params, inputs, hook), replacements)
 
 
-def compared_layers(model: Model, params: Params, x: Array) -> tuple[Array, Cache]:
+def compared_layers(model: Model, params: Params, x: Batch) -> tuple[Array, Cache]:
     outputs, cache = respond(model.forward, params, x)
     return outputs, {name: cache[name] for name in trace(model, params, x).compared}
 

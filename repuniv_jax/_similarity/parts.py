@@ -13,14 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jaxtyping import Array, Float, Int
+from scipy.fft import dct
 from scipy.optimize import linear_sum_assignment
 
+from repuniv_jax._core.batches import Batch
 from repuniv_jax._core.networks import Cache
 from repuniv_jax._core.numerics import ratio, unstack
 from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._similarity.networks import Model, Networks, respond, trace
-from repuniv_jax._similarity.probing import PAIR, Probe, sample, waves_of
+from repuniv_jax._similarity.networks import Eager, Model, Networks, respond, trace
+from repuniv_jax._similarity.probing import PAIR, WORK_OF_A_PASS, Probe, by_fold, sample, waves_of
 from repuniv_jax._similarity.symmetry import Pair, Symmetry
 from repuniv_jax.stats._similarity import unbiased_gram
 
@@ -28,7 +30,8 @@ _ROWS = 1024
 _ROWS_OF_A_PATTERN = 2**15
 _ROWS_FOR_GEOMETRY = 256
 _INPUTS_WITH_SEVERAL_PLACES = 512
-_MOST_UNITS = 2048
+_FEWEST_INPUTS = 8
+_MOST_UNITS = 2048  # of a wider layer, so many are paired with the other's, which all stay
 
 
 class Sampled(NamedTuple):
@@ -61,10 +64,14 @@ class Units(NamedTuple):
     def rotated(self, random: np.random.Generator) -> "Units":
         """The same geometry, in which single units mean nothing."""
         count = self.lengths.shape[1]
-        rotation = np.linalg.qr(random.normal(size=(count, count)))[0].astype(np.float32)
-        halves = (self.halves * self.lengths[:, None]) @ rotation
+        halves = self.halves * self.lengths[:, None]
+        if count <= _MOST_UNITS:
+            rotation = np.linalg.qr(random.normal(size=(count, count)))[0].astype(np.float32)
+            halves, sensitivity = halves @ rotation, self.sensitivity @ rotation**2
+        else:  # this rotation needs no matrix
+            halves = dct(halves * random.choice(np.array([-1, 1], "f4"), count), norm="ortho")
+            sensitivity = np.full(count, self.sensitivity.mean())
         lengths = np.linalg.norm(halves, axis=1)
-        sensitivity = self.sensitivity @ rotation**2
         return Units(ratio(halves, lengths[:, None]), lengths, sensitivity, self.geometry)
 
     @property
@@ -83,12 +90,27 @@ def match(first: Units, second: Units) -> float:
     A pair counts by the geometric mean of its units' weights, so a unit that only one network reads
     is no match. A unit may match the negative of another.
     """
-    weights = np.sqrt(np.outer(first.weights, second.weights))
-    if first.halves.shape[1] != second.halves.shape[1] or not np.isfinite(weights).all():
-        return np.nan
-    to_pair, to_score = first.halves.mT @ second.halves
-    pairs = linear_sum_assignment(weights * np.abs(to_pair), maximize=True)
-    return np.sum(weights[pairs] * np.sign(to_pair[pairs]) * to_score[pairs])
+    return _match_by_fold(first, second, 0)[0]
+
+
+def _match_by_fold(first: Units, second: Units, folds: int) -> Float[np.ndarray, "1+folds"]:
+    """The match, and what it would be without each fold of the rows that it is scored on."""
+    if first.lengths.shape[1] > second.lengths.shape[1]:
+        first, second = second, first
+    ours, theirs = first.weights, second.weights
+    is_known = np.isfinite(ours).all() and np.isfinite(theirs).all()
+    if first.halves.shape[1] != second.halves.shape[1] or not is_known:
+        return np.full(1 + folds, np.nan)
+    strongest = np.argsort(-ours, kind="stable")[:_MOST_UNITS]
+    weights = np.sqrt(np.outer(ours[strongest], theirs)) / ours[strongest].sum()
+    correlations = first.halves[0][:, strongest].T @ second.halves[0]
+    pairs = linear_sum_assignment(weights * np.abs(correlations), maximize=True)
+    weights, signs = weights[pairs], np.sign(correlations[pairs])
+    apart = first.halves[1][:, strongest[pairs[0]]] - signs * second.halves[1][:, pairs[1]]
+    shortfalls = np.square(apart) @ weights / 2  # a correlation is 1 less half a squared distance
+    fold_of_row = np.arange(len(apart)) * folds // len(apart)
+    means = [shortfalls.mean(), *(shortfalls[fold_of_row != k].mean() for k in range(folds))]
+    return np.minimum(1, weights.sum() - len(apart) * np.array(means))
 
 
 def cka(first: Units, second: Units) -> float:
@@ -105,47 +127,57 @@ def compare_parts(
     rotated: Collection[Pair] = (),
 ) -> xr.Dataset:
     """The pairs in `rotated` also get the null of a random rotation."""
-    probe = probe.first(_ROWS if probe.places == 1 else _INPUTS_WITH_SEVERAL_PLACES)
+    most = _ROWS if probe.places == 1 else _INPUTS_WITH_SEVERAL_PLACES
+    affordable = max(_FEWEST_INPUTS, WORK_OF_A_PASS / probe.work)
+    probe = probe.first(min(most, probe.at_once, affordable))
     names = [name for networks in stacks for name in networks.names]
     layers: list[Layers] = []
     for wave in waves_of(stacks, "neurons", each_run):
-        inputs = np.broadcast_to(probe.x, (len(wave.names), *probe.x.shape))
+        inputs = jax.tree.map(functools.partial(_for_each, wave), probe.x)
         layers += _layers(wave, inputs, probe, each_run.quiet)
     hooks = list(dict.fromkeys(hook for own in layers for hook in own))
     if not hooks:
         return xr.Dataset()
-    random = np.random.default_rng(0)
-    found = np.full((3, len(names), len(names), len(hooks)), np.nan, np.float32)
+    random, folds = np.random.default_rng(0), len(probe.without_folds(probe.rows))
+    measure = functools.partial(_match_by_fold, folds=folds)
+    matches = np.full((len(names), len(names), len(hooks), 1 + folds), np.nan, np.float32)
+    geometry, by_chance = np.full((2, *matches.shape[:-1], 1), np.nan, np.float32)
     for i, j, theirs in _pairs(stacks, layers, probe, each_run, symmetry):
-        found[0, i, j] = found[0, j, i] = _by_hook(match, layers[i], theirs, hooks)
-        found[1, i, j] = found[1, j, i] = _by_hook(cka, layers[i], theirs, hooks)
+        _note(matches, i, j, _by_hook(measure, layers[i], theirs), hooks)
+        _note(geometry, i, j, _by_hook(cka, layers[i], theirs), hooks)
         if (names[i], names[j]) in rotated:
             turned = {hook: units.rotated(random) for hook, units in theirs.items()}
-            found[2, i, j] = found[2, j, i] = _by_hook(match, layers[i], turned, hooks)
-    variables = {"same_parts": found[0], "cka": found[1]}
+            _note(by_chance, i, j, _by_hook(match, layers[i], turned), hooks)
+    variables = {"same_parts": matches, "cka": geometry}
     if rotated:
-        variables["rotated_same_parts"] = found[2]
-    return xr.Dataset(
-        {name: ((*PAIR, "hook"), x) for name, x in variables.items()}, {"hook": hooks}
-    )
+        variables["rotated_same_parts"] = by_chance
+    found = {name: ((*PAIR, "hook"), x[..., 0]) for name, x in variables.items()}
+    without = by_fold("parts", list(np.moveaxis(matches[..., 1:], -1, 0)), "hook")
+    return xr.Dataset(found | without, {"hook": hooks})
+
+
+def _for_each(networks: Networks, leaf: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(leaf, (len(networks.names), *leaf.shape))
+
+
+def _note(table: np.ndarray, i: int, j: int, by_hook: dict[str, Any], hooks: list[str]) -> None:
+    for hook, value in by_hook.items():
+        table[i, j, hooks.index(hook)] = table[j, i, hooks.index(hook)] = value
 
 
 def _by_hook(
-    measure: Callable[[Units, Units], float], ours: Layers, theirs: Layers, hooks: list[str]
-) -> list[float]:
+    measure: Callable[[Units, Units], Any], ours: Layers, theirs: Layers
+) -> dict[str, Any]:
     """Layers go by name if the networks have the same names, and else each takes its closest."""
     if ours.keys() == theirs.keys():
-        found = {hook: measure(ours[hook], theirs[hook]) for hook in ours}
-    elif ours and theirs:
-        table = np.array(
-            [[measure(one, other) for other in theirs.values()] for one in ours.values()]
-        )
-        found = dict(zip(theirs, np.fmax.reduce(table, axis=0), strict=True))
-        for hook, best in zip(ours, np.fmax.reduce(table, axis=1), strict=True):
-            found[hook] = (best + found.get(hook, best)) / 2
-    else:
-        found = {}
-    return [found.get(hook, np.nan) for hook in hooks]
+        return {hook: measure(ours[hook], theirs[hook]) for hook in ours}
+    if not (ours and theirs):
+        return {}
+    table = np.array([[measure(one, other) for other in theirs.values()] for one in ours.values()])
+    found = dict(zip(theirs, np.fmax.reduce(table, axis=0), strict=True))
+    for hook, best in zip(ours, np.fmax.reduce(table, axis=1), strict=True):
+        found[hook] = (best + found.get(hook, best)) / 2
+    return found
 
 
 def _pairs(
@@ -178,17 +210,15 @@ def _from_row(stacks: Sequence[Networks], first: int) -> list[Networks]:
     return rest
 
 
-def _layers(
-    networks: Networks, inputs: np.ndarray, probe: Probe, each_run: RunMapper
-) -> list[Layers]:
+def _layers(networks: Networks, inputs: Batch, probe: Probe, each_run: RunMapper) -> list[Layers]:
     """Each network runs on its own row of `inputs`, which is a version of the probe's."""
     compared = networks.traced(probe.x).compared
-    hooks = [name for name, layer in compared.items() if _is_matched(name, layer)]
+    hooks = list(compared)
     if not hooks:
         return [{}] * len(networks.names)
-    scored = {name: _scored_examples(name, compared[name], probe) for name in hooks}
-    shared = _direction(probe), scored
-    sampled = each_run("", _sampled_layers, networks.model, networks.params, inputs, shared=shared)
+    kept = {name: _kept(name, compared[name], probe) for name in hooks}
+    shared = _direction(probe), probe.watched, kept
+    sampled = networks.map(each_run, _sampled_layers, networks.model, inputs, shared=shared)
     found = []
     for own in unstack(sampled):
         if not any(layer.sensitivity.any() for layer in own.values()):
@@ -201,7 +231,7 @@ def _layers(
 @functools.lru_cache(maxsize=2)
 def _direction(probe: Probe) -> Float[np.ndarray, "inputs *places classes"]:
     """A random change of the scored outputs. Raising all logits together would be none."""
-    shape = *probe.is_scored.shape, probe.classes
+    shape = *probe.is_scored.shape, len(probe.watched)
     direction = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), shape)
     if probe.has_logits and probe.classes == 2:
         direction[..., 1] = -direction[..., 0]
@@ -210,9 +240,18 @@ def _direction(probe: Probe) -> Float[np.ndarray, "inputs *places classes"]:
     return direction * probe.is_scored[..., None]
 
 
-def _scored_examples(name: str, layer: jax.ShapeDtypeStruct, probe: Probe) -> Int[np.ndarray, "n"]:
-    axes = _axes_of_examples(name, layer, probe.is_scored.shape)
-    return np.flatnonzero(probe.is_scored.any(axis=tuple(range(axes, probe.is_scored.ndim))))
+class _Kept(NamedTuple):
+    examples: Int[Any, "scored"]
+    real: Int[Any, "positions"] | None  # if an example has positions, of which some are padding
+
+
+def _kept(name: str, layer: jax.ShapeDtypeStruct, probe: Probe) -> _Kept:
+    places, is_real = probe.is_scored.shape, probe.is_real
+    axes = _axes_of_examples(name, layer, places)
+    examples = np.flatnonzero(probe.is_scored.any(axis=tuple(range(axes, len(places)))))
+    if axes == 1 and is_real is not None and layer.shape[:-1] == is_real.shape:
+        return _Kept(examples, np.flatnonzero(is_real))
+    return _Kept(examples, None)
 
 
 def _axes_of_examples(name: str, layer: Any, places: tuple[int, ...]) -> int:
@@ -225,28 +264,37 @@ def _axes_of_examples(name: str, layer: Any, places: tuple[int, ...]) -> int:
 
 
 def _sampled_layers(
-    model: Model, params: Params, x: Array, direction: Array, scored: dict[str, Array]
+    model: Model, params: Params, x: Batch, direction: Array, classes: Array, kept: dict[str, _Kept]
 ) -> dict[str, Sampled]:
-    hooks = list(scored)
+    if isinstance(model.forward, Eager):
+        slopes, cache = model.forward.slopes(x, list(kept), direction, classes)
+    else:
+        slopes, cache = _slopes(model, params, x, direction, classes)
+    places = direction.shape[:-1]
+    return {name: _sampled(name, cache[name], slopes[name], places, kept[name]) for name in kept}
+
+
+def _slopes(
+    model: Model, params: Params, x: Batch, direction: Array, classes: Array
+) -> tuple[Cache, Cache]:
+    """As `Eager.slopes`."""
+    shapes = trace(model, params, x).compared
 
     def projected(nudges: Cache) -> tuple[Array, Cache]:
         added = {name: functools.partial(jnp.add, nudge) for name, nudge in nudges.items()}
         outputs, cache = respond(model.forward, params, x, lambda x, _: (x, added))
-        layers = {name: cache[name] for name in hooks}
-        return jnp.vdot(outputs.astype(jnp.float32), direction), layers
+        watched = outputs.reshape(*direction.shape[:-1], -1)[..., classes].astype(jnp.float32)
+        return jnp.vdot(watched, direction), {name: cache[name] for name in shapes}
 
-    shapes = trace(model, params, x).compared
-    slopes = {name: jnp.zeros(shapes[name].shape) for name in hooks}
+    zeros = {name: jnp.zeros(layer.shape) for name, layer in shapes.items()}
     try:
-        slopes, cache = jax.grad(projected, has_aux=True)(slopes)
+        return jax.grad(projected, has_aux=True)(zeros)
     except ValueError:  # a forward pass with a while loop or a callback has no slope
-        _, cache = projected({})
-    places = direction.shape[:-1]
-    return {name: _sampled(name, cache[name], slopes[name], places, scored[name]) for name in hooks}
+        return zeros, projected({})[1]
 
 
 def _sampled(
-    name: str, activation: Array, slope: Array, places: tuple[int, ...], scored: Array
+    name: str, activation: Array, slope: Array, places: tuple[int, ...], kept: _Kept
 ) -> Sampled:
     axes = _axes_of_examples(name, activation, places)
     activation, most = jnp.asarray(activation, jnp.float32), _ROWS
@@ -258,8 +306,13 @@ def _sampled(
         slope = jnp.moveaxis(slope * is_visible, 1, -1)
         most = _ROWS_OF_A_PATTERN
     units = math.prod(activation.shape[1:][-1:])
-    examples = activation.reshape(math.prod(places[:axes]), -1)[scored]
+    if kept.real is not None:
+        is_real = jnp.zeros(math.prod(activation.shape[:2])).at[kept.real].set(1)
+        activation *= is_real.reshape(*activation.shape[:2], 1)
+    examples = activation.reshape(math.prod(places[:axes]), -1)[kept.examples]
     rows = examples.reshape(-1, units)
+    if kept.real is not None:
+        rows = activation.reshape(-1, units)[kept.real]
     return Sampled(
         rows[sample(len(rows), most)],
         jnp.square(slope).reshape(-1, units).mean(axis=0),
@@ -270,10 +323,6 @@ def _sampled(
 def _is_pattern(name: str, layer: Any) -> bool:
     """Its units are its heads, on the second axis. Any other layer has them on the last."""
     return name.endswith("pattern") and layer.ndim == 4
-
-
-def _is_matched(name: str, layer: jax.ShapeDtypeStruct) -> bool:
-    return layer.ndim == 1 or _is_pattern(name, layer) or layer.shape[-1] <= _MOST_UNITS
 
 
 @functools.cache

@@ -21,19 +21,21 @@ import xarray as xr
 from jaxtyping import Array, Bool, Float, Int
 from scipy.spatial.distance import pdist, squareform
 
+from repuniv_jax._core.batches import Batch, recombined, unmoved
 from repuniv_jax._core.networks import Cache, Replacements
-from repuniv_jax._core.numerics import ratio, take, unstack
+from repuniv_jax._core.numerics import ratio, unstack
 from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import RunMapper
-from repuniv_jax._device.waves import footprint
-from repuniv_jax._similarity.columns import differing_donors, least_overlapping, taking, unmoved
+from repuniv_jax._similarity.columns import differing_donors, least_overlapping, taking
 from repuniv_jax._similarity.networks import Model, Networks, respond, respond_to_each, trace
-from repuniv_jax._similarity.probing import PAIR, Probe, recombined, sample, waves_of
+from repuniv_jax._similarity.probing import PAIR, WORK_OF_A_PASS, Probe, by_fold, sample, waves_of
 
-_MOST_COLUMNS = 32
-_FEWEST_TRIALS = 1024
-_MOST_INPUTS, _FEWEST_INPUTS = 256, 32
-_BYTES_FOR_A_NETWORK = 2**31  # that its passes may write, which is what they cost
+# A trial is one pair of columns on one input, in every layer.
+_USUAL_WORK, _MOST_WORK = WORK_OF_A_PASS / 2, 8 * WORK_OF_A_PASS
+_USUAL_TRIALS = 1024
+_MOST_INPUTS, _USUAL_INPUTS, _FEWEST_INPUTS = 256, 32, 8
+_MOST_COLUMNS, _FEWEST_COLUMNS = 32, 4
+_FEWEST_LAYERS = 4
 
 _NEGLIGIBLE = 0.01  # of a squared effect, beside the one that it is set against
 _LEAST_ORDER = 0.1
@@ -45,17 +47,33 @@ _RELABELLINGS = 12
 class _Plan(NamedTuple):
     """For all networks. Version 0 is the inputs, and version k + 1 has column k redrawn."""
 
-    x: Any
+    x: Batch
     sources: Int[Any, "version inputs size"]
     is_scored: Bool[Any, "inputs places"]
+    in_fold: Float[Any, "inputs fold"]  # each input's share in the mean
+    classes: Int[Any, "classes"]
     in_group: Float[Any, "outputs group"]  # one-hot
+
+    def in_parts(self, most: int) -> Iterator["_Plan"]:
+        for own in np.array_split(
+            np.arange(len(self.in_fold)), math.ceil(len(self.in_fold) / most)
+        ):
+            yield self._replace(
+                sources=self.sources[:, own],
+                is_scored=self.is_scored[own],
+                in_fold=self.in_fold[own],
+            )
 
 
 class _Effects(NamedTuple):
-    """Squared changes in one network's outputs, for each group of outputs."""
+    """Squared changes in one network's outputs. Further axes split them by fold or group."""
 
-    of_column: Float[Any, "column group"]
-    lost: Float[Any, "pair layer group"]  # kept apart in each layer, and last in the outputs
+    of_column: Float[Any, "column *further"]
+    lost: Float[Any, "pair layer *further"]  # kept apart in each layer, and last in the outputs
+
+    def summed(self, chosen: Any = slice(None)) -> "_Effects":
+        """Over the last axis, or over the part of it that is chosen."""
+        return _Effects(*(x[..., chosen].sum(axis=-1) for x in self))
 
 
 def compare_steps(
@@ -66,12 +84,13 @@ def compare_steps(
         # There is only one order to be found, so nothing is run.
         no_room = "run", np.zeros(answers.sizes["run"])
         return xr.Dataset({"same_steps": np.nan * answers.same_function, "room_for_steps": no_room})
+    stacks = [_with_affordable_layers(networks, probe) for networks in stacks]
     names, plan = _plan(stacks, probe, answers.reliance.values)
-    effects = []
+    in_folds = []
     for wave in waves_of(stacks, "the order of steps", each_run):
-        constant = wave.model, probe.has_logits and probe.classes > 1
-        effects += unstack(each_run.quiet("", _effects, constant, wave.params, shared=(plan,)))
-    whole = [_Effects(*(x.sum(axis=-1) for x in own)) for own in effects]
+        in_folds += _effects_of(wave, probe, plan, each_run.quiet)
+    by_group = [own.summed() for own in in_folds]
+    whole = [own.summed() for own in by_group]
     orders = np.array([_order(own) for own in whole])
     has_room = np.array([_has_room(own) for own in whole])
     # A model's wiring can impose an order. Towards unrelated answers, that is not the same steps.
@@ -81,24 +100,44 @@ def compare_steps(
     found = {
         "same_steps": (PAIR, counts_for * _agreement(orders, orders)),
         "relabelled_same_steps": (PAIR, counts_for * by_chance),
-        "contested_steps": (PAIR, _distances_where_contested(effects, orders)),
+        "contested_steps": (PAIR, _distances_where_contested(by_group, orders)),
         "room_for_steps": ("run", has_room.astype(float)),
         "meeting": (("run", "column", "other_column"), [_meeting_depths(own) for own in whole]),
+        **by_fold("steps", [counts_for * x for x in _without_folds(in_folds, probe.folds)]),
     }
     by_name = xr.Dataset(found, {"column": names, "other_column": names})
     return by_name.reindex(column=list(probe.columns))
+
+
+def _without_folds(effects: Sequence[_Effects], folds: int) -> Iterator[np.ndarray]:
+    if folds == 1:
+        return
+    for kept in ~np.eye(folds, dtype=bool):
+        orders = np.array([_order(own.summed(kept).summed()) for own in effects])
+        yield _agreement(orders, orders)
+
+
+def _with_affordable_layers(networks: Networks, probe: Probe) -> Networks:
+    """Evenly spaced ones, if even the fewest trials would cost too much."""
+    layers = list(networks.traced(probe.x).intervened)
+    fewest_trials = _FEWEST_INPUTS * math.comb(_FEWEST_COLUMNS, 2)
+    most = max(_FEWEST_LAYERS, int(_MOST_WORK / (fewest_trials * probe.work)))
+    if len(layers) <= most:
+        return networks
+    kept = tuple(layers[k] for k in np.linspace(0, len(layers) - 1, most).round().astype(int))
+    return networks._replace(model=networks.model._replace(intervened=kept))
 
 
 def _plan(
     stacks: Sequence[Networks], probe: Probe, reliance: np.ndarray
 ) -> tuple[list[str], _Plan]:
     """As many columns and inputs as the costliest network affords, the most relied on first."""
-    trials = _BYTES_FOR_A_NETWORK / max(_bytes_for_a_trial(x, probe) for x in stacks)
-    trials = max(trials, _FEWEST_TRIALS)
-    count = min(math.isqrt(int(2 * trials / _FEWEST_INPUTS)), _MOST_COLUMNS)
+    work = probe.work * (1 + max(len(x.traced(probe.x).intervened) for x in stacks))
+    trials = np.clip(_USUAL_TRIALS, _USUAL_WORK / work, _MOST_WORK / work)
+    count = np.clip(math.isqrt(int(2 * trials / _USUAL_INPUTS)), _FEWEST_COLUMNS, _MOST_COLUMNS)
     most_relied_on = np.argsort(-np.nan_to_num(reliance).mean(axis=0), kind="stable")[:count]
     names = [name for k, name in enumerate(probe.columns) if k in most_relied_on]
-    inputs = min(trials / math.comb(len(names), 2), 2 * len(probe.x) / len(names))
+    inputs = min(trials / math.comb(len(names), 2), max(_USUAL_INPUTS, 2 * len(probe) / len(names)))
     inputs = int(np.clip(inputs, _FEWEST_INPUTS, _MOST_INPUTS))
     # Two columns that share an entry would seem to have met before the first layer.
     rows = least_overlapping([probe.columns[name] for name in names])[:inputs]
@@ -108,38 +147,45 @@ def _plan(
         versions.append(taking(probe.x, probe.columns, {name: donors})[rows])
     groups = probe.output_groups.ravel()
     in_group = np.eye(groups.max() + 1, dtype=np.float32)[groups]
+    in_fold = np.eye(probe.folds, dtype=np.float32)[np.arange(len(rows)) % probe.folds] / len(rows)
     is_scored = probe.is_scored[rows].reshape(-1, probe.places)
-    return names, _Plan(probe.x, np.stack(versions), is_scored, in_group)
+    return names, _Plan(probe.x, np.stack(versions), is_scored, in_fold, probe.watched, in_group)
 
 
-def _bytes_for_a_trial(networks: Networks, probe: Probe) -> float:
-    """A trial is one pair of columns on one input."""
-    forward = functools.partial(respond, networks.model.forward)
-    one_pass = footprint(forward, take(networks.params, 0), probe.x).written / len(probe.x)
-    return one_pass * (len(networks.traced(probe.x).intervened) + 1)
+def _effects_of(
+    networks: Networks, probe: Probe, plan: _Plan, each_run: RunMapper
+) -> list[_Effects]:
+    """By group and fold."""
+    constant = networks.model, probe.has_logits and probe.classes > 1
+    parts = plan.in_parts(math.ceil(2 * probe.at_once / len(plan.sources)))
+    by_part = [networks.map(each_run, _effects, constant, shared=(part,)) for part in parts]
+    return unstack(jax.tree.map(lambda *each: sum(each), *by_part))
 
 
 def _effects(constant: tuple[Model, bool], params: Params, plan: _Plan) -> _Effects:
     model, has_logits = constant
     versions, inputs, _ = plan.sources.shape
-    x = recombined(plan.x, plan.sources)
-    outputs, cache = respond(model.forward, params, x)
-    order = list(trace(model, params, x).intervened)
+    outputs, cache = respond(model.forward, params, recombined(plan.x, plan.sources))
+    order = list(trace(model, params, plan.x).intervened)
+
+    def watched(outputs: Array, _: Any = None) -> Float[Array, "rows places classes"]:
+        by_place = outputs.reshape(len(outputs), plan.is_scored.shape[1], -1)
+        return by_place[..., plan.classes].astype(jnp.float32)
 
     def by_version(rows: Array) -> Array:
         return rows.reshape(versions, inputs, *rows.shape[1:])
 
-    outputs = by_version(outputs)
+    outputs = by_version(watched(outputs))
     layers = {name: by_version(cache[name]) for name in order}
 
-    def size(change: Array) -> Float[Array, "group"]:
-        change = change.reshape(*plan.is_scored.shape, -1).astype(jnp.float32)
+    def size(change: Float[Array, "each inputs places classes"]) -> Float[Array, "each group fold"]:
         if has_logits:
             change -= change.mean(axis=-1, keepdims=True)
         squares = jnp.where(plan.is_scored[..., None], change**2, 0)
-        return squares.mean(axis=0).ravel() @ plan.in_group
+        in_folds = plan.in_fold.T @ squares.reshape(len(squares), inputs, -1)
+        return (in_folds @ plan.in_group).mT
 
-    def lost(pair: Int[Array, "2"]) -> Float[Array, "layer group"]:
+    def lost(pair: Int[Array, "2"]) -> Float[Array, "layer group fold"]:
         def apart(each: Array) -> Array:
             return each[pair[0]] + each[pair[1]] - each[0]
 
@@ -147,14 +193,14 @@ def _effects(constant: tuple[Model, bool], params: Params, plan: _Plan) -> _Effe
         batch = recombined(plan.x, jnp.where(one != plan.sources[0], one, other))
         kept_apart = functools.partial(_overwritten, {name: apart(layers[name]) for name in order})
         numbers = jnp.arange(-1, len(order))  # the first pass overwrites nothing
-        passes = respond_to_each(model.forward, params, batch, kept_apart, numbers, lambda y, _: y)
-        return jax.vmap(size)(jnp.concatenate([passes[1:], apart(outputs)[None]]) - passes[:1])
+        passes = respond_to_each(model.forward, params, batch, kept_apart, numbers, watched)
+        return size(jnp.concatenate([passes[1:], apart(outputs)[None]]) - passes[:1])
 
     pairs = 1 + np.transpose(np.triu_indices(versions - 1, 1))
-    return _Effects(jax.vmap(size)(outputs[1:] - outputs[:1]), jax.lax.map(lost, pairs))
+    return _Effects(size(outputs[1:] - outputs[:1]), jax.lax.map(lost, pairs))
 
 
-def _overwritten(values: Cache, x: Array, layer: Int[Array, ""]) -> tuple[Array, Replacements]:
+def _overwritten(values: Cache, x: Batch, layer: Int[Array, ""]) -> tuple[Batch, Replacements]:
     return x, {
         name: functools.partial(jnp.where, layer == number, value)
         for number, (name, value) in enumerate(values.items())

@@ -1,19 +1,20 @@
 """What a comparison needs, taken from a task."""
 
-from collections import Counter
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
-from repuniv_jax._core.errors import InputError
+from repuniv_jax._core.batches import Batch, as_batch
+from repuniv_jax._core.errors import InputError, blaming
 from repuniv_jax._core.networks import Hook
 from repuniv_jax._core.optional_parts import has_part, part_of
 from repuniv_jax._core.task import Params
+from repuniv_jax._similarity.hooking import numbering, run_anywhere
 from repuniv_jax._similarity.networks import Model, respond, trace
 from repuniv_jax._similarity.probing import Probe
 from repuniv_jax._similarity.symmetry import Search, best_version
@@ -25,17 +26,8 @@ class _Forward:
 
     task: Any
 
-    def __call__(self, params: Params, x: Array, hook: Hook) -> Array:
-        uses = Counter[str]()
-
-        def numbering(name: str, activation: Array) -> Array:
-            """Two layers under one name would be overwritten with each other's activations."""
-            uses[name] += 1
-            if uses[name] > 1:
-                name = f"use{uses[name]}.{name}"
-            return hook(name, activation)
-
-        return self.task.forward(params, x, numbering)
+    def __call__(self, params: Params, x: Batch, hook: Hook) -> Array:
+        return run_anywhere(functools.partial(self.task.forward, params, x), numbering(hook))
 
 
 def model_of(task: Any) -> Model:
@@ -43,13 +35,16 @@ def model_of(task: Any) -> Model:
 
 
 def probe_of(task: Any, params: Params, count: int) -> Probe:
-    return _probe(task, params, task.inputs(jax.random.key(0), count), part_of(task, "columns"))
+    with blaming("The task's inputs fails"):
+        given = task.inputs(jax.random.key(0), count)
+    return _probe(task, params, given, part_of(task, "columns"))
 
 
 def more_probes_of(task: Any, params: Params, count: int) -> dict[str, Probe]:
     if not has_part(task, "more_inputs"):
         return {}
-    sets = task.more_inputs(jax.random.key(1), count)
+    with blaming("The task's more_inputs fails"):
+        sets = task.more_inputs(jax.random.key(1), count)
     if not isinstance(sets, Mapping) or not all(isinstance(name, str) for name in sets):
         raise InputError(
             "A task's more_inputs returns a dict of sets by name, as in {'no shortcut': x}. Each "
@@ -58,7 +53,7 @@ def more_probes_of(task: Any, params: Params, count: int) -> dict[str, Probe]:
     return {name: _probe(task, params, given, None) for name, given in sets.items()}
 
 
-def program_text(task: Any, params: Params, x: np.ndarray) -> str:
+def program_text(task: Any, params: Params, x: Batch) -> str:
     """Tasks with the same text differ only in how they train, so one can stand for both."""
     model = model_of(task)
     lowered = jax.jit(respond, static_argnums=0).lower(model.forward, params, x)
@@ -79,16 +74,25 @@ def _names(task: Any, part: str) -> tuple[str, ...] | None:
 
 
 def _probe(task: Any, params: Params, given: Any, columns: Any) -> Probe:
-    x, answers = given, None
-    if isinstance(given, tuple) and len(given) == 2:
+    x, answers, advice = given, None, ""
+    if type(given) is tuple and len(given) == 2:
         x, answers = given
-    scored = part_of(task, "scored")
-    return Probe.of(model_of(task), params, x, answers, scored=scored, columns=columns)
+        advice = (
+            "Forward gets only the first of the two things that inputs returns, since such a "
+            "tuple means (x, answers). If both are inputs, return them in a dict or a list."
+        )
+    model, x = model_of(task), as_batch(x, "What the task's inputs returns")
+    with blaming("The task's forward fails on its inputs", advice):
+        trace(model, params, x)
+    with blaming("The task's runs cannot be compared"):
+        return Probe.of(model, params, x, answers, scored=part_of(task, "scored"), columns=columns)
 
 
-def _search(first: Any, params: Params, second: Any, other_params: Params, x: Array) -> Array:
+def _search(first: Any, params: Params, second: Any, other_params: Params, x: Batch) -> Batch:
     task = first.forward.task
     if has_part(task, "best_symmetry"):
         return task.best_symmetry(params, second.forward.task, other_params, x)
-    versions = jnp.concatenate([x[None], jnp.asarray(task.symmetries(x))])
+    versions = jax.tree.map(
+        lambda own, others: jnp.concatenate([own[None], jnp.asarray(others)]), x, task.symmetries(x)
+    )
     return best_version(first, params, second, other_params, versions)

@@ -5,8 +5,15 @@ from typing import Any
 
 from repuniv_jax._core.splits import SEEN_MASK, Mask, trained_on
 
-REVISION = 3
+REVISION = 4
 """Of how runs are trained. A folder keeps the one that began it."""
+
+FROZEN_SINCE = 4
+"""Before it, a weight that got no gradient still decayed. Older folders go on like that."""
+
+DEFAULTS_SINCE = 4
+FORMER_DEFAULTS = {"lr": 0.03, "weight_decay": 1.0, "fork_noise": 0.0}
+"""What these were before that revision, where we now choose otherwise."""
 
 
 def changes_since(revision: int, settings: Mapping[str, Any]) -> list[str]:

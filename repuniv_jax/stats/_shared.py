@@ -48,6 +48,15 @@ def on_few_inputs(similarity: Estimate, inputs: float) -> Estimate:
     return similarity._replace(low=float(np.minimum(similarity.low, similarity.value - 3 / inputs)))
 
 
+def over_folds(similarity: float, without_each_fold: Sequence[float]) -> Estimate:
+    """With the jackknife's interval, from its values without each fold of the inputs in turn."""
+    freedom = len(without_each_fold) - 1
+    if freedom < 2:
+        return Estimate(float(similarity), np.nan, np.nan)
+    value, low, high = student(similarity, np.sqrt(freedom * np.var(without_each_fold)), freedom)
+    return Estimate(float(min(value, 1)), float(max(min(low, 1), -1)), float(min(high, 1)))
+
+
 class Trend(NamedTuple):
     at_lowest: float
     at_highest: float

@@ -1,6 +1,7 @@
 """Optimisers from optax, against a plain loop that uses them as optax documents."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -89,8 +90,11 @@ def test_a_function_without_weight_decay_trains_without_it():
     ids=["adam", "polyak_sgd", "lookahead", "sophia"],
 )
 def test_the_rest_are_refused_with_the_reason(optimizer, reason, tmp_path):
+    class Decaying(Noiseless):
+        defaults: ClassVar = {"weight_decay": 1}
+
     with pytest.raises(InputError, match=reason):
-        run_sweep(task=Noiseless(), optimizer=optimizer, steps=STEPS, out=tmp_path / "out")
+        run_sweep(task=Decaying(), optimizer=optimizer, steps=STEPS, out=tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
 

@@ -76,14 +76,21 @@ def test_any_pytree_trains_resumes_and_comes_back_as_it_was(kind, optimizer, tmp
 
 
 @pytest.mark.parametrize(
-    ("leaf", "found"), [(jnp.arange(3), "array of int32"), (0.5, "float"), ("relu", "str")]
+    ("leaf", "found"),
+    [
+        (0.5, "a float"),
+        ("relu", "a str"),
+        (np.ones(2, jnp.bfloat16), "an array of bfloat16"),
+        (np.ones(2, np.float16), "an array of float16"),
+        (np.ones(2, np.complex64), "complex"),
+    ],
 )
 def test_any_other_leaf_is_refused_by_name(leaf, found):
     class Odd(Regression):
         def init(self, init_key, data_key):
             return Module([{"odd": leaf}]), {}
 
-    with pytest.raises(InputError, match=f"the leaf layers/0/odd is an? {found}"):
+    with pytest.raises(InputError, match=f"the leaf layers/0/odd is {found}"):
         train(task=Odd())
 
 

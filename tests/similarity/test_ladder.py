@@ -107,7 +107,7 @@ def test_columns_that_share_an_entry_have_not_met_for_that():
 
     probe = Probe.of(MLP, TREE, *PARITY, columns=columns)
     depths = compare([stack([TREE, TREE])], Comparison(probe)).meeting[0].sel(column="a")
-    assert depths.sel(other_column="d") == pytest.approx(depths.sel(other_column="c"), abs=0.01)
+    assert abs(depths.sel(other_column="d") - depths.sel(other_column="c")) < 0.01
 
 
 def test_a_neuron_that_nothing_reads_is_no_part():

@@ -73,7 +73,7 @@ def test_cka_is_the_unbiased_one(inputs, width):
     ],
 )
 def test_columns_are_places_or_patches_and_cover_the_input_once(shape, count, first):
-    found = [own[0] for own in columns.usual_columns(np.zeros((2, *shape))).values()]
+    found = [own[0] for own in columns.usual_columns(RANDOM.normal(size=(2, *shape))).values()]
     assert len(found) == count and sorted(found[0]) == first
     assert sorted(np.concatenate(found)) == list(range(np.prod(shape, dtype=int)))
 
@@ -130,10 +130,10 @@ class Linear(Regression):
 @pytest.mark.parametrize(
     ("method", "message"),
     [
-        ({"inputs": lambda *_: {"x": np.ones(9)}}, "one array with a row"),
+        ({"inputs": lambda *_: {"x": np.ones(9)}}, "forward fails on its inputs"),
         ({"inputs": lambda *_: (np.ones((9, 8)), np.ones((9, 3), int))}, "does not fit outputs"),
         ({"columns": lambda *_: {"left": np.ones(3, bool)}}, "column 'left' must be booleans"),
-        ({"compared": ("W",)}, "no hook 'W'"),
+        ({"compared": ("W",)}, "no layer 'W'"),
         ({"scored": lambda *_: np.ones(5, bool)}, "booleans of shape"),
         ({"forward": lambda _, params, x, hook: x @ hook("W", params)}, "a row for each input"),
     ],

@@ -165,12 +165,12 @@ def answer(found: Similarity) -> Iterator[str]:
             f"These agree at {values}, where 1 is identical."
         )
         return
-    yield from _down_the_ladder(found, telling)
+    yield from down_the_ladder("Compared in pairs, where 1 is identical, they", rungs, found.units)
     if found.split:
         yield families.answer(found.split)
     for name, more in (found.more_inputs or {}).items():
         yield _about_more(name, more)
-    aside = _but_geometry(found) + _about_training(found, telling)
+    aside = _but_geometry(found) + about_training(found)
     for rung in rungs:
         if rung not in telling:
             aside.append(f"The test of their {rung} had no room to fail, so it says nothing.")
@@ -178,12 +178,12 @@ def answer(found: Similarity) -> Iterator[str]:
         yield " ".join(aside)
 
 
-def _down_the_ladder(found: Similarity, rungs: list[str]) -> Iterator[str]:
-    claims = [f"{_claim(rung, found)} ({found.measures[rung].mean.value:z.2f})" for rung in rungs]
-    are_same = [found.measures[rung].verdict is Likeness.SAME for rung in rungs]
+def down_the_ladder(opening: str, rungs: dict[str, Measured], units: str) -> Iterator[str]:
+    telling = {rung: own for rung, own in rungs.items() if own.verdict is not Likeness.NO_ROOM}
+    claims = [f"{_claim(x, own, units)} ({own.mean.value:z.2f})" for x, own in telling.items()]
+    are_same = [own.verdict is Likeness.SAME for own in telling.values()]
     parting = [*are_same, False].index(False)
     agreed, rest = claims[:parting], claims[parting:]
-    opening = "Compared in pairs, where 1 is identical, they"
     if not (agreed and rest):
         yield f"{opening} {listed(claims)}."
         return
@@ -192,8 +192,8 @@ def _down_the_ladder(found: Similarity, rungs: list[str]) -> Iterator[str]:
         yield f"Below that, they {listed(rest[1:])}."
 
 
-def _claim(kind: str, found: Similarity) -> str:
-    return _WORDS[kind].claim.format(_level(found.measures[kind]), units=found.units)
+def _claim(kind: str, found: Measured, units: str) -> str:
+    return _WORDS[kind].claim.format(_level(found), units=units)
 
 
 def _level(found: Measured) -> str:
@@ -206,14 +206,21 @@ def _level(found: Measured) -> str:
     return "different"
 
 
-def _about_training(found: Similarity, rungs: list[str]) -> list[str]:
-    measures = {rung: found.measures[rung] for rung in rungs}
-    alike = [rung for rung, own in measures.items() if _level(own) != "different"]
-    from_the_start = [rung for rung in alike if measures[rung].by_training is False]
+def about_training(found: Similarity) -> list[str]:
+    """It speaks only where the likeness was there from the start."""
+    from_the_start = []
+    for rung in RUNGS:
+        own = found.measures.get(rung)
+        if own is None or own.by_training is not False or _level(own) == "different":
+            continue
+        untrained = own.nulls["untrained"].value
+        if untrained > own.mean.value - _LEAST_RISE:
+            from_the_start.append(f"{rung} ({untrained:z.2f})")
     if not from_the_start:
         return []
-    values = [f"{x} ({measures[x].nulls['untrained'].value:z.2f})" for x in from_the_start]
-    return [f"They are not shown to be more alike than untrained networks in {listed(values)}."]
+    return [
+        f"They are not shown to be more alike than untrained networks in {listed(from_the_start)}."
+    ]
 
 
 def _but_geometry(found: Similarity) -> list[str]:
@@ -246,13 +253,10 @@ def parts(arm: Arm, found: Similarity | None) -> Iterator[Part]:
     yield Part(Question.SAME, "The same steps?", said["steps"], trees.STEPS)
     yield Part(Question.SAME, "The same features?", said["features"])
     yield Part(Question.SAME, "The same parts?", said["parts"], tables=tables)
-    yield Part(
-        Question.SAME,
-        "Are there families?",
-        list(families.sentences(runs, found.split)),
-        pictures.RUN_SIMILARITY,
-        families.tables(runs, found.split),
-    )
+    if len(runs) > 2:
+        about = list(families.sentences(runs, found.split))
+        tables = families.tables(runs, found.split)
+        yield Part(Question.SAME, "Are there families?", about, pictures.RUN_SIMILARITY, tables)
     if "progress_same_function" in arm.analysis:
         title = "When do the runs come to agree?"
         yield Part(Question.WHEN, title, [_when(found)], pictures.OVER_TIME)
@@ -297,7 +301,7 @@ def _finding(kind: str, found: Similarity) -> str:
     evidence = f"{words.how.format(units=found.units)} agree at {_with_nulls(own)}."
     if own.verdict is Likeness.UNKNOWN:
         return evidence
-    said = f"The runs {_claim(kind, found)}. {evidence}"
+    said = f"The runs {_claim(kind, own, found.units)}. {evidence}"
     if own.verdict is Likeness.CHANCE:
         said += " That is not shown to be more than chance."
     elif own.verdict is Likeness.NEARLY:

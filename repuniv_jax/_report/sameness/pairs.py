@@ -1,7 +1,7 @@
 """The matrices of analysis.nc that say how alike every two runs are, and their means."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -9,7 +9,7 @@ from jaxtyping import Float
 from repuniv_jax import stats
 from repuniv_jax._report.arms import Arm
 from repuniv_jax._saved import SIMILARITIES
-from repuniv_jax.stats._shared import Likeness, likeness, on_few_inputs
+from repuniv_jax.stats._shared import Likeness, likeness, on_few_inputs, over_folds
 
 Matrix = Float[np.ndarray, "runs other_runs"]
 
@@ -38,7 +38,7 @@ def compared_runs(arm: Arm) -> Arm | None:
     return chosen
 
 
-def matrix(arm: Arm, variable: str, other: Arm | None = None, **labels: str) -> Matrix | None:
+def matrix(arm: Arm, variable: str, other: Arm | None = None, **labels: Any) -> Matrix | None:
     """By run and other run, as a mean over the layers. None if no pair has a value."""
     if variable not in arm.results.analysis:
         return None
@@ -87,7 +87,12 @@ def measured(arm: Arm, kind: str) -> Measured | None:
     inputs = np.inf
     if "inputs_compared" in arm.analysis:
         inputs = float(arm.analysis.inputs_compared.min())
-    found = judged(own, {name: x for name, x in nulls.items() if x is not None}, inputs)
+    known = {name: x for name, x in nulls.items() if x is not None}
+    found = judged(own, known, inputs)
+    if len(arm) == 2 and f"without_fold_{variable}" in arm.analysis:
+        folds = arm.analysis.sizes["fold"]
+        without = [matrix(arm, f"without_fold_{variable}", fold=k) for k in range(folds)]
+        found = _judged_over_inputs(own, [x for x in without if x is not None], known, inputs)
     if found.verdict in (Likeness.SAME, Likeness.NEARLY) and not has_room(arm, kind):
         return found._replace(verdict=Likeness.NO_ROOM, by_training=None)
     return found
@@ -104,3 +109,18 @@ def judged(own: Matrix, nulls: dict[str, Matrix], inputs: float) -> Measured:
         by_training = bool(gains["untrained"].low > 0)
     means = {name: stats.mean_of_pairs(null) for name, null in nulls.items()}
     return Measured(mean, means, verdict, by_training)
+
+
+def _judged_over_inputs(
+    own: Matrix, without_folds: list[Matrix], nulls: dict[str, Matrix], inputs: float
+) -> Measured:
+    """Two networks are no sample of networks, but their inputs are a sample of inputs."""
+    value = over_folds(own[0, 1], [pairs[0, 1] for pairs in without_folds])
+    means = {name: stats.mean_of_pairs(null) for name, null in nulls.items()}
+    gains = {name: stats.Estimate(*np.subtract(value, null.value)) for name, null in means.items()}
+    over_chance = [gains[name] for name in _CHANCE_NULLS if name in gains]
+    mean = on_few_inputs(value, inputs)
+    by_training = None
+    if "untrained" in gains:
+        by_training = bool(gains["untrained"].low > 0)
+    return Measured(mean, means, likeness(mean, over_chance or [value]), by_training)
