@@ -5,7 +5,15 @@ usage: python -m repuniv_jax.sweep [RECIPE or FILE.yaml] key=value ...
 A comma list makes a grid: weight_decay=0.3,1 group=S5,A5. The same command resumes.
 """
 
-from repuniv_jax._config.declared import Beginning, Forking, Invocation, Rates, Seeds, Training
+from repuniv_jax._config.declared import (
+    USUAL_FORK_NOISE,
+    Beginning,
+    Forking,
+    Invocation,
+    Rates,
+    Seeds,
+    Training,
+)
 from repuniv_jax._config.recipes import describe_recipes, load_recipe
 from repuniv_jax._config.registry import study_fields, study_names, working_studies
 from repuniv_jax._config.sweep_config import configure
@@ -33,13 +41,14 @@ def _usage() -> str:
 def _describe_settings() -> str:
     """Each setting, with the value that it has if nothing else is said."""
     usual = load_recipe(None, None)
+    training = usual.settings | {"fork_noise": USUAL_FORK_NOISE}
     choosing = (
         f"  {'task':<18}{' or '.join(study_names())}; the recipe sets it\n"
         f"  {'arms':<18}train only these of the recipe's arms"
     )
     sections = {
         "Runs": f"{describe_fields(fields_of(Seeds), usual.settings)}\n{choosing}",
-        "Training": describe_fields(fields_of(Rates, Training, Beginning, Forking), usual.settings),
+        "Training": describe_fields(fields_of(Rates, Training, Beginning, Forking), training),
     }
     for name in working_studies():
         defaults = load_recipe(None, name).settings

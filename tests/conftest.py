@@ -84,6 +84,7 @@ def few_states(monkeypatch):
 @pytest.fixture(scope="module", autouse=True)
 def _compile_quickly(request):
     """Tiny models spend their time in the compiler, so only `optimised` modules get its best."""
+    jax.devices()  # else a first test with devices=1 would leave the rest only that one
     _configure(disable_most_optimizations=request.node.get_closest_marker("optimised") is None)
 
 

@@ -266,6 +266,10 @@ class Beginning(Settings):
     )
 
 
+USUAL_FORK_NOISE = 1e-3
+"""A sweep that forks gets it, unless it gives its own. Others record 0."""
+
+
 def _unless_forked(settings: Mapping[str, Any]) -> str | None:
     if settings["fork_at"] is None:
         return "Give fork_at too, the step at which to fork."

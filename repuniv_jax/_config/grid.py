@@ -18,6 +18,7 @@ from repuniv_jax._core.files import is_file
 from repuniv_jax._core.settings import (
     check_names,
     fields_of,
+    name_of,
     parse_value,
     split_list,
 )
@@ -27,6 +28,8 @@ Layer = dict[str, list[Any]]
 """Settings with their parsed values. More than one value makes a grid."""
 
 Arms = dict[str, Layer]
+
+_MOST_RATIO_IN_A_GRID, _ROUND = 8, 50
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ def parse_layer(
                 layer[name] = [parse_value(field, value)]
             else:
                 layer[name] = _grid(field, value, folder)
+            _refuse_if_ambiguous(field, value)
         except InputError as error:
             one = _as_one_number(field, value)
             if not one:
@@ -91,17 +95,19 @@ def _as_first_named(value: Any, setting: str, folder: Path | None) -> Any:
     return value
 
 
-def comma_notices(fields: Mapping[str, Field], raw: Mapping[str, Any]) -> list[str]:
-    """A notice for each list of values that may have been meant as one number."""
-    notices = []
-    for name, field in {**fields, **fields_of(Seeds)}.items():
-        one = _as_one_number(field, raw.get(name))
-        if one:
-            notices.append(
-                f"{name}={raw[name]} lists {len(split_list(raw[name]))} values. For one number, "
-                f"write {name}={one}."
-            )
-    return notices
+def _refuse_if_ambiguous(field: Field, value: Any) -> None:
+    """`2,500` may be one number or two. `64,128` is no number that anyone would choose."""
+    one = _as_one_number(field, value)
+    if not one or field.name == "fork_at" or re.fullmatch(r"\s*0,.*[eE].*", value):
+        return
+    items = [float(item) for item in split_list(value)]
+    are_near = 0 < max(items) <= _MOST_RATIO_IN_A_GRID * min(items)
+    if "_" in one and are_near and items[-1] % _ROUND:
+        return
+    raise InputError(
+        f"{name_of(field)}={value} may be one number or a list. For a list, write "
+        f"{name_of(field)}=[{value.strip()}]."
+    )
 
 
 def _as_one_number(field: Field, value: Any) -> str:

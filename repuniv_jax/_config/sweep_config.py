@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from repuniv_jax._config.declared import (
+    USUAL_FORK_NOISE,
     Invocation,
     Seeds,
     Training,
@@ -26,7 +27,6 @@ from repuniv_jax._config.grid import (
     Run,
     apply_typed,
     arms_by_name,
-    comma_notices,
     make_runs,
     parse_arms,
     parse_layer,
@@ -78,7 +78,7 @@ class SweepConfig:
     custom_task: Task | None = None
     measures: tuple[Measure, ...] = ()
     fingerprints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # of own code
-    notices: tuple[str, ...] = ()  # about settings that can be read in two ways
+    notices: tuple[str, ...] = ()  # about arms and runs that repeat, or are left out
     steps_by_run: Mapping[str, int] = dataclasses.field(default_factory=dict)  # beyond its arm
     outdated: str = ""  # if we have changed how the runs in its folder train, what has changed
     revision: int = REVISION  # of the release that began its folder
@@ -208,8 +208,11 @@ def configure(
     recipe_layer = parse_layer(fields, _without_invocation(recipe.settings), recipe.folder)
     given = {name for layer in (recipe_layer, typed_layer, *arms.values()) for name in layer}
     settings = _defaults(recipe.task, custom_task, given) | recipe_layer | typed_layer
+    chosen = _rates_chosen_for(custom_task, recipe, typed_layer)
+    if "fork_noise" not in recipe_layer | typed_layer and _has_forks(settings, arms):
+        settings["fork_noise"], chosen = [USUAL_FORK_NOISE], (*chosen, "fork_noise")
     invocation = Invocation(**pick(Invocation, recipe.settings | typed))
-    notices = _comma_notices(recipe, arms, typed, fields)
+    notices: tuple[str, ...] = ()
     for arm, other in repeated_arms(written, arms, settings).items():
         notices += (f"With what you typed, the arm {arm} would repeat {other}, so it is left out.",)
         del arms[arm]
@@ -233,8 +236,11 @@ def configure(
     of_task = values_of(custom_task, own_fields(custom_task))
     by_user = _set_by_the_user(config, typed_layer)
     repeats = check_all_apply(settings, arms, by_user, fields | fields_of(Seeds), of_task)
-    chosen = _rates_chosen_for(custom_task, recipe, typed_layer)
     return dataclasses.replace(config, notices=(*notices, *repeats), chosen_for_it=chosen)
+
+
+def _has_forks(settings: Layer, arms: Arms) -> bool:
+    return any((settings | own)["fork_at"] != [None] for own in (arms or {"": {}}).values())
 
 
 def _rates_chosen_for(task: Task | None, recipe: Recipe, typed: Layer) -> tuple[str, ...]:
@@ -299,16 +305,6 @@ def _typed_layer(typed: Mapping[str, Any], fields: Mapping[str, Field]) -> Layer
     if any(layer.get(crossed, [None])[0] for crossed in ("init_seeds", "split_seeds")):
         raise InputError("Give either seeds, or init_seeds and split_seeds, but not both.")
     return layer | {"init_seeds": [None], "split_seeds": [None]}
-
-
-def _comma_notices(
-    recipe: Recipe, arms: Arms, typed: Mapping[str, Any], fields: Mapping[str, Field]
-) -> tuple[str, ...]:
-    of_arms = [recipe.arms[arm] or {} for arm in arms if arm in recipe.arms]
-    written = [{**recipe.settings, **own, **typed} for own in of_arms or [{}]]
-    fields = {k: x for k, x in fields.items() if k != "fork_at"}  # which is nearly always a list
-    notices = [notice for raw in written for notice in comma_notices(fields, raw)]
-    return tuple(dict.fromkeys(notices))
 
 
 def _without_invocation(raw: Mapping[str, Any]) -> dict[str, Any]:

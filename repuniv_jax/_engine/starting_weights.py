@@ -1,9 +1,12 @@
 """The weights from which a run starts under `init=`, and which examples they have seen."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.dtypes import prng_key
+from jax.extend.core import Literal
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
@@ -51,9 +54,7 @@ def starting_weights(run: Run, task: Task) -> Given:
 def _chosen(init: Any, run: Run, task: Task, fresh: Params) -> tuple[Any, Any]:
     """The weights, and the mask of what they were trained on: True for all, if it is not known."""
     if callable(init):
-        made = init(jax.device_put(fresh))
-        from_others = init(jax.device_put(jax.tree.map(lambda x: 2 * x + 1, fresh)))
-        return made, any(map(_is_brought_along, *map(jax.tree.leaves, (made, from_others))))
+        return init(jax.device_put(fresh)), _brings_weights_along(init, fresh)
     study = study_or_none(study_of(task))
     if not isinstance(init, SavedWeights):
         if study is None or init not in dict(study.named_weights):
@@ -68,9 +69,40 @@ def _chosen(init: Any, run: Run, task: Task, fresh: Params) -> tuple[Any, Any]:
     return unflatten({k: x for k, x in arrays.items() if not k.startswith(CONFIG)}), trained_on
 
 
-def _is_brought_along(made: Any, from_other_weights: Any) -> bool:
-    """An array that a function makes whatever it is given may come from a trained network."""
-    return np.array_equal(made, from_other_weights) and len(np.unique(made)) > 1
+def _brings_weights_along(init: Callable, fresh: Params) -> bool:
+    """Whether a function adds arrays of its own, or masks with some. Those may be trained."""
+
+    def on_all(value: float) -> list[np.ndarray]:
+        made = init(jax.device_put(jax.tree.map(lambda x: np.full_like(x, value), fresh)))
+        return [np.nan_to_num(x) for x in jax.tree.leaves(made)]
+
+    try:
+        own = _arrays_in(init, fresh)
+    except Exception:  # it computes in NumPy, so only what it returns can be seen
+        with np.errstate(all="ignore"):
+            return any(map(_varies, on_all(0))) or any(map(_varies_throughout, on_all(1)))
+    shapes = {x.shape for x in jax.tree.leaves(fresh)}
+    is_like_weights = any(x.shape in shapes and _varies_throughout(x) for x in own)
+    return is_like_weights or (any(map(_varies, own)) and any(map(_varies, on_all(0))))
+
+
+def _arrays_in(init: Callable, fresh: Params) -> list[np.ndarray]:
+    with jax.disable_jit():  # so that none hides in an inner trace
+        trace = jax.make_jaxpr(lambda weights: init(weights))(fresh)
+    variables = [*trace.jaxpr.outvars, *(x for operation in trace.eqns for x in operation.invars)]
+    arrays = [*trace.consts, *(x.val for x in variables if isinstance(x, Literal))]
+    return [
+        np.asarray(x) for x in arrays if not jax.dtypes.issubdtype(jax.typeof(x).dtype, prng_key)
+    ]
+
+
+def _varies(array: np.ndarray) -> bool:
+    return len(np.unique(array)) > 2
+
+
+def _varies_throughout(array: np.ndarray) -> bool:
+    """Unlike one that only picks out whole rows or columns."""
+    return array.ndim > 1 and all(np.ptp(array.astype(float), axis).any() for axis in (-1, -2))
 
 
 def _shaped_like(fresh: Params, arrays: dict[str, Any]) -> Params:

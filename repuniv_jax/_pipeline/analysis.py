@@ -25,9 +25,10 @@ from repuniv_jax._device.mapping import RunMapper, Trained
 from repuniv_jax._device.waves import max_width, memory_budget
 from repuniv_jax._engine.stacks import Stack
 from repuniv_jax._pipeline.across_runs import compare_sweep
+from repuniv_jax._pipeline.copies import originals
 from repuniv_jax._pipeline.display import Display
 from repuniv_jax._pipeline.saved_runs import Cohort, are_independent, saved_run, stacked
-from repuniv_jax._report.arms import reporter_of
+from repuniv_jax._report.arms import COPY_OF, reporter_of
 from repuniv_jax._store.datasets import (
     by_run,
     first_step,
@@ -85,12 +86,17 @@ def write_tables(
     """Without a `placement` no weights are analysed, so they hold only what the measures say."""
     records = folder.records()
     cohorts = _cohorts(folder, histories)
+    by_name = {run.name: run for cohort in cohorts for run in cohort.runs}
+    copies = originals([by_name[record.run] for record in records])
+    cohorts = [cohort.with_copies(copies) for cohort in cohorts]
     found = [summary_of(cohort.task, cohort.history) for cohort in cohorts]
     if placement:
         mappers = make_mappers([(x.task, len(x.runs)) for x in cohorts], placement, show)
         joined = _analysis_of(folder, cohorts, found, mappers, show)
     else:
         joined = join_runs(found)
+    if copies:
+        joined[COPY_OF] = "run", [copies.get(name, "") for name in joined.run.values.tolist()]
     analysis = _with_identity(joined, records, goal_of(cohorts[0].task))
     if placement:
         analysis.attrs["analysed"] = _digest(records)

@@ -17,6 +17,7 @@ import numpy as np
 
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.numerics import tracing_for
+from repuniv_jax._core.optional_parts import goal_of
 from repuniv_jax._core.roles import roles_of
 from repuniv_jax._core.task import Params
 from repuniv_jax._core.trees import shapes_of_start
@@ -25,7 +26,7 @@ from repuniv_jax._engine.fixed_data import fixed_data
 from repuniv_jax._engine.program import on_every_device
 from repuniv_jax._engine.stacks import Stack, make_stacks, packed_shapes
 from repuniv_jax._engine.step import fresh_start, start_shapes, step
-from repuniv_jax._pipeline.reconcile import FINGERPRINTED, as_it_was_begun
+from repuniv_jax._pipeline.reconcile import GOAL, as_it_was_begun
 from repuniv_jax._similarity.networks import traced_shapes
 from repuniv_jax._store.folder import Folder
 
@@ -36,18 +37,29 @@ def with_fingerprints(config: SweepConfig) -> SweepConfig:
         return config
     forget_traces()
     with tracing_for("cpu"):  # so that a sweep can move to another kind of device
-        by_stack = [_programs(stack) for stack in make_stacks(config)]
+        stacks = make_stacks(config)
+        by_stack = [_programs(stack) for stack in stacks]
     # Without repeats, since an arm falls into several stacks when some of its runs go further.
     found = {
         name: _digest(dict.fromkeys(text for texts in by_stack for text in texts[name]))
-        for name in FINGERPRINTED
+        for name in by_stack[0]
     }
+    goals = [x for stack in stacks if (x := _goal_that_ends_runs(stack))]
+    if goals:
+        found[GOAL] = _digest(dict.fromkeys(goals))
     suffix = f"-{_digest(found.values())[:8]}"
     if not config.invocation.out:
         config = as_it_was_begun(config, Folder(f"{config.with_former_defaults().folder}{suffix}"))
     folder = config.invocation.out or f"{config.folder}{suffix}"
     fingerprints = found | {"traced_by": _tracing_code()}
     return dataclasses.replace(config, fingerprints=fingerprints).with_folder(folder)
+
+
+def _goal_that_ends_runs(stack: Stack) -> str:
+    goal = goal_of(stack.learner.task)
+    if goal is None or stack.learner.training.stop_after is None:
+        return ""
+    return f"{goal.measure} {float(goal.level)} {goal.falling}"
 
 
 def forget_traces() -> None:

@@ -16,8 +16,14 @@ from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import Folder, Record
 from repuniv_jax._store.older import DEFAULTS_SINCE, changes_since, revision_of
 
-FINGERPRINTED = {"init": "starts a run", "step": "takes a step", "measure": "measures a network"}
-"""The programs of which a folder has fingerprints, and what each does."""
+GOAL = "goal"
+FINGERPRINTED = {
+    "init": "starts a run",
+    "step": "takes a step",
+    "measure": "measures a network",
+    GOAL: "ends its runs",  # only under stop_after
+}
+"""The parts of which a folder has fingerprints, and what each does."""
 
 
 class Status(enum.Enum):
@@ -159,6 +165,8 @@ def work_for(config: SweepConfig) -> Work:
     Raises:
         InputError: If the folder holds anything but this sweep, or one that it extends.
     """
+    if not config.invocation.out:
+        config = as_it_was_begun(config, Folder(config.with_former_defaults().folder))
     home = Folder(config.folder).readable
     if home.saved_config() is None:
         return Work(config, replaces=False)
@@ -172,10 +180,10 @@ def as_it_was_begun(config: SweepConfig, folder: Folder) -> SweepConfig:
     """A folder from an earlier release goes on with that release's defaults."""
     if not folder.is_ours or folder.saved_config() is None:
         return config
-    config = dataclasses.replace(config, revision=revision_of(folder.read_config()))
-    if config.revision < DEFAULTS_SINCE:
-        return config.with_former_defaults()
-    return config
+    revision = revision_of(folder.read_config())
+    if revision < DEFAULTS_SINCE:
+        config = config.with_former_defaults()
+    return dataclasses.replace(config, revision=revision)
 
 
 def _joined_with(
@@ -304,7 +312,7 @@ def _refusal(
     else:
         return (
             f"{config.folder} holds a sweep that {setting} differently, though its code has the "
-            "same names. Choose another out, or give the same task, optimiser and measures."
+            "same names. Choose another out, or give the same task, goal, optimiser and measures."
         )
     if is_extension:
         return (

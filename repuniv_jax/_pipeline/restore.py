@@ -116,7 +116,12 @@ def stacks_from(checkpoint: Checkpoint, config: SweepConfig) -> list[Stack]:
             rows = np.array([row_of[run.name] for run in stack.runs])
             stack.step = notes["step"]
             stack.snapshot_steps = list(notes.get("snapshot_steps", []))
-            stack.set_curves(take(curves, rows), notes["measured_steps"])
+            measured = notes["measured_steps"]
+            if measured[-1] not in stack.schedule.measurements:
+                measured = measured[
+                    :-1
+                ]  # where it once ended. A straight run is not measured there
+            stack.set_curves(take(curves, rows), measured)
             stack.state = _state_of(stack, take(leaves, rows))
             stacks.append(stack)
     return stacks + make_stacks(config, waiting.values())

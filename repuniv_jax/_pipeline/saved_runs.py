@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +24,7 @@ class SavedRun(NamedTuple):
     task: Any
     history: xr.Dataset  # with a `run` axis of length 1
     snapshots: Mapping[int, Callable[[], Params]]  # by step, in order
+    is_copy: bool = False
 
     @property
     def name(self) -> str:
@@ -53,6 +54,9 @@ class Cohort(NamedTuple):
     def of(cls, runs: Sequence[SavedRun]) -> "Cohort":
         return cls(runs[0].task, runs, xr.concat([run.history for run in runs], "run"))
 
+    def with_copies(self, names: Collection[str]) -> "Cohort":
+        return self._replace(runs=[run._replace(is_copy=run.name in names) for run in self.runs])
+
     def trained(self, data: Data, each_run: RunMapper) -> Trained:
         def snapshot(step: int) -> Params:
             return stacked(run.snapshots[step]() for run in self.runs)
@@ -75,9 +79,10 @@ def saved_run(folder: Folder, record: Record, task: Any, history: xr.Dataset) ->
 
 
 def are_independent(runs: Sequence[SavedRun]) -> Bool[np.ndarray, "runs"]:
-    """Of runs that share a seed, only the first is."""
-    seeds = zip(*(run.record.seeds for run in runs), strict=True)
-    return representatives(*seeds) == np.arange(len(runs))
+    """A copy is not. Of the other runs that share a seed, only the first is."""
+    rows = np.flatnonzero([not run.is_copy for run in runs])
+    seeds = zip(*(runs[row].record.seeds for row in rows.tolist()), strict=True)
+    return np.isin(np.arange(len(runs)), rows[representatives(*seeds)])
 
 
 def stacked(weights: Iterable[Params]) -> Params:

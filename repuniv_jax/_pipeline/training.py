@@ -170,7 +170,8 @@ def _save(
         return
     checkpoints.save(folder.checkpoints, checkpoint_of(stacks, states))
     try:
-        folder.write_summary({"training_seconds": round(seconds, 1)})
+        is_trained = all(stack.is_finished for stack in stacks)
+        folder.write_summary({"training_seconds": round(seconds, 1), "trained": is_trained})
         if not keeps_tables:
             write_tables(folder, histories_of(stacks))
     except PermissionError:

@@ -27,6 +27,9 @@ Sweeps = SavedSweep | Sequence[SavedSweep]
 
 Found = TypeVar("Found")
 
+COPY_OF = "copy_of"
+"""The column that names a copy's original. It is there only if some run is a copy."""
+
 _MOST_RESPONSES, _MOST_IN_ANSWER = 3, 2
 _LEAST_MATCH = 0.9
 _BOOKKEEPING = ("seed", "final_step", "diverged", GOAL_STEP)
@@ -465,7 +468,7 @@ def reporter_of(study_name: str) -> Reporter:
 
 
 def arms_of(sweeps: Sweeps) -> list[Arm]:
-    """Every arm. With several sweeps, an arm's name begins with its folder's."""
+    """Every arm, without its copies. Of several sweeps, an arm's name begins with its folder's."""
     if isinstance(sweeps, SavedSweep):
         sweeps = [sweeps]
     arms = []
@@ -475,7 +478,7 @@ def arms_of(sweeps: Sweeps) -> list[Arm]:
         seen[folder] += 1
         if seen[folder] > 1:
             folder = f"{folder} ({seen[folder]})"
-        for name, runs in results.runs.groupby("arm", sort=False):
+        for name, runs in _without_copies(results.runs).groupby("arm", sort=False):
             if len(sweeps) == 1:
                 arms.append(Arm(str(name), results, runs))
             elif name == "all":
@@ -483,6 +486,13 @@ def arms_of(sweeps: Sweeps) -> list[Arm]:
             else:
                 arms.append(Arm(f"{folder}: {name}", results, runs))
     return arms
+
+
+def _without_copies(runs: pd.DataFrame) -> pd.DataFrame:
+    """Where its original has not been selected, the first copy stands for it."""
+    if COPY_OF not in runs:
+        return runs
+    return runs[~runs[COPY_OF].where(runs[COPY_OF] != "", runs.run).duplicated()]
 
 
 def successful_of(arms: Iterable[Arm]) -> list[Arm]:

@@ -16,9 +16,12 @@ _INTERVAL = re.compile(r"\([^()]+ (to [^()]+|or more|or less)\)")
 def opening(findings: Findings) -> list[str]:
     """The answer, with which the report and the terminal begin. The first is the headline."""
     if len(findings.arms) == 1 and findings.forks.empty:
-        return answer_for(findings.arms[0], findings)
-    verdict = [x for reporter, own in findings.by_reporter.items() for x in reporter.verdict(own)]
-    return [*verdict[:1], *_answer_across_arms(findings), *verdict[1:]]
+        said = answer_for(findings.arms[0], findings)
+    else:
+        by_reporter = findings.by_reporter.items()
+        verdict = [x for reporter, own in by_reporter for x in reporter.verdict(own)]
+        said = [*verdict[:1], *_answer_across_arms(findings), *verdict[1:]]
+    return [*said[:1], *training.about_copies(findings.arms), *said[1:]]
 
 
 def _answer_across_arms(findings: Findings) -> Iterator[str]:

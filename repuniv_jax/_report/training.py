@@ -32,6 +32,24 @@ from repuniv_jax.stats import Survival
 _MOST_ARMS_WITH_BANDS = 6
 
 
+def about_copies(arms: Sequence[Arm]) -> Iterator[str]:
+    listed = sum(len(results.runs) for results in {arm.results for arm in arms})
+    copies = listed - sum(map(len, arms))
+    if not copies:
+        return
+    cause = "Their seeds made no difference. Check that the first weights come from init_key."
+    if any(arm.is_forked for arm in arms):
+        cause = "A fork never parts if it has no noise, or if its run ends before it."
+    elif any(arm.settings.get("init", "fresh") != "fresh" for arm in arms):
+        cause = "Their seeds made no difference. To part them, give init_noise."
+    elif not any(arm.has_history for arm in arms):
+        cause = "They have the same weights."
+    yield (
+        f"Of the {listed} runs, {copies} only {'repeat' if copies > 1 else 'repeats'} another, so "
+        f"nothing here counts such copies. {cause}"
+    )
+
+
 def about_shared_seeds(arm: Arm) -> Iterator[str]:
     if len(arm.independent) < len(arm):
         yield (
@@ -79,11 +97,11 @@ def time_to_goal(found: Survival, verb: str) -> str:
     """A sentence on how many runs reached a goal, and when. `verb` is as in a `Goal`."""
     if not found.events:
         return f"No run {verb} by step {found.curve.time.iloc[-1]:,.0f}."
-    count = f"{found.events} of {found.events + found.censored} {verb}"
+    count = f"{found.events} of {found.events + found.censored} {verb} at least once"
     if not math.isfinite(found.median.value):
         return f"{count}, which is too few to give a typical time."
     if found.median.value == 0:
-        return f"{count} before any training."
+        return f"{count}, and half of all runs had done so before any training."
     return f"{count}, and half of all runs had done so by step {interval(found.median, ',.0f')}."
 
 

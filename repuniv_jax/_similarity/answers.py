@@ -47,7 +47,7 @@ def compare_answers(
     if len(probe.columns) > 1:  # else shuffling only reorders the inputs
         questions["inputs"] = shuffling(probe.x, probe.columns)
     for question, sources in questions.items():
-        answers = _answers_of_all(stacks, probe, each_run, sources)
+        answers = _answers_of_all(stacks, probe, each_run, sources, f"comparing their {question}")
         if in_depth:
             if question == "function":
                 found.update(_on_held_out(stacks, answers, probe, each_run))
@@ -71,7 +71,7 @@ def compare_on_more(
     """The question of function, on each of some further sets of inputs."""
     alike, accuracies, counts = [], [], []
     for probe in probes.values():
-        answers = _answers_of_all(stacks, probe, each_run, unmoved(probe.x))
+        answers = _answers_of_all(stacks, probe, each_run, unmoved(probe.x), "further inputs")
         mistakes = _mistakes(answers, probe)
         accuracy = np.full(len(answers), np.nan)
         if mistakes is not None:
@@ -114,9 +114,9 @@ def kappa(mistakes: Bool[np.ndarray, "runs rows"]) -> Matrix:
 
 
 def _answers_of_all(
-    stacks: Sequence[Networks], probe: Probe, each_run: RunMapper, sources: Sources
+    stacks: Sequence[Networks], probe: Probe, each_run: RunMapper, sources: Sources, what: str
 ) -> Answers:
-    waves = waves_of(stacks, "held-out inputs", each_run)
+    waves = waves_of(stacks, what, each_run)
     return np.concatenate([_answers(wave, probe, each_run, sources) for wave in waves])
 
 
@@ -172,7 +172,7 @@ def _reliance(
         redrawn = (own + turn) % count
         donors = [np.where(redrawn == k, np.roll(own, 1), own) for k in range(count)]
         sources = taking(probe.x, probe.columns, dict(zip(probe.columns, donors, strict=True)))
-        moved = _answers_of_all(stacks, probe, each_run, sources)
+        moved = _answers_of_all(stacks, probe, each_run, sources, "redrawing columns")
         moved -= answers
         by_row = np.einsum("nrc,nrc->nr", moved, moved)
         changes += by_row @ np.eye(count)[redrawn[probe.rows // probe.places]]

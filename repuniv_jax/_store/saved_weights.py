@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -118,9 +119,11 @@ def _of_sweep(path: Path, step: int | None) -> SavedWeights | None:
     records = folder.records()
     seeds = [[_NO_SEED if seed is None else seed for seed in x.seeds] for x in records]
     arrays = {_RUN_NAMES: np.array([x.run for x in records]), _RUN_SEEDS: np.array(seeds)}
+    ends = _early_ends(folder, records)
     for row, record in enumerate(records):
         saved = folder.snapshot_steps(record.run)
         chosen = record.settings.get("steps", 0) if step is None else step
+        chosen = min(chosen, ends.get(record.run, chosen))
         if chosen not in saved:
             raise InputError(
                 f"its run {record.run} has no snapshot at step {chosen}. Add @STEP, with one "
@@ -131,6 +134,17 @@ def _of_sweep(path: Path, step: int | None) -> SavedWeights | None:
     if step is None:
         return SavedWeights(path.resolve().name, arrays)
     return SavedWeights(f"{path.resolve().name}@{step}", arrays)
+
+
+def _early_ends(folder: Folder, records: Sequence[Record]) -> dict[str, int]:
+    """The steps at which `stop_after` ended the runs, once all of them have ended."""
+    summary = folder.summary_if_whole()
+    may_stop = any(record.settings.get("stop_after", "none") != "none" for record in records)
+    if not (may_stop and (summary.get("finished") or summary.get("trained"))):
+        return {}
+    from repuniv_jax._store.datasets import read_dataset  # xarray is slow to import
+
+    return read_dataset(folder.analysis).final_step.to_series().astype(int).to_dict()
 
 
 def _snapshot(folder: Folder, record: Record, step: int) -> Arrays:

@@ -47,11 +47,8 @@ def cautions(settings: Settings) -> Iterator[str]:
             "These runs cannot generalise to a held-out row or column, since its embedding is "
             "never trained. With embedding=tied, a and b share their embeddings."
         )
-    is_forked = settings.get("fork_at") is not None
-    if is_forked and not settings["fork_noise"] and settings["batch_size"] == "full":
-        yield "With full batches and no fork_noise, siblings stay identical. Try fork_noise=1e-3."
     doubts = list(_doubts(settings))
-    if doubts:
+    if doubts and _is_from_scratch(settings):  # else they may be meant to lose the rule
         reasons = "; ".join(doubt.reason for doubt in doubts)
         changes = _as_typed({doubt.name: doubt.better for doubt in doubts})
         yield f"These runs will probably not generalise: {reasons}. Try {changes}."

@@ -7,6 +7,8 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from repuniv_jax._core.errors import InputError
+from repuniv_jax.stats._checks import as_yes_or_no, check_as_many
 from repuniv_jax.stats._intervals import CONFIDENCE, Estimate
 
 _DRAWS = 1999
@@ -89,11 +91,14 @@ def cross_validated_auc(
     groups must be equally large. Returns None with fewer than three runs of either label, or
     fewer than four groups.
     """
-    x, y = np.asarray(features, dtype=float), np.asarray(labels, dtype=bool)
+    check_as_many("run", features, labels)
+    x, y = np.asarray(features, dtype=float).reshape(len(features), -1), as_yes_or_no(labels)
     group = np.unique(np.arange(len(y)) if groups is None else groups, return_inverse=True)[1]
     n_groups = len(set(group))
     if min(y.sum(), (~y).sum()) < 3 or n_groups < 4 or not np.isfinite(x).all():
         return None
+    if np.ptp(np.bincount(group)):
+        raise InputError("The groups must be equally large. Leave out runs until they are.")
     rng = np.random.default_rng(0)
     members = np.argsort(group, kind="stable").reshape(n_groups, -1)
     labelings = np.tile(y, (_DRAWS + 1, 1))  # the true labels, then shuffles of whole groups

@@ -7,6 +7,8 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
+from repuniv_jax._core.errors import InputError
+from repuniv_jax.stats._checks import as_yes_or_no, check_as_many
 from repuniv_jax.stats._intervals import Estimate, finite, proportion, student, wilson
 
 _FEWEST_FOR_WELCHS_FREEDOM = 4
@@ -38,9 +40,10 @@ def compare_proportions(first: ArrayLike, second: ArrayLike, *, paired: bool = F
     The values are yes or no. If they are `paired`, the two groups' runs correspond one to one, and
     the test is McNemar's exact one. Otherwise it is Fisher's.
     """
-    x, y = np.asarray(first, dtype=bool), np.asarray(second, dtype=bool)
+    x, y = as_yes_or_no(first), as_yes_or_no(second)
     before, after = _share(x), _share(y)
     if paired:
+        check_as_many("pair", x, y)
         gained, lost = int(np.sum(y & ~x)), int(np.sum(x & ~y))
         p, test = sign_test(gained, lost), "exact McNemar"
         correlation = _corrected_phi(x, y)
@@ -87,6 +90,7 @@ def _with_raw_error(
     first: ArrayLike, second: ArrayLike, paired: bool
 ) -> tuple[float, float, float, str]:
     if paired:
+        check_as_many("pair", first, second)
         changes = finite(np.asarray(second, dtype=float) - np.asarray(first, dtype=float))
         if len(changes) < 2:
             return float(changes[0]) if len(changes) else np.nan, np.nan, 0, "none"
@@ -117,6 +121,8 @@ def holm(p_values: ArrayLike) -> Float[np.ndarray, "tests"]:
         [0.02, 0.04]
     """
     p = np.array(p_values, dtype=float)
+    if p.ndim != 1 or ((p < 0) | (p > 1 + 1e-9)).any():
+        raise InputError("holm takes one list of p-values, each from 0 to 1.")
     order = np.argsort(p)[: np.isfinite(p).sum()]
     p[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
     return p

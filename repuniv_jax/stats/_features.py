@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from repuniv_jax.stats._checks import as_presence, as_yes_or_no
 from repuniv_jax.stats._comparisons import holm, sign_test
 from repuniv_jax.stats._intervals import Estimate, agreement, mean_interval, wilson
 
@@ -23,7 +24,7 @@ def frequencies(present: pd.DataFrame, independent: int | None = None) -> pd.Dat
     row for each `feature`, with `count`, `runs`, `share`, `low` and `high`. `independent` is as for
     `wilson`.
     """
-    return _counted("feature", present.sum().to_dict(), len(present), independent)
+    return _counted("feature", as_presence(present).sum().to_dict(), len(present), independent)
 
 
 def set_frequencies(present: pd.DataFrame, independent: int | None = None) -> pd.DataFrame:
@@ -42,7 +43,10 @@ def size_frequencies(present: pd.DataFrame, independent: int | None = None) -> p
     It is `frequencies`, with a row for each `size`.
     """
     return _counted(
-        "size", dict(sorted(Counter(present.sum(axis=1)).items())), len(present), independent
+        "size",
+        dict(sorted(Counter(as_presence(present).sum(axis=1)).items())),
+        len(present),
+        independent,
     )
 
 
@@ -51,7 +55,9 @@ def co_occurrence(present: pd.DataFrame) -> pd.DataFrame:
 
     `present` is as for `frequencies`. Each pair's row has `both`, `expected`, `p` and `p_holm`.
     """
-    varying = {name: x.to_numpy(bool) for name, x in present.items() if x.nunique() > 1}
+    varying = {
+        name: x.to_numpy(bool) for name, x in as_presence(present).items() if x.nunique() > 1
+    }
     rows = []
     for (first, x), (second, y) in itertools.combinations(varying.items(), 2):
         table = [[np.sum(x & y), np.sum(x & ~y)], [np.sum(~x & y), np.sum(~x & ~y)]]
@@ -114,7 +120,7 @@ def order_correlation(times: pd.DataFrame, covariate: Mapping[Any, float]) -> Es
 
 
 def feature_sets(present: pd.DataFrame) -> list[tuple[str, ...]]:
-    return [tuple(present.columns[row]) for row in present.to_numpy(bool)]
+    return [tuple(present.columns[row]) for row in as_yes_or_no(present)]
 
 
 def _counted(

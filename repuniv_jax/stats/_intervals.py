@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
+from repuniv_jax._core.errors import InputError
+
 CONFIDENCE = 0.95
 
 
@@ -36,6 +38,8 @@ def wilson(successes: int, trials: int, independent: int | None = None) -> Estim
         >>> round(wilson(18, 50).low, 2)
         0.24
     """
+    if successes % 1 or not 0 <= successes <= trials:
+        raise InputError(f"wilson takes a count of successes from 0 to {trials}, not {successes}.")
     if trials == 0:
         return Estimate(np.nan, np.nan, np.nan)
     if independent in (None, trials):
@@ -78,7 +82,7 @@ def agreement(outcomes: Iterable[Hashable]) -> Estimate:
         >>> round(agreement("aab").value, 2)
         0.33
     """
-    listed = list(outcomes)
+    listed = [outcome for outcome in outcomes if outcome == outcome]  # NaN is no outcome
     counts, n = Counter(listed), len(listed)
     partners = np.array([counts[outcome] - 1 for outcome in listed])
     if n < 2:
@@ -99,5 +103,8 @@ def student(value: float, error: float, freedom: float) -> Estimate:
 
 
 def finite(values: ArrayLike) -> np.ndarray:
-    x = np.asarray(values, dtype=float).ravel()
+    x = np.asarray(values, dtype=float)
+    if x.squeeze().ndim > 1:
+        raise InputError(f"Give one value for each run, not an array of shape {x.shape}.")
+    x = x.ravel()
     return x[np.isfinite(x)]

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
+from repuniv_jax._core.errors import InputError
+from repuniv_jax.stats._checks import as_pairs
 from repuniv_jax.stats._intervals import Estimate, student
 
 _LEVEL = 0.01
@@ -28,7 +30,11 @@ def mean_of_pairs(pairs: ArrayLike, most: float | None = 1) -> Estimate:
         >>> round(mean_of_pairs([[1, 0.8, 0.7], [0.8, 1, 0.9], [0.7, 0.9, 1]]).value, 2)
         0.8
     """
-    mean, error, freedom = jackknife_of_pairs(pairs)
+    matrix = as_pairs(pairs)
+    np.fill_diagonal(matrix, np.nan)
+    mean, error, freedom = jackknife_of_pairs(matrix)
+    if most is not None and (matrix > most + _NEGLIGIBLE).any():
+        most = None  # they are no similarities, but distances perhaps
     if np.isnan(error):
         return Estimate(mean, np.nan, np.nan)
     if most is None:
@@ -37,7 +43,7 @@ def mean_of_pairs(pairs: ArrayLike, most: float | None = 1) -> Estimate:
     _, near, far = student(np.log(edge - mean), error / (edge - mean), freedom)
     return Estimate(
         min(mean, most),
-        max(-most, edge - np.exp(far).item()),
+        max(min(-most, np.nanmin(matrix)), edge - np.exp(far).item()),
         min(most, edge - np.exp(near).item()),
     )
 
@@ -80,7 +86,14 @@ def families(pairs: ArrayLike) -> Families | None:
         >>> families(np.kron(np.eye(2), np.ones((4, 4)))).labels.tolist()
         [0, 0, 0, 0, 1, 1, 1, 1]
     """
-    matrix = np.asarray(pairs, dtype=float)
+    matrix = as_pairs(pairs)
+    others = matrix[~np.eye(len(matrix), dtype=bool)]
+    are_distances = others.any() and (matrix.diagonal() == 0).all() and (others >= 0).all()
+    if are_distances or not (others <= 1 + _NEGLIGIBLE).all():
+        raise InputError(
+            "families takes similarities with no gaps, where 1 means identical. From distances d, "
+            "give 1 - d / d.max()."
+        )
     if len(matrix) < 4:
         return None
     distances = np.sqrt(np.maximum(1 - squareform(matrix, checks=False), _NEGLIGIBLE))

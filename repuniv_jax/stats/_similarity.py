@@ -7,6 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 
+from repuniv_jax._core.errors import InputError
+from repuniv_jax.stats._checks import as_activations, check_as_many
+
 Activations = Float[np.ndarray, "inputs neurons"]
 
 _FEWEST_INPUTS = 4
@@ -19,7 +22,8 @@ def pairwise_cka(activations: Sequence[Activations]) -> Float[np.ndarray, "runs 
     network whose activations are constant. The estimate is the unbiased one (Song et al. 2012), so
     unrelated layers get about 0 even if they have more neurons than there are inputs.
     """
-    centred = [_unit(_centred(x), axis=None) for x in activations]
+    check_as_many("input", *activations)
+    centred = [_unit(_centred(as_activations(x)), axis=None) for x in activations]
     overlap = np.zeros((len(centred), len(centred)))
     for i, j in zip(*np.triu_indices(len(centred)), strict=True):
         overlap[i, j] = overlap[j, i] = _overlap(centred[i], centred[j])
@@ -36,14 +40,20 @@ def linear_cka(first: Any, second: Any) -> Any:
 def match_neurons(first: Activations, second: Activations) -> Int[np.ndarray, "neurons"]:
     """The order of `second`'s neurons that has the highest total correlation with `first`'s.
 
-    Both are activations on the same inputs.
+    Both are activations on the same inputs. `second` may have more neurons, but not fewer.
     """
-    left, right = (_unit(_centred(x), axis=0) for x in (first, second))
+    check_as_many("input", first, second)
+    left, right = (_unit(_centred(as_activations(x)), axis=0) for x in (first, second))
+    if left.shape[1] > right.shape[1] or not (np.isfinite(left).all() and np.isfinite(right).all()):
+        raise InputError("match_neurons takes finite activations, with the narrower layer first.")
     return linear_sum_assignment(left.T @ right, maximize=True)[1]
 
 
 def barrier(losses: Float[np.ndarray, "points"]) -> float:
     """How far losses at even points of a path rise above the line between its two ends."""
+    losses = np.asarray(losses, dtype=float)
+    if losses.ndim != 1 or len(losses) < 3:
+        raise InputError("barrier takes the losses at three or more points along one path.")
     return float(np.max(losses - np.linspace(losses[0], losses[-1], len(losses))))
 
 

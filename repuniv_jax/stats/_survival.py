@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy import special
 
+from repuniv_jax._core.errors import InputError
 from repuniv_jax.stats._comparisons import Comparison, compare_means
 from repuniv_jax.stats._intervals import CONFIDENCE, Estimate, student
 from repuniv_jax.stats._permutations import regrouping_p, sign_flipping_p
@@ -54,7 +55,9 @@ def survival(times: ArrayLike, ends: ArrayLike) -> Survival:
         >>> survival([100, 300, np.nan], [500] * 3).median.value
         300.0
     """
-    never = np.isnan(np.asarray(times, dtype=float))
+    never = ~np.isfinite(np.asarray(times, dtype=float))
+    if (np.where(never, 0, times) > np.asarray(ends)).any():
+        raise InputError("A run reached the event after it ended. Give times first, and then ends.")
     moments, events, at_risk = _life_table(np.where(never, ends, times).astype(float), ~never)
     # The chance of still waiting is at most a product of beta variables, one for each time.
     left = at_risk - events

@@ -5,6 +5,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
+from repuniv_jax.stats._checks import as_yes_or_no, check_as_many
 from repuniv_jax.stats._intervals import CONFIDENCE, Estimate, student
 
 _PLACES = np.linspace(-0.25, 1.25, 601)  # 0 is the lowest level, and 1 the highest
@@ -29,7 +30,8 @@ def threshold(values: ArrayLike, succeeded: ArrayLike, seeds: ArrayLike) -> Esti
         >>> round(found.value, 1)
         2.5
     """
-    x, is_success, seeds = np.asarray(values, float), np.asarray(succeeded, bool), np.asarray(seeds)
+    check_as_many("run", values, succeeded, seeds)
+    x, is_success, seeds = np.asarray(values, float), as_yes_or_no(succeeded), np.asarray(seeds)
     is_log = x.min() > 0 and x.max() >= _LEAST_RATIO_FOR_LOG * x.min()
     scaled = np.log(x) if is_log else x
     if is_success.all() or not is_success.any() or not np.ptp(scaled):

@@ -87,20 +87,31 @@ def test_a_path_is_never_taken_for_a_mistake(tmp_path, monkeypatch):
         ("lr", "1,5e-3", {1, 5e-3}, "lr=1.5e-3"),
         ("weight_decay", "1,500", {1, 500}, "weight_decay=1_500 or 1.500"),
         ("steps", "10,20", {10, 20}, None),
+        ("d_hidden", "64,128", {64, 128}, None),
+        ("init_noise", "0,1e-3", {0, 1e-3}, None),
         ("d_hidden", "128,256", {128, 256}, None),
         ("weight_decay", "0.3,1", {0.3, 1}, None),
         ("weight_decay", "[0,5]", {0, 5}, None),
     ],
 )
-def test_a_grid_that_could_be_one_number_gets_a_notice(name, typed, values, one):
-    config = configure(None, {name: typed})
-    assert {run.settings[name] for run in config.runs} == values
-    notice = f"{name}={typed} lists 2 values. For one number, write {one}."
-    assert config.notices == ((notice,) if one else ())
+def test_a_grid_that_could_be_one_number_is_refused_with_both_spellings(name, typed, values, one):
+    if one:
+        with pytest.raises(InputError) as refusal:
+            configure(None, {name: typed})
+        typed = f"[{typed}]"
+        assert f"write {name}={typed}. For one number, write {one}." in str(refusal.value)
+    assert {run.settings[name] for run in configure(None, {name: typed}).runs} == values
 
 
-def test_the_notice_is_printed_also_for_an_arm_of_a_recipe(tmp_path):
+def test_it_is_refused_in_an_arm_of_a_recipe_too(tmp_path):
     (path := tmp_path / "mine.yaml").write_text("group: S3\narms:\n  short:\n    steps: 2,500\n")
-    config = configure(path, {})
-    assert "steps=2_500" in introduce(config, make_stacks(config))
-    assert not configure(path, {"steps": "7"}).notices
+    with pytest.raises(InputError, match="steps=2_500"):
+        configure(path, {})
+
+
+def test_runs_that_start_from_trained_weights_get_no_forecast():
+    def said(**settings):
+        config = configure(None, {"group": "S4", "train_frac": 0.1, "seeds": 1, **settings})
+        return introduce(config, make_stacks(config))
+
+    assert "not generalise" in said() and "not generalise" not in said(init=lambda fresh: fresh)

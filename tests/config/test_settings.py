@@ -85,7 +85,7 @@ def test_a_file_saved_on_windows(encoding, tmp_path):
         ({"seeds": "0"}, "seeds=0: give a whole number from 1"),
         ({"seeds": "[1,1]"}, "listed twice"),
         ({"seeds": f"[{2**32}]"}, "4,294,967,295"),
-        ({"seeds": "6000", "lr": "1,2"}, "limit is 10,000"),
+        ({"seeds": "6000", "lr": "[1,2]"}, "limit is 10,000"),
         ({"seeds": "2", "init_seeds": "2"}, "not both"),
         ({"lr": "nan"}, "lr=nan"),
         ({"lr": "1,1.0"}, "each once"),

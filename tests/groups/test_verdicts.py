@@ -267,3 +267,21 @@ def test_circuits_are_the_same_only_if_their_x_is(have_one_x, verdict, tmp_path,
     networks = {f"n{k}": (task, moved(task, x, 3 * k)) for k, (task, x) in enumerate(planted)}
     _, page = analysed(networks, tmp_path)
     assert f"standard circuit on the subgroup A4. Their two circuits are {verdict}:" in page
+
+
+def test_an_exact_clock_on_every_frequency_is_a_clock_and_is_explained():
+    phases = np.arange(5) * 2 * np.pi / 5
+    k, u, v = np.array([*itertools.product(np.arange(1, 7) * 2 * np.pi / 13, phases, phases)]).T
+
+    def clock(a, b):
+        neurons = (np.cos(np.outer(a, k) + u) + np.cos(np.outer(b, k) + v)) ** 2
+        return neurons @ np.cos(np.outer(np.arange(13), k) + u + v).T, neurons
+
+    def table_beside_a_few_such_neurons(a, b):
+        return np.eye(13)[(a + b) % 13], clock(a, b)[1][:, :50]
+
+    task, params, _ = groups.record(clock, group="C13")
+    assert groups.mechanism(task, params).mechanism == "irreps"
+    assert groups.distance_irrelevance(task, params) == 1
+    task, params, _ = groups.record(table_beside_a_few_such_neurons, group="C13")
+    assert groups.mechanism(task, params).mechanism == "unexplained"

@@ -11,9 +11,11 @@ from repuniv_jax._report.arms import Reporter, arms_of
 QUICK = {"seeds": 2, "steps": 12, "devices": 1}
 
 
-def test_without_noise_or_minibatches_a_child_is_the_unforked_run():
-    plain, forked = train(**TINY_GROUP, **QUICK), train(**TINY_GROUP, **QUICK, fork_at=5, forks=2)
-    assert_trees_close(forked, take(plain, [0, 0, 1, 1]))
+def test_children_part_by_default_and_without_noise_each_is_the_unforked_run():
+    forked = TINY_GROUP | QUICK | {"fork_at": 5, "forks": 2}
+    plain = take(train(**TINY_GROUP, **QUICK), [0, 0, 1, 1])
+    assert_trees_close(train(**forked, fork_noise=0), plain)
+    assert (train(**forked)["W_U"] != plain["W_U"]).all()
 
 
 @pytest.mark.parametrize("seed_mapping", ["loop", "vmap"])

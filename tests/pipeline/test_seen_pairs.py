@@ -6,6 +6,7 @@ import pytest
 from support import TINY_GROUP, released
 
 from repuniv_jax import InputError, initialize, run_sweep
+from repuniv_jax._engine.starting_weights import _brings_weights_along
 
 ROTE = TINY_GROUP | {"weight_decay": 0, "steps": 200, "devices": 1, "verbose": False}
 
@@ -64,3 +65,24 @@ def test_an_earlier_releases_test_figures_are_not_built_on_if_they_may_have_leak
     folder = released("bbae046", tmp_path) / "started"  # whose copy of its start has no split
     with pytest.raises(InputError, match="give init the sweep that they came from"):
         run_sweep(folder / "config.yaml", out=folder, steps=14)
+
+
+OLD = np.random.default_rng(0).normal(size=(12, 6)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("change", "may_be_trained"),
+    [
+        (lambda w: 0.9 * OLD + 0.1 * w, True),
+        (lambda w: w * (abs(OLD) > 0.5), True),
+        (lambda w: w.at[:3].set(OLD[:3]), True),
+        (lambda w: np.asarray(w) * OLD, True),
+        (lambda w: w.at[:3].set(0), False),
+        (lambda w: np.asarray(w) / 2, False),
+        (lambda w: w @ (np.eye(6) - 1 / 6), False),
+        (lambda w: w + jax.random.normal(jax.random.key(0), w.shape), False),
+    ],
+)
+def test_a_function_that_mixes_in_arrays_of_its_own_may_have_seen_any_pair(change, may_be_trained):
+    fresh = {"W_U": np.ones((12, 6), np.float32)}
+    assert _brings_weights_along(lambda x: {"W_U": change(x["W_U"])}, fresh) == may_be_trained

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import Regression
+from support import Regression, text_of
 
-from repuniv_jax import InputError, run_sweep, train
+from repuniv_jax import InputError, initialize, run_sweep, train
+from repuniv_jax._report.arms import Reporter
 from repuniv_jax.study import Goal
 
 
@@ -63,3 +64,28 @@ def test_it_needs_a_goal_and_measurements(tmp_path):
     with pytest.raises(InputError, match="cannot honour stop_after"):
         train(stop_after=5)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_sweep_that_once_ended_between_two_measurements_goes_on_as_a_straight_one(tmp_path):
+    run_sweep(**CLIMBING, devices=1, steps=22, analysis=False, out=tmp_path)
+    results = run_sweep(**CLIMBING, devices=1, steps=400, analysis=False, out=tmp_path)
+    assert 22 not in results.metrics.step and not (results.runs.final_step % 4).any()
+    again = initialize(task=Climb(), seeds=6, devices=1, init=tmp_path)[0]
+    np.testing.assert_array_equal(again["w"], results.runs.height)
+
+
+def test_another_goal_is_another_sweep(tmp_path, monkeypatch):
+    settings = CLIMBING | {"devices": 1, "steps": 24, "analysis": False, "out": tmp_path}
+    run_sweep(**settings)
+    monkeypatch.setattr(Climb, "goal", Goal("arrived", "height", -3))
+    with pytest.raises(InputError, match="ends its runs differently"):
+        run_sweep(**settings)
+
+
+def test_forks_that_ended_before_they_parted_count_for_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(Reporter, "same_mechanism", lambda _, arm: np.ones((len(arm), len(arm))))
+    forked = CLIMBING | {"seeds": 5, "fork_at": 300, "forks": 2}
+    results = run_sweep(**forked, devices=1, steps=400, out=tmp_path)
+    assert results.runs.copy_of[1::2].tolist() == results.runs.run[::2].tolist()
+    assert "forks" not in results.summary["statistics"]
+    assert "5 of 5 runs arrived" in text_of(tmp_path / "report.html")

@@ -3,8 +3,10 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from repuniv_jax import InputError, stats
 from repuniv_jax.stats import Estimate
 from repuniv_jax.stats._shared import Likeness, likeness, representatives
 
@@ -44,3 +46,39 @@ def test_a_crossed_design_counts_as_its_diagonal():
 def test_runs_are_the_same_only_above_a_level_that_chance_does_not_reach(similarity, gain, verdict):
     gains = [Estimate(0.5, 0.4, 0.6), Estimate(*gain)]
     assert likeness(Estimate(*similarity), gains) is verdict
+
+
+COUNTS = np.random.default_rng(0).poisson(5, (50, 4))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: stats.mean_of_pairs(np.triu(np.ones((4, 4)))),
+        lambda: stats.families(1 - np.eye(4)),
+        lambda: stats.pairwise_cka([COUNTS, COUNTS[:9]]),
+        lambda: stats.pairwise_cka([COUNTS[..., None]] * 2),
+        lambda: stats.match_neurons(COUNTS, COUNTS[:, :2]),
+        lambda: stats.compare_proportions([0.9, 0.2], [1, np.nan]),
+        lambda: stats.compare_means([1, 2], [3], paired=True),
+        lambda: stats.mean_interval(COUNTS),
+        lambda: stats.wilson(0.5, 10),
+        lambda: stats.holm([0.1, 5]),
+        lambda: stats.barrier(COUNTS),
+        lambda: stats.survival([500, 500], [100, 300]),
+        lambda: stats.threshold([1, 2], [0.3, 0.9], [0, 0]),
+        lambda: stats.frequencies(pd.DataFrame(COUNTS)),
+    ],
+)
+def test_an_array_that_would_be_misread_is_refused(call):
+    with pytest.raises(InputError):
+        call()
+
+
+def test_small_integers_and_distances_get_their_right_values():
+    layers = [COUNTS, COUNTS**2 % 7]
+    small = [x.astype(np.uint8) for x in layers]
+    np.testing.assert_allclose(
+        stats.pairwise_cka(small), stats.pairwise_cka([x / 1 for x in layers])
+    )
+    assert stats.mean_of_pairs([[0, 3, 4], [3, 0, 5], [4, 5, 0]]).value == 4

@@ -25,6 +25,7 @@ from repuniv_jax.groups._settings import GroupSettings
 from repuniv_jax.study import Params, compute, ratio, sum_over_blocks
 
 _FEW = 2 / 3  # the most that "a few irreps" may span, of all functions on the group
+_LEAST_OF_ITS_DUE = 0.1
 _ELEMENTS_SHUFFLED = 100
 
 
@@ -77,13 +78,17 @@ def judge(is_accurate: bool, rebuilt_r2: float, shares: InIrreps) -> str:
         return REBUILT
     are_logits_pure = is_beyond(shares.logits_in_irreps, shares.null_logits_in_irreps)
     are_neurons_pure = is_beyond(shares.neurons_in_irreps, shares.null_neurons_in_irreps)
-    if are_logits_pure and are_neurons_pure:
+    if are_neurons_pure and (are_logits_pure or shares.null_logits_in_irreps == 1):
         return IRREPS
     return UNEXPLAINED
 
 
 def in_irreps(task: GroupSettings, params: Params, means: NeuronMeans) -> InIrreps:
-    shares: tuple[Any, ...] = *_of_logits(task, params), *_of_neurons(task, params, means)
+    of_logits = jnp.array(_of_logits(task, params))
+    *of_neurons, spanned = _of_neurons(task, params, means)
+    # Where pure neurons cover most irreps, "a few irreps" is a test with no room.
+    has_no_room = is_beyond(*of_neurons) & ~is_beyond(*of_logits) & (spanned > _FEW)
+    shares: tuple[Any, ...] = *jnp.where(has_no_room, 1, of_logits), *of_neurons
     return InIrreps(*shares)
 
 
@@ -100,7 +105,8 @@ def _of_logits(task: GroupSettings, params: Params) -> tuple[Array, Array]:
     return held[last], spanned[last]
 
 
-def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tuple[Array, Array]:
+def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tuple[Array, ...]:
+    """Their share, its null, and how much of all functions their own irreps span."""
     group = task.group
     run, readout, _ = view_of(task, params)
     effect = jnp.nan_to_num(readout.var(axis=0), nan=1)  # 1 where it is unknown
@@ -121,7 +127,11 @@ def _of_neurons(task: GroupSettings, params: Params, means: NeuronMeans) -> tupl
     repeats = math.ceil(_ELEMENTS_SHUFFLED / group.order)
     unshuffled = np.tile(np.arange(group.order), (repeats, 2, 1))
     shuffles = np.random.default_rng(0).permuted(unshuffled, axis=-1)
-    return in_own_irrep(means.by_ab), jax.lax.map(when_shuffled, shuffles).mean()
+    energy = fourier.energy(group, means.by_ab)[1:]
+    held = jnp.where(energy == energy.max(axis=0), energy, 0) @ effect
+    due = fourier.ranks(group)[1:] / (group.order - 1)
+    spanned = (ratio(held, held.sum()) > _LEAST_OF_ITS_DUE * due) @ due
+    return in_own_irrep(means.by_ab), jax.lax.map(when_shuffled, shuffles).mean(), spanned
 
 
 def _accuracy_and_shares(task: GroupSettings, params: Params) -> tuple[Array, InIrreps]:

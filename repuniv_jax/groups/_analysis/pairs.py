@@ -31,6 +31,7 @@ Pairs = tuple[Int[np.ndarray, "pairs"], Int[np.ndarray, "pairs"]]
 
 _MOST_SAMPLED = 4096
 _MOST_SHOWN = 24
+_HARDLY_VARIES = 0.02  # of the spread of the logits on one pair
 
 
 class Row(NamedTuple):
@@ -212,16 +213,17 @@ def distance_irrelevance(task: GroupSettings, params: Params) -> Float[Array, ""
 
     It is the correct logit's standard deviation over the pairs that share `a - b`, averaged, and
     divided by that over all pairs. Low means their pizza algorithm, and high their clock. The group
-    must be cyclic, of odd order.
+    must be cyclic, of odd order. It is 1 where that logit hardly varies, as in an exact clock.
     """
     group = task.group
     if not has_distance_irrelevance(task):
         raise InputError(f"distance_irrelevance needs a cyclic group of odd order, unlike {group}.")
     b_at_distance = jnp.asarray(group.table[:, group.inverse])  # a - d, by a and d
 
-    def read(row: Row) -> Float[Array, "a distance"]:
+    def read(row: Row) -> tuple[Float[Array, "a distance"], Float[Array, ""]]:
         correct = jnp.diagonal(row.logits)[jnp.asarray(group.table)[row.a, b_at_distance[row.a]]]
-        return jnp.outer(jax.nn.one_hot(row.a, group.order), correct)
+        return jnp.outer(jax.nn.one_hot(row.a, group.order), correct), row.logits.std(axis=1).mean()
 
-    correct = sum_over_rows(task, params, read)
-    return correct.std(axis=0).mean() / correct.std()
+    correct, spread = sum_over_rows(task, params, read)
+    is_constant = correct.std() < _HARDLY_VARIES * spread / group.order
+    return jnp.where(is_constant, 1, correct.std(axis=0).mean() / correct.std())

@@ -1,5 +1,6 @@
 """Networks trained elsewhere: from a file of weights, or known only by what they compute."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from jaxtyping import Bool, Int
 from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._algebra.spec import make_group
 from repuniv_jax.groups._exchange import configs
+from repuniv_jax.groups._exchange.activation import the_one_that_fits
 from repuniv_jax.groups._exchange.layouts import (
     Arrays,
     architecture_of,
@@ -24,7 +26,15 @@ from repuniv_jax.groups._model.weights import neutral_value, norm_shapes
 from repuniv_jax.groups._settings import ReadingOptions
 from repuniv_jax.groups._splits import make_train_mask
 from repuniv_jax.groups._task import GroupTask
-from repuniv_jax.study import Data, InputError, Params, read_arrays, read_weights, shorten
+from repuniv_jax.study import (
+    ACTIVATIONS,
+    Data,
+    InputError,
+    Params,
+    read_arrays,
+    read_weights,
+    shorten,
+)
 
 _WORDS = ("operation", "activation", "norm", "embedding")
 _DESCRIBING = ("group", "table", "train_mask", "train_indices", "test_indices")
@@ -141,6 +151,9 @@ def _network_in(arrays: Arrays, given: ReadingOptions) -> Network:
     if not any(name.startswith("ln") for name in weights):  # folded into the other weights
         weights |= {k: np.full(shape, neutral_value(k)) for k, shape in norm_shapes(task).items()}
     params = configs.honoured(task, as_weights_of(task, weights, keys), arrays)
+    if "activation" not in settings and task.has_known_weights:
+        tasks = {name: dataclasses.replace(task, activation=name) for name in ACTIVATIONS}
+        task = the_one_that_fits(tasks, params, mask)
     # Where the split is not known, the measures that need training pairs take all pairs.
     data = task.data_for(jnp.asarray(mask | ~mask.any())) | {"train_mask": jnp.asarray(mask)}
     return Network(task, params, data)

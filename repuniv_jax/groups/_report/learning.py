@@ -111,8 +111,8 @@ def _about_failures(arms: Sequence[Arm]) -> Iterator[str]:
     are_imported = all(init is None for arm in arms for init, _ in arm.seeds)
     if are_imported and len(failed) == len(runs):
         yield (
-            "If you expected better, check the order of the group's elements, and give operation=, "
-            "activation= or norm= where the file does not."
+            "If you expected better, check the order of the group's elements, and give operation= "
+            "or norm= where the file does not."
         )
 
 

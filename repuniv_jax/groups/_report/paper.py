@@ -49,6 +49,7 @@ TABLE_COLUMNS = {
     "excluded_loss": "loss without the circuit",
     "restricted_loss": "loss of the circuit alone",
 }
+_MOST_OF_A_PIZZA, _LEAST_OF_A_CLOCK = 0.4, 0.6
 _NEARLY_ALL_LOGITS = 0.99
 
 
@@ -162,6 +163,19 @@ def _about_characters(arm: Arm) -> Iterator[str]:
             f"Of the rest, {interval(stats.mean_interval(excess, 0, 1), '.0%')} follows the wider "
             "pattern that Wu et al. (2024) predict from the circuits. By chance it would be "
             f"{max(order**-2, 1e-4):.2%} or less."
+        )
+
+
+def answer(arms: Sequence[Arm]) -> Iterator[str]:
+    """Both kinds multiply with irreps, so the verdict alone would call them one method."""
+    measured = [arm for arm in arms if "distance_irrelevance" in arm.analysis]
+    values = np.array([x for arm in measured for x in arm.column("distance_irrelevance")])
+    pizzas, clocks = values[values < _MOST_OF_A_PIZZA], values[values > _LEAST_OF_A_CLOCK]
+    if len(pizzas) and len(clocks):
+        yield (
+            "They do not all do it the same way. On a scale from 0 for the pizza algorithm of "
+            f"Zhong et al. to 1 for their clock, {len(pizzas)} of {len(values)} score about "
+            f"{np.median(pizzas):.2f}, and {len(clocks)} about {np.median(clocks):.2f}."
         )
 
 

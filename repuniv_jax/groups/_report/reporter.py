@@ -98,6 +98,7 @@ class GroupReporter(Reporter[GroupStatistics]):
 
     def answer(self, found: Mapping[Arm, GroupStatistics]) -> Iterable[str]:
         yield from mechanism.answer(successful_of(found))
+        yield from paper.answer(successful_of(found))
         arm, own = next(iter(found.items()))
         if len(found) == 1 and own.among_generalised:
             yield from irreps.answer(own.among_generalised)
