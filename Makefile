@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
+# One worker more than two cores, since many tests wait for a process or the disk.
+PYTEST := pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: sweep test manual lint docs bench h100 accelerator mechanisms newest floors
 

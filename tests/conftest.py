@@ -79,6 +79,7 @@ def few_states(monkeypatch):
         monkeypatch.setattr(SIZES, name, size)
     monkeypatch.setattr("repuniv_jax._pipeline.across_runs._INPUTS", 128)
     monkeypatch.setattr("repuniv_jax._similarity.answers._REDRAWS_OF_A_COLUMN", 4)
+    monkeypatch.setattr("repuniv_jax._similarity.steps._MOST_INPUTS", 8)
 
 
 @pytest.fixture(scope="module", autouse=True)

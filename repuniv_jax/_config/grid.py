@@ -98,7 +98,9 @@ def _as_first_named(value: Any, setting: str, folder: Path | None) -> Any:
 def _refuse_if_ambiguous(field: Field, value: Any) -> None:
     """`2,500` may be one number or two. `64,128` is no number that anyone would choose."""
     one = _as_one_number(field, value)
-    if not one or field.name == "fork_at" or re.fullmatch(r"\s*0,.*[eE].*", value):
+    if not one or field.name == "fork_at":  # which is nearly always a list
+        return
+    if re.fullmatch(r"0,.*[eE].*|.*,0", value.strip()):  # as numbers, these would be written oddly
         return
     items = [float(item) for item in split_list(value)]
     are_near = 0 < max(items) <= _MOST_RATIO_IN_A_GRID * min(items)

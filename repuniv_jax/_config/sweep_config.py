@@ -81,7 +81,7 @@ class SweepConfig:
     notices: tuple[str, ...] = ()  # about arms and runs that repeat, or are left out
     steps_by_run: Mapping[str, int] = dataclasses.field(default_factory=dict)  # beyond its arm
     outdated: str = ""  # if we have changed how the runs in its folder train, what has changed
-    revision: int = REVISION  # of the release that began its folder
+    revision: int = dataclasses.field(default=REVISION, compare=False)  # that began its folder
     chosen_for_it: tuple[str, ...] = ()  # settings that earlier releases had other defaults for
 
     @cached_property

@@ -80,6 +80,7 @@ def unmoved(x: Batch) -> Sources:
     return np.arange(count(x) * entries_in(x), dtype=np.int32).reshape(count(x), -1)
 
 
+@jax.jit
 def recombined(x: Batch, sources: Any) -> Batch:
     """A batch with an input for each row of `sources`. No entry may come from another leaf."""
     donors, entries = jnp.divmod(sources, entries_in(x))

@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 from repuniv_jax._core.batches import Batch, count
 from repuniv_jax._core.errors import InputError, suggest
 from repuniv_jax._core.networks import Cache, Hook, Replacements, run_hooked
-from repuniv_jax._core.numerics import take
+from repuniv_jax._core.numerics import take, unstack
 from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._device.waves import footprint_of_trace
@@ -91,8 +91,7 @@ class Networks(NamedTuple):
         """`function(constant, params, *stacks, *shared)` of each network, stacked on the host."""
         if not isinstance(self.model.forward, Eager):
             return each_run("", function, constant, self.params, *stacks, shared=shared)
-        with jax.disable_jit():
-            found = function(constant, self.params, *take(stacks, 0), *shared)
+        found = function(constant, self.params, *take(stacks, 0), *shared)
         return jax.tree.map(lambda x: np.asarray(x)[None], found)
 
 
@@ -183,4 +182,11 @@ def respond_to_each(
         outputs, _ = respond(forward, params, batch, intervention, which)
         return read(outputs, which)
 
-    return jax.lax.map(reading, every_which)
+    return in_turn(forward, reading, every_which)
+
+
+def in_turn(forward: Forward, function: Callable, rows: PyTree) -> PyTree:
+    """`jax.lax.map` of a function that calls `forward`, also if that cannot be traced."""
+    if isinstance(forward, Eager):
+        return jax.tree.map(lambda *each: np.stack(each), *map(function, unstack(rows)))
+    return jax.lax.map(function, rows)

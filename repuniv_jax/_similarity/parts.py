@@ -293,6 +293,7 @@ def _slopes(
         return zeros, projected({})[1]
 
 
+@functools.partial(jax.jit, static_argnames=("name", "places"))
 def _sampled(
     name: str, activation: Array, slope: Array, places: tuple[int, ...], kept: _Kept
 ) -> Sampled:

@@ -225,8 +225,7 @@ def _outputs(
 
 def _changed(layers: Sequence[str], x: Batch, which: _Change) -> tuple[Batch, Replacements]:
     def blend_if_chosen(number: int, activation: Array) -> Array:
-        blend = sum(share * jnp.roll(activation, k, axis=0) for k, share in enumerate(BLEND))
-        return jnp.where(which.blended == number, blend, activation)
+        return _blended_if(which.blended == number, activation)
 
     leaves = []
     for leaf in batches.leaves_of(batches.recombined(x, which.sources)):
@@ -236,6 +235,12 @@ def _changed(layers: Sequence[str], x: Batch, which: _Change) -> tuple[Batch, Re
             leaves.append(leaf.array)
     blends = {name: functools.partial(blend_if_chosen, k) for k, name in enumerate(layers)}
     return jax.tree.unflatten(jax.tree.structure(x), leaves), blends
+
+
+@jax.jit
+def _blended_if(is_chosen: Array, activation: Array) -> Array:
+    blend = sum(share * jnp.roll(activation, k, axis=0) for k, share in enumerate(BLEND))
+    return jnp.where(is_chosen, blend, activation)
 
 
 def _real_positions(x: Batch) -> Bool[np.ndarray, "inputs positions"] | None:

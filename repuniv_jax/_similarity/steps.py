@@ -27,7 +27,14 @@ from repuniv_jax._core.numerics import ratio, unstack
 from repuniv_jax._core.task import Params
 from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._similarity.columns import differing_donors, least_overlapping, taking
-from repuniv_jax._similarity.networks import Model, Networks, respond, respond_to_each, trace
+from repuniv_jax._similarity.networks import (
+    Model,
+    Networks,
+    in_turn,
+    respond,
+    respond_to_each,
+    trace,
+)
 from repuniv_jax._similarity.probing import PAIR, WORK_OF_A_PASS, Probe, by_fold, sample, waves_of
 
 # A trial is one pair of columns on one input, in every layer.
@@ -192,12 +199,12 @@ def _effects(constant: tuple[Model, bool], params: Params, plan: _Plan) -> _Effe
         one, other = plan.sources[pair]
         batch = recombined(plan.x, jnp.where(one != plan.sources[0], one, other))
         kept_apart = functools.partial(_overwritten, {name: apart(layers[name]) for name in order})
-        numbers = jnp.arange(-1, len(order))  # the first pass overwrites nothing
+        numbers = np.arange(-1, len(order))  # the first pass overwrites nothing
         passes = respond_to_each(model.forward, params, batch, kept_apart, numbers, watched)
         return size(jnp.concatenate([passes[1:], apart(outputs)[None]]) - passes[:1])
 
     pairs = 1 + np.transpose(np.triu_indices(versions - 1, 1))
-    return _Effects(size(outputs[1:] - outputs[:1]), jax.lax.map(lost, pairs))
+    return _Effects(size(outputs[1:] - outputs[:1]), in_turn(model.forward, lost, pairs))
 
 
 def _overwritten(values: Cache, x: Batch, layer: Int[Array, ""]) -> tuple[Batch, Replacements]:

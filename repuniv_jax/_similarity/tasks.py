@@ -13,7 +13,7 @@ from repuniv_jax._core.batches import Batch, as_batch
 from repuniv_jax._core.errors import InputError, blaming
 from repuniv_jax._core.networks import Hook
 from repuniv_jax._core.optional_parts import has_part, part_of
-from repuniv_jax._core.task import Params
+from repuniv_jax._core.task import Params, is_built_in
 from repuniv_jax._similarity.hooking import numbering, run_anywhere
 from repuniv_jax._similarity.networks import Model, respond, trace
 from repuniv_jax._similarity.probing import Probe
@@ -27,6 +27,8 @@ class _Forward:
     task: Any
 
     def __call__(self, params: Params, x: Batch, hook: Hook) -> Array:
+        if is_built_in(self.task):  # which has no hook in a transform, so one trace is enough
+            return self.task.forward(params, x, hook)
         return run_anywhere(functools.partial(self.task.forward, params, x), numbering(hook))
 
 

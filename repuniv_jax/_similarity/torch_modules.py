@@ -224,6 +224,6 @@ def _axis_of_inputs(name: str, for_two: Sequence[int], for_three: Sequence[int])
     return growing[0]
 
 
-def _from_torch(tensor: Tensor) -> Array:
+def _from_torch(tensor: Tensor) -> Any:
     """A copy, since a later layer may overwrite it in place."""
-    return jnp.array(tensor.detach().float().cpu().numpy())
+    return np.array(tensor.detach().float().cpu().numpy())

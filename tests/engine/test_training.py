@@ -115,7 +115,7 @@ def test_other_optimisers_descend(optimizer):
     settings = {"task": Regression(), "seeds": 2}
     before, data = initialize(**settings)
     if isinstance(optimizer, str) or callable(optimizer):
-        settings |= {"weight_decay": 0, "schedule": "linear"}
+        settings |= {"lr": 0.03, "schedule": "linear"}
     after = train(optimizer=optimizer, steps=400, **settings)
     error = jax.vmap(Regression().error)
     assert (error(after, data) < 0.1 * error(before, data)).all()

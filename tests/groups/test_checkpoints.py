@@ -9,9 +9,10 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from scipy.special import erf, softmax
 
-from repuniv_jax import InputError
+from repuniv_jax import InputError, groups
 from repuniv_jax.groups import read_network
 
 torch = pytest.importorskip("torch")
@@ -177,3 +178,20 @@ def test_the_reference_checkpoints(reference):
         task, params, _ = read_network(rights[0].parent / str(right["network"]), group="C5")
         np.testing.assert_allclose(task.run_with_hooks(params), right["logits"], atol=1e-3)
         assert task.operation == right["operation"]
+
+
+def test_an_activation_that_no_config_names_is_the_one_that_fits_or_is_asked_for(tmp_path):
+    def read(weights, name="net.safetensors"):
+        save_file({k: np.ascontiguousarray(x) for k, x in weights.items()}, tmp_path / name)
+        return groups.read_network(tmp_path / name, group="S3").task.activation
+
+    task, squaring = groups.matrix_product_network("S3")
+    assert task.activation == read(squaring) == "square"
+    _, table = groups.lookup_network("S3")  # which gives the same answers with GELU
+    with pytest.raises(InputError, match="activation=relu or activation=gelu"):
+        read(table)
+    untrained = {name: np.zeros_like(x) for name, x in table.items()}
+    assert read(untrained) == "relu"
+    (tmp_path / "hparams.yaml").write_text("mlp_nonlin: GELU")
+    with pytest.raises(InputError, match="activation=gelu"):
+        read(untrained)

@@ -91,7 +91,7 @@ def test_a_start_that_does_not_fit_is_refused_before_anything_is_written(
 
 
 def test_a_boost_scales_one_irrep_of_fresh_or_given_embeddings(tmp_path):
-    boost = TINY_GROUP | {"seeds": 1, "boost_irrep": "standard", "boost": "1,4"}
+    boost = TINY_GROUP | {"seeds": 1, "boost_irrep": "standard", "boost": "[1,4]"}
     stack, group = initialize(**boost)[0], make_group("S3")
     plain, part = take(stack, 0), group.projector("standard")
     expected = plain | {k: plain[k] + 3 * part @ plain[k] for k in ("W_a", "W_b")}

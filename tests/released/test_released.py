@@ -118,7 +118,8 @@ def test_a_task_from_python_resumes(tmp_path):
     settings |= {"snapshots": 2, "measure_every": 10}
     folder = released("bbae046", tmp_path) / "own_task"
     extended = run_sweep(**settings, **QUIETLY, out=folder, same_code=needs_vouching(folder))
-    assert_trees_close(extended.params(), repuniv_jax.train(**settings, devices=1), 1e-4)
+    former = {"lr": 0.03, "weight_decay": 1}  # the defaults with which it was begun
+    assert_trees_close(extended.params(), repuniv_jax.train(**settings, **former, devices=1), 1e-4)
 
 
 def test_a_compared_task_from_the_manual_opens_and_extends(tmp_path, monkeypatch):
@@ -133,7 +134,7 @@ def test_a_compared_task_from_the_manual_opens_and_extends(tmp_path, monkeypatch
 
     settings = {"task": parity.Parity(), "seeds": 3, "steps": 14, "devices": 1}
     settings |= {"snapshots": 2, "measure_every": 10}
-    extended = run_sweep(**settings, verbose=False, out=folder, same_code=needs_vouching(folder))
+    extended = run_sweep(**settings, verbose=False, out=folder, same_code=True)
     assert_trees_close(extended.params(), repuniv_jax.train(**settings), 1e-4)
     assert extended.analysis.same_function.shape == (3, 3)
     assert set(before.analysis) <= set(extended.analysis)

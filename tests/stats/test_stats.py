@@ -136,7 +136,9 @@ def test_variance_shares_cover_and_tell_the_factors_apart():
     assert stats.variance_shares(np.ones((3, 3))) is None
 
 
-def test_prediction_holds_its_level_also_with_shared_causes():
+def test_prediction_holds_its_level_also_with_shared_causes(monkeypatch):
+    monkeypatch.setattr("repuniv_jax.stats._causes._DRAWS", 199)
+
     def trial(rng):
         features, groups = rng.normal(size=(49, 4)), np.arange(49) // 7
         planted = stats.cross_validated_auc(features, features[:, 0] + rng.normal(0, 0.5, 49) > 0)

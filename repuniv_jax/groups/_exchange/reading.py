@@ -1,6 +1,5 @@
 """Networks trained elsewhere: from a file of weights, or known only by what they compute."""
 
-import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +12,7 @@ from jaxtyping import Bool, Int
 from repuniv_jax.groups._algebra.group import Group
 from repuniv_jax.groups._algebra.spec import make_group
 from repuniv_jax.groups._exchange import configs
-from repuniv_jax.groups._exchange.activation import the_one_that_fits
+from repuniv_jax.groups._exchange.activation import with_its_activation
 from repuniv_jax.groups._exchange.layouts import (
     Arrays,
     architecture_of,
@@ -27,7 +26,6 @@ from repuniv_jax.groups._settings import ReadingOptions
 from repuniv_jax.groups._splits import make_train_mask
 from repuniv_jax.groups._task import GroupTask
 from repuniv_jax.study import (
-    ACTIVATIONS,
     Data,
     InputError,
     Params,
@@ -67,7 +65,7 @@ def read_network(path: Path | str, **options: Any) -> Network:
     path, given = Path(path), ReadingOptions(**options)
     arrays = released_arrays(path) if path.is_dir() else read_weights(path)
     try:
-        return _network_in(arrays, given)
+        return _network_in(arrays, given, path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -137,7 +135,7 @@ def starting_weights(task: GroupTask, arrays: Arrays) -> Params:
     return weights
 
 
-def _network_in(arrays: Arrays, given: ReadingOptions) -> Network:
+def _network_in(arrays: Arrays, given: ReadingOptions, path: Path | None = None) -> Network:
     group, from_table = _group(arrays, given.group)
     weights, keys = _weights(arrays, group)
     mask = _train_mask(arrays, given.train_mask, group)
@@ -151,9 +149,8 @@ def _network_in(arrays: Arrays, given: ReadingOptions) -> Network:
     if not any(name.startswith("ln") for name in weights):  # folded into the other weights
         weights |= {k: np.full(shape, neutral_value(k)) for k, shape in norm_shapes(task).items()}
     params = configs.honoured(task, as_weights_of(task, weights, keys), arrays)
-    if "activation" not in settings and task.has_known_weights:
-        tasks = {name: dataclasses.replace(task, activation=name) for name in ACTIVATIONS}
-        task = the_one_that_fits(tasks, params, mask)
+    if path and task.has_known_weights and "activation" not in settings:
+        task = with_its_activation(task, params, mask, path, arrays)
     # Where the split is not known, the measures that need training pairs take all pairs.
     data = task.data_for(jnp.asarray(mask | ~mask.any())) | {"train_mask": jnp.asarray(mask)}
     return Network(task, params, data)

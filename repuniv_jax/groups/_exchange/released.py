@@ -24,7 +24,7 @@ def released_arrays(folder: Path) -> Arrays:
     for name, array in described.items():
         if not np.array_equal(weights.get(name, array), array):
             raise InputError(f"{folder}: cfg.json and model.pt differ in {name}. Keep one.")
-    return {"activation": np.array("relu")} | weights | described  # their code has no other
+    return weights | described
 
 
 def _read_config(path: Path) -> tuple[Table, int, int]:

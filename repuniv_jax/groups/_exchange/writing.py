@@ -32,7 +32,7 @@ def _described(task: GroupTask, data: Data) -> Arrays:
     if np.any(data["train_mask"]):  # all that it was ever trained on
         described["train_mask"] = np.asarray(data["train_mask"] | data.get("seen_mask", False))
     for name in ("operation", "activation", "embedding"):
-        if getattr(task, name) != getattr(GroupTask, name):
+        if getattr(task, name) != getattr(GroupTask, name) or name == "activation":
             described[name] = np.array(getattr(task, name))
     return described
 
