@@ -6,4 +6,4 @@ steps: 2000
 snapshots: 2
 arms:
   trained: {}
-  hand-built: {init: constructed, steps: 0}
+  hand-built: {init: constructed, steps: 0, seeds: 1}

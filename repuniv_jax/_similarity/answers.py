@@ -30,7 +30,7 @@ Answers = Float[np.ndarray, "runs rows classes"]
 Matrix = Float[np.ndarray, "runs runs"]
 
 _FEWEST_MISTAKES = 5
-_REDRAWS_OF_A_COLUMN = 128
+_REDRAWS_OF_A_COLUMN, _FEWEST_REDRAWS_TO_REPORT = 128, 16
 _LEAST_CONTESTED = 0.25  # of the squared distance between the answers to two random inputs
 _ROWS_OF_A_CLEAR_DIFFERENCE = 4
 _MOST_CONTESTED_NUMBERS = 2**12
@@ -153,7 +153,8 @@ def _on_held_out(
         found["same_mistakes"] = PAIR, kappa(mistakes)
     reliance = _reliance(stacks, answers, probe, each_run)
     found["reliance"] = ("run", "column"), reliance
-    if len(probe.columns) > 1:
+    redraws = _turns(probe) * len(probe) / len(probe.columns)
+    if len(probe.columns) > 1 and redraws >= _FEWEST_REDRAWS_TO_REPORT:
         found["same_reliance"] = PAIR, [np.minimum(own, reliance).sum(axis=1) for own in reliance]
     return found.assign_coords(column=list(probe.columns))
 
@@ -166,9 +167,7 @@ def _reliance(
     if count == 1:
         return np.ones((len(answers), 1))
     changes, tries = np.zeros((len(answers), count)), np.zeros(count)
-    affordable = WORK_OF_A_PASS / (probe.work * len(own))
-    turns = min(count, count * _REDRAWS_OF_A_COLUMN / len(own), affordable)
-    for turn in range(math.ceil(turns)):
+    for turn in range(_turns(probe)):
         redrawn = (own + turn) % count
         donors = [np.where(redrawn == k, np.roll(own, 1), own) for k in range(count)]
         sources = taking(probe.x, probe.columns, dict(zip(probe.columns, donors, strict=True)))
@@ -179,6 +178,12 @@ def _reliance(
         tries += np.bincount(redrawn, minlength=count)
     means = ratio(changes, tries)
     return means / means.sum(axis=1, keepdims=True)
+
+
+def _turns(probe: Probe) -> int:
+    """In a turn, each input has one of its columns redrawn."""
+    columns, affordable = len(probe.columns), WORK_OF_A_PASS / (probe.work * len(probe))
+    return math.ceil(min(columns, columns * _REDRAWS_OF_A_COLUMN / len(probe), affordable))
 
 
 def _contest(answers: Answers) -> Float[np.ndarray, "rows"]:

@@ -55,6 +55,8 @@ def compare_features(stacks: Sequence[Networks], probe: Probe, each_run: RunMapp
     is_silent = np.array([not own.any() for own in responds])
     # A blend of the inputs can show a difference, but it says nothing of what the layers hold.
     room = [float(own[int(has_floats(probe.x)) :].any()) for own in responds]
+    has_layers = np.array([len(own) > has_floats(probe.x) for own in responds])
+    is_blank = np.outer(is_silent, is_silent) | np.not_equal.outer(has_layers, has_layers)
     least = np.ones((len(flat), len(flat)))
     group_of = probe.output_groups[np.ix_(probe.rows[rows] % probe.places, classes)].T.ravel()
     for group in np.unique(group_of):
@@ -69,10 +71,7 @@ def compare_features(stacks: Sequence[Networks], probe: Probe, each_run: RunMapp
     return xr.Dataset(
         {
             **by_fold("features", without),
-            "same_features": (
-                PAIR,
-                np.where(np.outer(is_silent, is_silent), np.nan, _agreement(flat)),
-            ),
+            "same_features": (PAIR, np.where(is_blank, np.nan, _agreement(flat))),
             "contested_features": (PAIR, (1 - least) / _CLEAR_DIFFERENCE),
             "room_for_features": ("run", room),
         }

@@ -89,7 +89,11 @@ def mean_across(pairs: Float[np.ndarray, "runs other_runs"]) -> Estimate:
     """The mean similarity of two sets of runs. Both are samples, so their errors add."""
     table = pd.DataFrame(pairs)
     error = np.hypot(table.mean(axis=0).sem(), table.mean(axis=1).sem())
-    mean, low, high = student(table.stack().mean(), error, min(pairs.shape) - 1)
+    runs = min(pairs.shape)
+    if runs == 1:  # a lone run borrows the spread of the others
+        runs = int(np.isfinite(pairs).sum())
+        error = table.stack().std() * np.sqrt(1 + 1 / runs)
+    mean, low, high = student(table.stack().mean(), error, runs - 1)
     return Estimate(mean, max(low, -1), min(high, 1))
 
 

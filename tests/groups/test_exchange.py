@@ -223,6 +223,12 @@ def test_networks_from_other_papers_give_their_published_figures(reference):
     assert strongest.sum() == pytest.approx(0.830, abs=1e-3)
 
 
+def test_a_pizza_and_a_clock_are_not_said_to_do_it_the_same_way(reference, tmp_path, capsys):
+    run_analysis(*(reference / f"elsewhere/pizza_{x}_logits.npz" for x in "AB"), out=tmp_path)
+    said = " ".join(capsys.readouterr().out.split())
+    assert "do not all do it the same way" in said and "0.17 for 1 of them, and about 0.85" in said
+
+
 def test_the_command_passes_its_options_to_the_reader(tmp_path):
     np.savez(file := tmp_path / "net.npz", **MLP)
     np.save(mask := tmp_path / "mask.npy", np.eye(4))

@@ -8,7 +8,7 @@ import pytest
 
 from repuniv_jax import InputError, stats
 from repuniv_jax.stats import Estimate
-from repuniv_jax.stats._shared import Likeness, likeness, representatives
+from repuniv_jax.stats._shared import Likeness, likeness, mean_across, representatives
 
 
 @pytest.mark.parametrize(
@@ -82,3 +82,11 @@ def test_small_integers_and_distances_get_their_right_values():
         stats.pairwise_cka(small), stats.pairwise_cka([x / 1 for x in layers])
     )
     assert stats.mean_of_pairs([[0, 3, 4], [3, 0, 5], [4, 5, 0]]).value == 4
+
+
+def test_a_lone_run_is_set_against_an_arm_as_one_more_of_its_runs_would_be():
+    random = np.random.default_rng(0)
+    intervals = [mean_across(0.5 + 0.05 * random.normal(size=(6, 1))) for _ in range(400)]
+    further = 0.5 + 0.05 * random.normal(size=400)
+    covered = np.mean([x.low < y < x.high for x, y in zip(intervals, further, strict=True)])
+    assert 0.92 < covered < 0.98

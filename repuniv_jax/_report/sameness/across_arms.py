@@ -44,12 +44,12 @@ _CLAIMS = {
 
 def between_arms(ladders: Ladders) -> pd.DataFrame:
     """For every two arms and each rung, how alike a run of one is to a run of the other."""
-    compared = {arm: compared_runs(arm) for arm in ladders}
+    compared = {arm: compared_runs(arm, fewest=1) for arm in ladders}
     if len(ladders) > _MOST_ARMS_COMPARED:
         compared = {}
     rows = []
     for (first, one), (second, other) in itertools.combinations(compared.items(), 2):
-        if not (one and other and one.results is other.results):
+        if not (one and other and one.results is other.results) or len(one) == len(other) == 1:
             continue
         for rung in RUNGS:
             means = [_mean_of(ladders[arm], rung) for arm in (first, second)]
@@ -74,6 +74,8 @@ def _across(one: Arm, other: Arm, rung: str) -> stats.Estimate | None:
         return None
     # Runs from one seed start alike, which says nothing about their arms.
     are_twins = [[x == y and x[0] is not None for y in other.seeds] for x in one.seeds]
+    if np.isnan(np.where(are_twins, np.nan, pairs)).all():
+        return None
     mean = mean_across(np.where(are_twins, np.nan, pairs))
     if "inputs_compared" in one.analysis:
         mean = on_few_inputs(mean, float(one.analysis.inputs_compared.min()))
@@ -151,7 +153,7 @@ def parts(between: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[Part]:
     tables = [
         frame_table("Arm against arm", rows, headings, caption, formats=formats, most_rows=None)
     ]
-    compared = [runs for runs in map(compared_runs, arms) if runs]
+    compared = [runs for arm in arms if (runs := compared_runs(arm, fewest=1))]
     if len(between.groupby(["first", "second"])) == len(list(itertools.combinations(compared, 2))):
         groups = {runs.name: list(runs.runs.run) for runs in compared}
         tables.append(families.examples_table(Arm.joined(compared), groups))

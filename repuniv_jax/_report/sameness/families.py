@@ -250,6 +250,6 @@ RELIANCE = Drawing(
     input_reliance,
     "One line for each run. It is high at the columns of the input on which the run's output "
     "depends most.",
-    "reliance",
+    "same_reliance",
     when=lambda arm: arm.analysis.reliance.notnull().any("run").sum() > 2,
 )

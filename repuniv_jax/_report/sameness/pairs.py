@@ -24,16 +24,16 @@ class Measured(NamedTuple):
     by_training: bool | None  # whether it is shown to be above that of untrained networks
 
 
-def compared_runs(arm: Arm) -> Arm | None:
-    """The runs on which findings of similarity rest, if there are at least two."""
+def compared_runs(arm: Arm, fewest: int = 2) -> Arm | None:
+    """The runs on which findings of similarity rest, if there are so many."""
     if "other_run" not in arm.results.analysis.coords or not arm.successful:
         return None
     runs = arm.successful.runs
     is_compared = runs.run.isin(arm.results.analysis.other_run.values) & ~runs.diverged
-    if is_compared.sum() < 2:
+    if is_compared.sum() < fewest:
         return None
     chosen = arm.successful.where(is_compared.to_numpy()).independent
-    if len(chosen) < 2:
+    if len(chosen) < fewest:
         return None
     return chosen
 

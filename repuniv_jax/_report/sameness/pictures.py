@@ -22,6 +22,7 @@ from repuniv_jax._report.sameness.pairs import RUNGS, rung_matrices
 from repuniv_jax._saved import SIMILARITIES, SavedSweep
 
 COLOURS = dict(zip(RUNGS, PALETTE, strict=False))
+_MOST_RUNS_NAMED = 8
 
 
 def run_similarity(results: SavedSweep | Arm, arm: str | None = None) -> Figure:
@@ -45,7 +46,10 @@ def _heat_maps(arms: Sequence[Arm], of: Arm | None = None) -> Figure:
         axes.set(title=f"same {rung}", xlabel="run", xticks=[], yticks=[], facecolor="#D9D9D9")
         if len(arms) > 1:
             axes.set_yticks((edges[1:] + edges[:-1]) / 2, [literal(x.name, 24) for x in arms])
-    if len(arms) == 1:
+    if len(arms) == 1 and len(arms[0]) <= _MOST_RUNS_NAMED:
+        names = [literal(name, 24) for name in arms[0].short_names.values()]
+        panels[0, 0].set_yticks(range(len(names)), names, size="small")
+    elif len(arms) == 1:
         panels[0, 0].set_ylabel("run")
     if matrices:
         figure.colorbar(image, ax=panels, label="similarity", shrink=0.7)

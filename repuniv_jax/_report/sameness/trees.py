@@ -100,7 +100,7 @@ def _draw_grid(figure: Figure, axes: Axes, table: pd.DataFrame) -> None:
     image = axes.imshow(cells, cmap="Blues_r")
     _name_columns(axes, list(table.index))
     label_ticks(axes.yaxis, list(table.index))
-    axes.set_facecolor("#D9D9D9")
+    axes.set(facecolor="#D9D9D9", aspect="auto")
     bar = figure.colorbar(image, ax=axes, shrink=0.8)
     bar.set_ticks([np.nanmin(cells), np.nanmax(cells)], labels=["first", "last"])
 

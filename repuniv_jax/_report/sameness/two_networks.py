@@ -40,7 +40,7 @@ def sentences(pairs: list[Pair], units: str) -> Iterator[str]:
         yield " ".join(said)
     without_room = [rung for rung in RUNGS if any(_had_no_room(pair, rung) for pair in pairs)]
     if without_room:
-        yield f"Where {listed(without_room)} go unmentioned, their test had no room to fail."
+        yield f"The test of {listed(without_room)} is left out where it had no room to fail."
 
 
 def _had_no_room(pair: Pair, rung: str) -> bool:

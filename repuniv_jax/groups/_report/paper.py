@@ -174,8 +174,8 @@ def answer(arms: Sequence[Arm]) -> Iterator[str]:
     if len(pizzas) and len(clocks):
         yield (
             "They do not all do it the same way. On a scale from 0 for the pizza algorithm of "
-            f"Zhong et al. to 1 for their clock, {len(pizzas)} of {len(values)} score about "
-            f"{np.median(pizzas):.2f}, and {len(clocks)} about {np.median(clocks):.2f}."
+            f"Zhong et al. to 1 for their clock, the score is about {np.median(pizzas):.2f} "
+            f"for {len(pizzas)} of them, and about {np.median(clocks):.2f} for {len(clocks)}."
         )
 
 
