@@ -1,16 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# One worker more than two cores, since many tests wait for a process or the disk.
-PYTEST := pytest -n 3 --dist loadfile --no-loadscope-reorder
+PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: sweep test manual lint docs bench h100 accelerator mechanisms newest floors
+.PHONY: sweep test thorough manual lint docs bench h100 accelerator mechanisms newest floors
 
 sweep: $(VENV)/.installed
 	$(BIN)/python -m repuniv_jax.sweep
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m $(PYTEST)
+
+thorough: $(VENV)/.installed-dev
+	$(BIN)/python -m $(PYTEST) -m 'thorough and not slow'
 
 manual: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 -m manual

@@ -42,6 +42,7 @@ def compilations(caplog, monkeypatch):
     return sweep
 
 
+@pytest.mark.thorough
 def test_a_grid_compiles_what_one_arm_does_and_shows_progress(compilations, tmp_path, capsys):
     one = compilations(out=tmp_path / "one", seeds=2, **TINY_GROUP)
     arms = {"two": {"lr": [0.1, 0.2], "weight_decay": [0, 1]}, "three": {"seeds": 3}}
@@ -51,6 +52,7 @@ def test_a_grid_compiles_what_one_arm_does_and_shows_progress(compilations, tmp_
     assert "batch 1 of 5: irreps and cosets, run 1 of 2" in capsys.readouterr().out
 
 
+@pytest.mark.thorough
 def test_instruction_sets_share_every_program(compilations, few_states, tmp_path):
     settings = TINY_SUBLEQ | {"d_mlp": 9, "seeds": 1, "optimizer": "adamw", "batch_size": 4}
     built = compilations("subleq", instruction="subleq,addleq,subneg", out=tmp_path, **settings)
@@ -82,6 +84,7 @@ def run_with_home(home, out, **settings):
     return {path: path.stat().st_mtime_ns for path in home.rglob("*-cache")}
 
 
+@pytest.mark.thorough
 def test_the_users_cache_is_on_by_default_and_can_be_turned_off(tmp_path):
     home = tmp_path / "home"
     assert not run_with_home(home, tmp_path / "off", compilation_cache=False)

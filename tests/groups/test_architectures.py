@@ -173,6 +173,7 @@ def swept(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.thorough
 def test_it_trains_is_analysed_and_comes_back_from_its_exports(name, swept, tmp_path):
     run, row = f"{name}_seed0", swept.runs.set_index("arm").loc[name]
     task, params = swept.task(run), swept.params(run)
@@ -193,6 +194,7 @@ def test_it_trains_is_analysed_and_comes_back_from_its_exports(name, swept, tmp_
 
 
 @pytest.mark.parametrize("name", ["deep", "one-hot"])
+@pytest.mark.thorough
 def test_the_real_transformer_lens_loads_an_export(name, swept, tmp_path):
     """Opt in by installing transformer_lens<4. Version 4 has no `HookedTransformer`."""
     lens, torch = pytest.importorskip("transformer_lens"), pytest.importorskip("torch")

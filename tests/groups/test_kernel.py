@@ -131,6 +131,7 @@ def runtime_of(sanitiser):
     return subprocess.run(query, capture_output=True, text=True).stdout.strip()
 
 
+@pytest.mark.thorough
 def test_it_is_clean_under_the_sanitisers():
     if not runtime_of("asan").startswith("/"):
         pytest.skip("needs GCC's sanitisers")

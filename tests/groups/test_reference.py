@@ -34,6 +34,7 @@ def analysed(request, reference, tmp_path_factory):
     return repuniv_jax.run_analysis(*weights, out=tmp_path_factory.mktemp("all"), verbose=False)
 
 
+@pytest.mark.thorough
 def test_every_column_of_every_run_matches(reference, analysed):
     expected = json.loads((reference / "groups/expected.json").read_text())
     runs = analysed.runs.set_index("run")
@@ -55,12 +56,14 @@ def test_every_column_of_every_run_matches(reference, analysed):
     assert (analysed.folder / "report.html").stat().st_size < 10e6
 
 
+@pytest.mark.thorough
 def test_the_equivariant_share_matches_float64(reference, analysed):
     expected = json.loads((reference / "groups/fve_equivariant.json").read_text())
     ours = analysed.runs.set_index("run").fve_equivariant.filter(expected).to_dict()
     assert len(ours) >= 5 and ours == pytest.approx({x: expected[x] for x in ours}, abs=1e-3)
 
 
+@pytest.mark.thorough
 def test_the_authors_networks_are_explained_and_their_mlps_rebuilt_to_their_ceiling(analysed):
     runs = analysed.runs.set_index("run")
     assert runs.mechanism[SOME_RUNS].tolist() == ["irreps", *["rebuilt"] * 3, "irreps"]
@@ -68,6 +71,7 @@ def test_the_authors_networks_are_explained_and_their_mlps_rebuilt_to_their_ceil
     np.testing.assert_allclose(mlps.rebuilt_r2, mlps.fve_equivariant, atol=0.02)
 
 
+@pytest.mark.thorough
 def test_the_mainline_table(analysed):
     found = analysed.analysis.sel(run="S5_MLP_seed2", irrep=["sign", "standard"])
     np.testing.assert_allclose(found.similarity, [0.509, 0.767], atol=1e-3)

@@ -56,6 +56,7 @@ def has_saved(folder, number=3):
     return lambda: any(int(path.name) >= number for path in checkpoints(folder))
 
 
+@pytest.mark.thorough
 def test_the_real_command_ends_bit_identical_after_sigkill(tmp_path):
     settings = TINY_GROUP | {"seeds": 3, "steps": 200, "devices": DEVICES}
     whole = run_sweep(**settings, out=tmp_path / "whole")
@@ -213,6 +214,7 @@ def two_processes(*outs, devices=(DEVICES, DEVICES)):
 
 
 @pytest.mark.usefixtures("cpu_backend")
+@pytest.mark.thorough
 def test_two_processes_resume_after_one_is_killed_and_agree_with_one(undisturbed, tmp_path):
     first, second = two_processes(tmp_path, tmp_path)
     with first as leader, second as follower:

@@ -1,4 +1,4 @@
-"""The manual's three examples give their known answers, and planted controls give theirs."""
+"""The manual's examples give their known answers, and planted controls give theirs."""
 
 import dataclasses
 import importlib.util
@@ -7,9 +7,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 from bs4 import BeautifulSoup
-from support import text_of
+from support import assert_trees_close, text_of
 
 from repuniv_jax import InputError, align, load, run_sweep, stats
 
@@ -135,6 +136,7 @@ def test_aligning_lowers_the_barrier_and_keeps_the_function(parity):
     assert stats.barrier(aligned.after) < stats.barrier(aligned.before) / 3
 
 
+@pytest.mark.thorough
 def test_the_pentagons_are_the_same_up_to_relabelling(tmp_path):
     task = example("superposition").Superposition()
     results = run_sweep(task=task, seeds=6, snapshots=2, out=tmp_path, **QUICK)
@@ -149,6 +151,7 @@ def test_the_pentagons_are_the_same_up_to_relabelling(tmp_path):
     assert "layers do have the same geometry" in opening(results)
 
 
+@pytest.mark.thorough
 def test_every_seed_has_induction_heads(tmp_path):
     task = example("induction").Induction()
     results = run_sweep(task=task, seeds=2, steps=300, snapshots=2, out=tmp_path, **QUICK)
@@ -159,3 +162,32 @@ def test_every_seed_has_induction_heads(tmp_path):
     assert results.similarity("steps").min() > 0.8
     assert "untrained" not in found_in(results)["measures"]["steps"]["nulls"]
     assert parts["mean"]["value"] > 0.6 and parts["nulls"]["untrained"]["value"] < 0.2
+
+
+@pytest.mark.thorough
+def test_the_cnn_with_batch_norm_learns_as_a_plain_loop_does_and_resumes(tmp_path):
+    digits = example("digits")
+    settings = QUICK | {"task": digits.Digits(), "seeds": 2, "analysis": False}
+    run_sweep(**settings, steps=250, out=tmp_path / "resumed")
+    resumed, whole = (
+        run_sweep(**settings, steps=750, out=tmp_path / x) for x in ("resumed", "whole")
+    )
+    assert_trees_close(resumed.params(), whole.params())
+
+    task, adam = digits.Digits(), optax.adam(1e-3)
+    variables, data = task.init(*jax.random.split(jax.random.key(0)))
+
+    def step(carry, key):
+        params, statistics, moments = carry
+        loss = jax.grad(
+            lambda x: task.loss({"params": x, **statistics}, data, key, 0), has_aux=True
+        )
+        gradient, statistics = loss(params)
+        updates, moments = adam.update(gradient, moments)
+        return (optax.apply_updates(params, updates), statistics, moments), None
+
+    params = variables.pop("params")
+    keys = jax.random.split(jax.random.key(1), 750)
+    (params, statistics, _), _ = jax.lax.scan(step, (params, variables, adam.init(params)), keys)
+    by_hand = task.measure({"params": params, **statistics}, data)["test_acc"]
+    assert by_hand > 0.95 and abs(whole.runs.test_acc.mean() - by_hand) < 0.015

@@ -16,6 +16,7 @@ SOME_ARMS = ["baseline", "addleq", "gelu", "reverse"]
 
 
 @pytest.mark.parametrize("arms", [SOME_ARMS, pytest.param(ALL_ARMS, marks=pytest.mark.slow)])
+@pytest.mark.thorough
 def test_the_study_advances_in_one_call_as_each_arm_would_alone(arms):
     # A large epsilon, because Adam turns gradients of rounding noise into steps of full size.
     settings = TINY_SUBLEQ | {"steps": 3, "batch_size": 8, "eps": 1e-3, "lr": 0.1}

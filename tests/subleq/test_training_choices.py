@@ -47,6 +47,7 @@ def test_a_network_that_cannot_be_built_by_hand_is_refused(settings, message, tm
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.thorough
 def test_the_report_tells_a_kept_circuit_from_one_that_is_lost_or_diverges(few_states, tmp_path):
     arms = {"kept": {"lr": 1e-12}, "lost": {"lr": 1e-2}, "diverged": {"init_noise": 1e6}}
     arms["diverged"]["stop_after"] = 1

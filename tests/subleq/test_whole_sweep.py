@@ -18,6 +18,7 @@ def figures_in(page):
     return set(re.findall('<img alt="(.*?)"', page))
 
 
+@pytest.mark.thorough
 def test_a_sweep_gives_its_columns_its_report_and_a_computer(few_states, tmp_path):
     small = {"d_model": 16, "d_mlp": 8, "steps": 20, "batch_size": 8, "optimizer": "adamw"}
     small["snapshots"] = 3
