@@ -66,8 +66,11 @@ def roles_of(task: Any) -> Roles:
             "weights. In linen that is `return loss, updates`."
         )
     trained = [x for x in with_gradient if x not in (*state, *statistics)]
-    if not trained:
-        raise InputError("The task's loss gives no weight a gradient, so nothing would be trained.")
+    if with_gradient and not trained:
+        raise InputError(
+            "The task's loss returns new values for all of its weights, so none would be trained. "
+            "Return only the running statistics beside the loss."
+        )
     return Roles(state, tuple(name for name in arrays if name not in (*state, *trained)))
 
 

@@ -44,7 +44,7 @@ def with_fingerprints(config: SweepConfig) -> SweepConfig:
         name: _digest(dict.fromkeys(text for texts in by_stack for text in texts[name]))
         for name in by_stack[0]
     }
-    goals = [x for stack in stacks if (x := _goal_that_ends_runs(stack))]
+    goals = list(filter(None, map(_goal_that_ends_runs, stacks)))
     if goals:
         found[GOAL] = _digest(dict.fromkeys(goals))
     suffix = f"-{_digest(found.values())[:8]}"

@@ -44,10 +44,8 @@ def about_copies(arms: Sequence[Arm]) -> Iterator[str]:
         cause = "Their seeds made no difference. To part them, give init_noise."
     elif not any(arm.has_history for arm in arms):
         cause = "They have the same weights."
-    yield (
-        f"Of the {listed} runs, {copies} only {'repeat' if copies > 1 else 'repeats'} another, so "
-        f"nothing here counts such copies. {cause}"
-    )
+    are = "are only copies of others" if copies > 1 else "is only a copy of another"
+    yield f"Of the {listed} runs, {copies} {are}. This report leaves copies out. {cause}"
 
 
 def about_shared_seeds(arm: Arm) -> Iterator[str]:

@@ -28,22 +28,24 @@ def usual_columns(x: Batch) -> Columns:
     """A mask moves with what it masks. A length, and what all inputs share, stay in place."""
     leaves = list(batches.leaves_of(x))
     moving = [leaf for leaf in leaves if _can_move(leaf)] or leaves[:1]
-    masks = [leaf for leaf in leaves if batches.is_mask(leaf) or leaf.array.dtype == bool]
-    companions: list[str] = []
+    masks = {x.name: x for x in leaves if batches.is_mask(x) or x.array.dtype == bool}
+    by_leaf, taken = {}, set[str]()
+    for leaf in sorted(moving, key=lambda leaf: leaf.name in masks):  # the masks last
+        if leaf.name not in taken:
+            own = [x for x in masks.values() if x.name not in taken and _fits(x, leaf)]
+            taken.update(x.name for x in (leaf, *own))
+            by_leaf[leaf.name] = _pieces(leaf, own)
     columns = {}
-    for leaf in sorted(moving, key=lambda leaf: any(leaf is mask for mask in masks)):
-        if leaf.name in companions:
-            continue
-        own = [mask for mask in masks if mask.name not in companions and _fits(mask, leaf)]
-        companions += [mask.name for mask in own]
-        columns[leaf.name] = _pieces(leaf, own)
-    named = {}
-    for leaf_name, pieces in columns.items():
-        for name, entries in pieces.items():
-            if len(columns) > 1:
-                name = f"{leaf_name} {name}" if len(pieces) > 1 else leaf_name
-            named[name] = np.broadcast_to(entries, (batches.count(x), entries.size))
-    return named
+    for leaf_name, pieces in by_leaf.items():
+        for place, entries in pieces.items():
+            if len(by_leaf) == 1:
+                name = place
+            elif len(pieces) == 1:
+                name = leaf_name
+            else:
+                name = f"{leaf_name} {place}"
+            columns[name] = np.broadcast_to(entries, (batches.count(x), entries.size))
+    return columns
 
 
 def named_columns(x: Batch, masks: Mapping[str, Any]) -> Columns:

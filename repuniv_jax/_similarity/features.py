@@ -50,32 +50,40 @@ def compare_features(stacks: Sequence[Networks], probe: Probe, each_run: RunMapp
     responses: list[Responses] = []
     for wave in waves_of(stacks, "blending layers", each_run):
         responses += _responses(wave, probe, rows, probe.watched[classes], each_run.quiet)
-    flat = [own.reshape(len(own), len(classes) * len(rows)) for own in responses]
+    flat = list(map(_flat, responses))
     responds = [np.square(own).mean(axis=1) > _NEGLIGIBLE for own in flat]
-    is_silent = np.array([not own.any() for own in responds])
     # A blend of the inputs can show a difference, but it says nothing of what the layers hold.
-    room = [float(own[int(has_floats(probe.x)) :].any()) for own in responds]
-    has_layers = np.array([len(own) > has_floats(probe.x) for own in responds])
+    of_layers = [own[int(has_floats(probe.x)) :] for own in responds]
+    is_silent = np.array([not own.any() for own in responds])
+    has_layers = np.array([len(own) > 0 for own in of_layers])
     is_blank = np.outer(is_silent, is_silent) | np.not_equal.outer(has_layers, has_layers)
-    least = np.ones((len(flat), len(flat)))
     group_of = probe.output_groups[np.ix_(probe.rows[rows] % probe.places, classes)].T.ravel()
-    for group in np.unique(group_of):
-        numbers = np.flatnonzero(group_of == group)
-        least = np.minimum(least, _agreement([own.take(numbers, axis=1) for own in flat]))
     without = [
-        _agreement(
-            [own[..., kept].reshape(len(own), len(classes) * kept.sum()) for own in responses]
-        )
+        _agreement([_flat(own[..., kept]) for own in responses])
         for kept in probe.without_folds(probe.rows[rows])
     ]
-    return xr.Dataset(
-        {
-            **by_fold("features", without),
-            "same_features": (PAIR, np.where(is_blank, np.nan, _agreement(flat))),
-            "contested_features": (PAIR, (1 - least) / _CLEAR_DIFFERENCE),
-            "room_for_features": ("run", room),
-        }
-    )
+    found = {
+        "same_features": (PAIR, np.where(is_blank, np.nan, _agreement(flat))),
+        "contested_features": (PAIR, _distances_in_the_worst_group(flat, group_of)),
+        "room_for_features": ("run", [float(own.any()) for own in of_layers]),
+    }
+    return xr.Dataset(found | by_fold("features", without))
+
+
+def _flat(responses: Responses) -> Float[np.ndarray, "layer numbers"]:
+    layers, classes, rows = responses.shape
+    return responses.reshape(layers, classes * rows)
+
+
+def _distances_in_the_worst_group(
+    responses: Sequence[Float[np.ndarray, "layer numbers"]], group_of: np.ndarray
+) -> Float[np.ndarray, "runs runs"]:
+    """A mean over all outputs would hide a difference in a few. Here 1 is a clear one."""
+    least = np.ones((len(responses), len(responses)))
+    for group in np.unique(group_of):
+        numbers = np.flatnonzero(group_of == group)
+        least = np.minimum(least, _agreement([own.take(numbers, axis=1) for own in responses]))
+    return (1 - least) / _CLEAR_DIFFERENCE
 
 
 def _responses(

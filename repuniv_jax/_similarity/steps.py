@@ -62,9 +62,8 @@ class _Plan(NamedTuple):
     in_group: Float[Any, "outputs group"]  # one-hot
 
     def in_parts(self, most: int) -> Iterator["_Plan"]:
-        for own in np.array_split(
-            np.arange(len(self.in_fold)), math.ceil(len(self.in_fold) / most)
-        ):
+        inputs = len(self.in_fold)
+        for own in np.array_split(np.arange(inputs), math.ceil(inputs / most)):
             yield self._replace(
                 sources=self.sources[:, own],
                 is_scored=self.is_scored[own],

@@ -128,6 +128,15 @@ def test_state_advances_on_an_accelerators_path():
     assert params["count"].tolist() == [7, 7] and params["total"].tolist() == [21, 21]
 
 
+def test_a_network_that_nothing_trains_stays_as_it_is():
+    class Still(Counting):
+        def loss(self, params, data, key, step):
+            return 0.0
+
+    trained = train(task=Still(), steps=3, weight_decay=1, clip=1, fork_at=1, forks=1, **QUICK)
+    assert_trees_close(trained, initialize(task=Still(), **QUICK)[0])
+
+
 def test_statistics_that_the_loss_forgets_are_refused():
     class Forgetful(Linen):
         def loss(self, variables, data, key, step):

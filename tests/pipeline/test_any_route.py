@@ -88,7 +88,7 @@ def assert_counts_agree(results):
     weights = zip(runs.arm, results.params(step=0)["w"], results.params()["w"], strict=True)
     is_copy = pd.Series([(arm, *start, *end) for arm, start, end in weights]).duplicated()
     assert runs.get("copy_of", runs.run * 0).fillna("").astype(bool).tolist() == is_copy.tolist()
-    assert (f"Of the {len(runs)} runs, {is_copy.sum()} only" in text) == is_copy.any()
+    assert (f"Of the {len(runs)} runs, {is_copy.sum()} " in text) == is_copy.any()
     runs = runs[~is_copy]
     tallies, ever = set(), set()
     for own in (runs, *(arm for _, arm in runs.groupby("arm"))):

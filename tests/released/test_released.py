@@ -163,3 +163,15 @@ def test_runs_that_we_now_train_otherwise_stay_and_go_no_further(release, name, 
     for more in ({"seeds": 3}, {"steps": 20}):
         with pytest.raises(InputError, match=f"{change} has changed since"):
             run_sweep(folder / "config.yaml", out=folder, **more)
+
+
+def test_a_folder_that_was_begun_with_the_former_defaults_is_found_by_its_name(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    settings = QUIETLY | {"task": Regression(), "seeds": 1, "steps": 2}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("repuniv_jax._store.older.REVISION", 3)
+        begun = run_sweep(**settings, lr=0.03, weight_decay=1)
+    assert run_sweep(**settings).folder == begun.folder
+    assert run_sweep(**settings, lr=1e-3, weight_decay=0).folder != begun.folder

@@ -74,9 +74,10 @@ def _across(one: Arm, other: Arm, rung: str) -> stats.Estimate | None:
         return None
     # Runs from one seed start alike, which says nothing about their arms.
     are_twins = [[x == y and x[0] is not None for y in other.seeds] for x in one.seeds]
-    if np.isnan(np.where(are_twins, np.nan, pairs)).all():
+    pairs = np.where(are_twins, np.nan, pairs)
+    if np.isnan(pairs).all():
         return None
-    mean = mean_across(np.where(are_twins, np.nan, pairs))
+    mean = mean_across(pairs)
     if "inputs_compared" in one.analysis:
         mean = on_few_inputs(mean, float(one.analysis.inputs_compared.min()))
     return mean
@@ -153,7 +154,7 @@ def parts(between: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[Part]:
     tables = [
         frame_table("Arm against arm", rows, headings, caption, formats=formats, most_rows=None)
     ]
-    compared = [runs for arm in arms if (runs := compared_runs(arm, fewest=1))]
+    compared = list(filter(None, (compared_runs(arm, fewest=1) for arm in arms)))
     if len(between.groupby(["first", "second"])) == len(list(itertools.combinations(compared, 2))):
         groups = {runs.name: list(runs.runs.run) for runs in compared}
         tables.append(families.examples_table(Arm.joined(compared), groups))

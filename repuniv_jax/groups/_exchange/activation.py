@@ -30,8 +30,9 @@ def with_its_activation(
     task: GroupTask, params: Params, mask: Bool[np.ndarray, "n n"], path: Path, arrays: Arrays
 ) -> GroupTask:
     """The one that fits the table. ReLU also stands if nothing speaks against it."""
-    if "table" in arrays and arrays.keys() & {"group", "config.saved.group"}:
-        return task  # an earlier release's export, which named any activation but ReLU
+    is_an_export = "table" in arrays and arrays.keys() & {"group", "config.saved.group"}
+    if is_an_export or path.is_dir():  # we, and the paper's authors, have left ReLU unsaid
+        return task
     tasks = {name: dataclasses.replace(task, activation=name) for name in ACTIVATIONS}
     a, b = np.random.default_rng(0).permutation(np.argwhere(mask | ~mask.any()))[:_MOST_PAIRS].T
     margins = compute(_margins_of_each, tuple(tasks.values()), params, a, b)
@@ -67,7 +68,7 @@ def _most_even(margins: Margins) -> list[str]:
 def _mentions_another(path: Path, arrays: Arrays) -> bool:
     """Under any key, in the file or in one beside it."""
     texts = [str(array) for array in arrays.values() if array.dtype.kind == "U"]
-    for file in path.parent.iterdir():
+    for file in path.parent.glob("*"):
         if file.suffix.lower() in _CONFIGS:
             with contextlib.suppress(InputError):
                 texts.append(read_text(file, max_megabytes=1))
