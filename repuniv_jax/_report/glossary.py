@@ -21,7 +21,7 @@ TERMS = {
         "Mixing a layer's neurons at random. The layer still holds the same information, but its "
         "single neurons no longer mean anything."
     ),
-    "column": (
+    "column of the input": (
         "One piece of an input, such as one bit, one position of a sequence, or one patch of an "
         "image."
     ),
