@@ -18,6 +18,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = {x.stem: x.read_text() for x in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 PAGES |= released_manual()
 MANUAL = "\n".join(PAGES.values())
+# As CHANGELOG.md has them, for the examples of earlier releases that need one.
+UPGRADE_STEPS = {"task=Parity(), bits=[4, 6],": "task=Parity(), bits=[4, 6], lr=0.03,"}
 
 
 def blocks(language):
@@ -38,6 +40,8 @@ def test_examples_run(code, tmp_path, monkeypatch):
     assert code.count("\n") < 40
     if "import torch" in code:
         pytest.importorskip("torch")
+    for old, new in UPGRADE_STEPS.items():
+        code = code.replace(old, new)
     exec(code, vars(module))
 
 
