@@ -121,7 +121,8 @@ class Stack:
         if goal and wait is not None:
             met_now = np.where(goal.is_met(measures[goal.measure]), step, np.inf)
             self._goal_steps = np.minimum(self._goal_steps, met_now)
-            due_now = np.where(step >= self._goal_steps + wait, step, np.inf)
+            # A run that ended at step 0 would have no history, as if it were trained elsewhere.
+            due_now = np.where(step >= np.maximum(1, self._goal_steps + wait), step, np.inf)
             self._ends = np.minimum(self._ends, due_now)
 
 

@@ -18,6 +18,8 @@ from repuniv_jax._core.errors import Stopped
 from repuniv_jax._pipeline import training
 from repuniv_jax.study import Goal
 
+QUICK = 0, 1, 2, 3, 10  # the last begins at its goal
+
 
 @dataclass(frozen=True)
 class Descent:
@@ -99,7 +101,7 @@ def assert_counts_agree(results):
 
 
 @pytest.mark.parametrize(
-    "draw", [pytest.param(k, marks=[pytest.mark.slow] * (k >= 5)) for k in range(200)]
+    "draw", [pytest.param(k, marks=[pytest.mark.slow] * (k not in QUICK)) for k in range(200)]
 )
 def test_the_route_makes_no_difference(draw, tmp_path):
     random = np.random.default_rng(draw)
