@@ -62,7 +62,7 @@ class Task(Protocol):
         permutable: The axes of the weights that go together, for `align`.
         traceable: A dict of the settings that it reads through `choose`, with their values. Runs
             that differ only in these share a compiled step.
-        with_traced: A method from other values for those, which may be `OneOf`s, to a task.
+        with_traced: A method from other values for those, each perhaps a `OneOf`, to a task.
         fits_kernel: Whether this device's native kernel computes the gradient that these settings
             ask for. It goes with the next two, and `loss` stays the definition.
         load_kernel: A method that makes the kernel ready, or raises `NoKernel`. A build for which

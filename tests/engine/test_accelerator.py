@@ -112,6 +112,7 @@ def test_map_runs_is_as_wide_as_fits(runs_that_fit, monkeypatch):
     assert product[1] == f"{max(1, int(runs_that_fit))}x5x5"
 
 
+@pytest.mark.thorough
 def test_the_analysis_is_vmapped_and_finds_what_the_cpus_does(tmp_path, monkeypatch):
     settings = TINY_GROUP | {"seeds": 5, "steps": 30, "snapshots": 2, "verbose": False}
     monkeypatch.setattr("repuniv_jax._pipeline.reporting.write_page", lambda *_: None)

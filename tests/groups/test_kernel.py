@@ -220,6 +220,7 @@ def test_a_kernel_that_ends_its_process_does_not_cost_the_training():
         ({"CXX": """sh -c 'c++ "$@" -ffast-math' -"""}, "its gradient is wrong"),
     ],
 )
+@pytest.mark.thorough
 def test_without_it_auto_says_so_and_native_refuses(change, reason, tmp_path):
     arguments, environment = words(**QUICK, steps=2, out=tmp_path / "out"), os.environ | change
     if "wrong" not in reason:  # whose trial is slow, and is refused by the same line

@@ -123,6 +123,7 @@ def test_the_phase_rule_finds_the_papers_phases(reference):
         assert found == pytest.approx((2_000, 87_000, 120_000), rel=0.25)
 
 
+@pytest.mark.thorough
 def test_the_paper_recipe_follows_the_authors_curve(reference):
     task, params, data = groups.read_network(reference / "groups/mainline_init.npz")
     curve = pd.read_csv(reference / "groups/mainline_curve.csv", index_col="step")

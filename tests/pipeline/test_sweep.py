@@ -110,6 +110,7 @@ def test_weights_come_stacked_single_and_by_snapshot(grid):
         results.params(0, step=799)
 
 
+@pytest.mark.thorough
 def test_analyze_takes_a_sweep_and_an_export_with_an_awkward_name(grid, tmp_path):
     results, _ = grid
     results.export(1, exported := tmp_path / "=1+<b>$x$.npz")

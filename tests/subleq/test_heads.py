@@ -117,6 +117,7 @@ def test_a_collapse_counts_only_if_the_control_has_none(built, control, words):
     assert words in sentence
 
 
+@pytest.mark.thorough
 def test_a_head_that_points_and_is_not_needed_is_no_pointing_head(few_states):
     task, params = subleq.constructed_network("9x6bit")
     decoyed = copy.deepcopy(params)
