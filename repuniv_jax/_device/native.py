@@ -31,6 +31,7 @@ from repuniv_jax._core.files import cache_folder, write_atomically
 
 # No fast-math: the kernel must keep NaNs, and its sums their order.
 _FLAGS = ("-std=c++17", "-O2", "-fno-fast-math", "-ffp-contract=fast", "-fno-strict-aliasing")
+_HEADER = Path(__file__).with_name("vectors.h")  # which our own kernels include
 _IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
 _FOR_THIS_CPU = ("-mcpu=native",) if _IS_ARM else ("-march=native", "-mtune=native")
 
@@ -50,7 +51,8 @@ def register_kernel(source: Path, symbol: str) -> str:
     # The compiler's own macros tell its version, and every instruction set that it will use.
     macros = sorted(_run([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
     command += _flags_of_compiler(macros)
-    identity = repr((source.read_bytes(), command, macros, jaxlib.__version__)).encode()
+    code = source.read_bytes(), _HEADER.read_bytes()
+    identity = repr((code, command, macros, jaxlib.__version__)).encode()
     build = hashlib.sha256(identity).hexdigest()[:20]
     library = _load(source, command, cache_folder() / "kernels" / f"{build}.so")
     jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(library[symbol]), platform="cpu")
@@ -63,8 +65,8 @@ def _load(source: Path, command: list[str], cached: Path) -> ctypes.CDLL:
     # Windows cannot delete a library that is loaded.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         built = Path(scratch) / cached.name
-        headers = jax.ffi.include_dir()
-        _run([*command, "-isystem", headers, "-fPIC", "-shared", str(source), "-o", str(built)])
+        headers = "-isystem", jax.ffi.include_dir(), "-iquote", str(_HEADER.parent)
+        _run([*command, *headers, "-fPIC", "-shared", str(source), "-o", str(built)])
         with contextlib.suppress(OSError):  # without a cache, each process builds its own
             content = built.read_bytes()
             write_atomically(cached, content + hashlib.sha256(content).digest())

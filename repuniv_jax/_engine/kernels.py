@@ -25,7 +25,7 @@ from repuniv_jax._core.errors import InputError, NoKernel, shorten
 from repuniv_jax._core.files import cache_folder, write_atomically
 from repuniv_jax._core.numerics import on_cpu, platform, ratio
 from repuniv_jax._core.optional_parts import part_of
-from repuniv_jax._core.task import Task
+from repuniv_jax._core.task import Params, Task
 from repuniv_jax._device import compiling
 from repuniv_jax._device.mapping import over_wave
 from repuniv_jax._engine import hosts
@@ -34,6 +34,7 @@ from repuniv_jax._engine.step import Learner, fresh_start, step_key
 
 _MOST_DIFFERENCE = 3e-3  # of the gradient's size. Leaving out one of S5's pairs makes 1e-2
 _MOST_SECONDS = 600
+_GAIN_OF_ALL_MATRICES = 16  # shared among them, so that a deep network does not magnify rounding
 
 _passed: set[object] = set()
 
@@ -107,7 +108,7 @@ def difference_from_definition(task: Any, precision: str) -> float:
 
     def of_run(seed: UInt32[Array, ""]) -> Float[Array, ""]:
         params, data = fresh_start(task, seed, seed)
-        params, step = jax.tree.map(_at_a_telling_size, params), jnp.int32(0)
+        params, step = _at_a_telling_size(params), jnp.int32(0)
 
         def gradient(loss: Any, data: Any) -> Float[Array, "weights"]:
             key = step_key(seed, step)
@@ -123,11 +124,17 @@ def difference_from_definition(task: Any, precision: str) -> float:
     return float(np.max(compiling.build(program, seeds, effort=compiling.Effort.ONCE)(seeds)))
 
 
-def _at_a_telling_size(weights: Array) -> Array:
+def _at_a_telling_size(params: Params) -> Params:
     """With tiny weights even a wrong softmax is right, and with huge ones a right one overflows."""
-    if weights.ndim < 2:
-        return weights
-    return ratio(2 * weights, jnp.sqrt(len(weights) * jnp.mean(weights**2)))
+    matrices = sum(x.ndim > 1 for x in jax.tree.leaves(params))
+    gain = _GAIN_OF_ALL_MATRICES ** (1 / max(matrices, 4))
+
+    def rescaled(weights: Array) -> Array:
+        if weights.ndim < 2:
+            return weights
+        return ratio(gain * weights, jnp.sqrt(len(weights) * jnp.mean(weights**2)))
+
+    return jax.tree.map(rescaled, params)
 
 
 def _difference_in_another_process(task: Any, precision: str, device: Any) -> float:

@@ -20,6 +20,8 @@ from repuniv_jax.subleq._computer.machine import INSTRUCTIONS, Machine, make_mac
 
 _width = integer(1, 16_384)
 
+NORMS = ("none", "layer", "rms")
+
 GOOD_ACCURACY = 0.99
 """A network has learned the step if it gets this share of next states exactly right."""
 RESCALING = 4
@@ -43,7 +45,7 @@ class SubleqSettings(Settings):
     n_heads: int = setting(4, integer(1, 256), "heads per block; must divide d_model")
     d_mlp: int = setting(128, _width, "neurons per block")
     activation: str = setting("relu", choice("relu", "gelu", "square"), "relu, gelu or square")
-    norm: str = setting("none", choice("none", "layer", "rms"), "none, layer or rms")
+    norm: str = setting("none", choice(*NORMS), "none, layer or rms")
     dropout: float = setting(0.0, number(0, 1, below=True), "dropout rate")
     init_std: float | str = setting(
         "auto",

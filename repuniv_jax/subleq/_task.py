@@ -30,6 +30,7 @@ from repuniv_jax.subleq._computer import interpreter
 from repuniv_jax.subleq._computer.interpreter import States
 from repuniv_jax.subleq._computer.machine import Machine, make_machine
 from repuniv_jax.subleq._computer.sampling import random_states
+from repuniv_jax.subleq._model import kernel
 from repuniv_jax.subleq._model.construction import construct, native_shape
 from repuniv_jax.subleq._model.loss import training_loss
 from repuniv_jax.subleq._model.network import (
@@ -77,6 +78,21 @@ class SubleqTask(SubleqSettings):
     ) -> Float[Array, ""]:
         """The weighted cross-entropy of the next state's tokens, on a fresh batch of states."""
         return training_loss(self, params, key, step)
+
+    @property
+    def fits_kernel(self) -> bool:
+        """Whether the native kernel can stand in for the gradient of `loss`."""
+        return type(self).loss is SubleqTask.loss and kernel.covers(self)
+
+    def load_kernel(self) -> str:
+        """Build the native kernel, unless it is in the user's cache, and name it."""
+        return kernel.load(self)
+
+    def kernel_loss(
+        self, params: Params, data: Data, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> Float[Array, ""]:
+        """`loss`, with its gradient from the native kernel."""
+        return kernel.training_loss(self, params, key, step)
 
     def measure(self, params: Params, data: Data) -> Measures:
         """Loss and accuracy on held-out states, and k_off."""

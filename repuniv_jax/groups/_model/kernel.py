@@ -12,10 +12,9 @@ from repuniv_jax.groups._model.folded import FoldedMLP, fold_mlp, folds_fully
 from repuniv_jax.groups._model.gpu_kernel import Strips
 from repuniv_jax.groups._model.loss import Examples, folded_loss, minibatch
 from repuniv_jax.groups._settings import GroupSettings
-from repuniv_jax.study import Data, Params, on_cpu, register_kernel
+from repuniv_jax.study import ACTIVATIONS, Data, Params, on_cpu, register_kernel
 
 _SOURCE, _SYMBOL = Path(__file__).with_suffix(".cc"), "MlpGradient"
-_ACTIVATIONS = ("relu", "gelu", "square")  # in the order of kernel.cc
 
 
 def covers(settings: GroupSettings) -> bool:
@@ -51,7 +50,7 @@ def training_loss(
 def cpu_gradient(activation: str, network: FoldedMLP, examples: Examples) -> FoldedMLP:
     shapes = [jax.ShapeDtypeStruct(weights.shape, weights.dtype) for weights in network]
     call = jax.ffi.ffi_call(_SYMBOL, shapes, vmap_method="sequential")
-    number = np.int32(_ACTIVATIONS.index(activation))
+    number = np.int32(list(ACTIVATIONS).index(activation))
     return FoldedMLP(*call(*network, examples.astype(np.int32), activation=number))
 
 

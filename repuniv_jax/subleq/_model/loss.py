@@ -26,7 +26,13 @@ class Examples(NamedTuple):
 def training_loss(
     settings: SubleqSettings, params: Params, key: PRNGKeyArray, step: Int[Array, ""]
 ) -> Float[Array, ""]:
-    states, rows, labels, weights = draw_examples(settings, key, step)
+    return loss_on(settings, params, draw_examples(settings, key, step), key)
+
+
+def loss_on(
+    settings: SubleqSettings, params: Params, examples: Examples, key: PRNGKeyArray
+) -> Float[Array, ""]:
+    states, rows, labels, weights = examples
     network, dropout_key = Transformer(settings, training=True), jax.random.split(key, 3)[2]
     logits = network.apply({"params": params}, states, rows, rngs={"dropout": dropout_key})
     return jnp.sum(weights * cross_entropy(jnp.asarray(logits), labels)) / weights.sum()

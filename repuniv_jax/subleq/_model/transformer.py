@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax.study import ACTIVATIONS, Hook, choose, lookup, no_hook, normal_weight, within
+from repuniv_jax.study import ACTIVATIONS, Hook, Params, choose, lookup, no_hook, normal_weight, within
 from repuniv_jax.subleq._settings import SubleqSettings
 
 Residual = Float[Array, "batch positions d_model"]
@@ -17,6 +17,19 @@ Heads = Float[Array, "batch head position d_head"]
 
 def _affine(x: Array, W: Array, b: Array) -> Array:
     return (x.reshape(-1, x.shape[-1]) @ W + b[None]).reshape(*x.shape[:-1], -1)
+
+
+def embed(
+    settings: SubleqSettings,
+    params: Params,
+    states: Int[Array, "batch positions"],
+    hook: Hook = no_hook,
+) -> Residual:
+    machine, W_type = settings.machine, params["W_type"]
+    x = hook("hook_embed", lookup(params["W_E"], states - machine.lowest, settings.embedding_grad))
+    is_pc = jnp.arange(machine.positions)[:, None] == 0
+    places = params["W_pos"] + jnp.where(is_pc, W_type[:1], W_type[1:])
+    return x + hook("hook_pos_embed", jnp.broadcast_to(places, x.shape))
 
 
 class _Layer(nn.Module):
@@ -100,10 +113,7 @@ class Transformer(_Layer):
         W_E = self.weight("W_E", machine.values, settings.d_model, std=1)
         W_pos = self.weight("W_pos", machine.positions, settings.d_model, std=1)
         W_type = self.weight("W_type", 2, settings.d_model, std=1)
-        is_pc = jnp.arange(machine.positions)[:, None] == 0
-        x = hook("hook_embed", lookup(W_E, states - machine.lowest, settings.embedding_grad))
-        places = W_pos + jnp.where(is_pc, W_type[:1], W_type[1:])
-        x += hook("hook_pos_embed", jnp.broadcast_to(places, x.shape))
+        x = embed(settings, {"W_E": W_E, "W_pos": W_pos, "W_type": W_type}, states, hook)
         for layer in range(settings.n_layers):
             is_last = layer == settings.n_layers - 1
             block = Block(settings, self.training, name=f"block{layer}")
