@@ -1,19 +1,28 @@
 """Where the time of a real sweep goes: steps, measuring, saving, analysis and the report.
 
-usage: python -m bench.sweep [RECIPE] key=value ...
+usage: python -m bench.sweep [RECIPE] key=value ... [against=COMMIT]
+       python -m bench.sweep against=script
 
 The arguments are the sweep command's. Without out=, the folder is temporary.
+
+With a commit, it times the wait for the report beside that commit's, on the same trained networks.
+`against=script` times a small task from command to report, beside a hand-written vmap script.
 """
 
 import contextlib
 import resource
+import shutil
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import pandas as pd
+
+from bench.processes import CLONE, checked_out, time_module
 from repuniv_jax import run_sweep
 from repuniv_jax._core import command
 from repuniv_jax._engine.program import step_range
@@ -23,8 +32,57 @@ from repuniv_jax.groups import GroupTask
 from repuniv_jax.groups._analysis import runs
 from repuniv_jax.subleq import SubleqTask
 
+_ROUNDS = 3
+
 
 def _main(recipes: list[str], settings: dict[str, str]) -> None:
+    against = settings.pop("against", None)
+    with tempfile.TemporaryDirectory() as scratch:
+        if against == "script":
+            return _beside_the_script(settings, Path(scratch))
+        settings.setdefault("out", f"{scratch}/sweep")
+        if against:
+            return _beside_a_commit(against, recipes, settings, Path(scratch))
+        return _by_part(recipes, settings)
+
+
+def _beside_the_script(settings: dict[str, str], scratch: Path) -> None:
+    rows = []
+    for number in range(_ROUNDS):
+        words = _as_words(settings | {"out": f"{scratch}/{number}"})
+        rows.append(("script", *time_module(CLONE, "bench.small.by_hand")[:2]))
+        rows.append(("repuniv_jax", *time_module(CLONE, "bench.small.as_a_sweep", *words)[:2]))
+    table = pd.DataFrame(rows, columns=["contender", "seconds", "CPU seconds"])
+    medians = table.groupby("contender").median()
+    medians.loc["ratio"] = medians.loc["repuniv_jax"] / medians.loc["script"]
+    print(medians.to_string(float_format="{:.2f}".format))
+
+
+def _beside_a_commit(
+    commit: str, recipes: list[str], settings: dict[str, str], scratch: Path
+) -> None:
+    """The commit trains, since a later release can always open its folder."""
+
+    def sweep_in(tree: Path, **changes: str) -> Any:
+        return time_module(tree, "repuniv_jax.sweep", *recipes, *_as_words(settings | changes))
+
+    waits = {}
+    with checked_out(commit) as earlier:
+        sweep_in(earlier, analysis="false")
+        for name, tree in ((commit, earlier), ("this clone", CLONE)):
+            copy = shutil.copytree(settings["out"], scratch / str(len(waits)))
+            (copy / "analysis.nc").unlink()
+            timed = sweep_in(tree, out=str(copy))
+            waits[name] = timed.first("Report:")[0] - timed.first("Analysing")[0]
+            print(f"The wait for the report with {name}: {waits[name]:.1f} s.", flush=True)
+    print(f"Ratio: {waits['this clone'] / waits[commit]:.2f}.")
+
+
+def _as_words(settings: dict[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in settings.items()]
+
+
+def _by_part(recipes: list[str], settings: dict[str, str]) -> None:
     spent: Any = Counter()
 
     def timed(part: str, function: Callable) -> Callable:
@@ -52,7 +110,6 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
         stack.enter_context(mock.patch.object(Trainer, "advance", step_then_measure))
         for owner, name, part in parts:
             stack.enter_context(mock.patch.object(owner, name, timed(part, getattr(owner, name))))
-        settings.setdefault("out", stack.enter_context(tempfile.TemporaryDirectory()))
         timed("all", lambda: run_sweep(*recipes, **settings))()
 
     kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

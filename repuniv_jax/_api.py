@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 from repuniv_jax._config.declared import Invocation
 from repuniv_jax._config.registry import reading_options
 from repuniv_jax._config.sweep_config import SweepConfig, configure
+from repuniv_jax._core.command import collecting_garbage_seldom
 from repuniv_jax._core.errors import InputError, explaining_memory_errors
 from repuniv_jax._core.files import with_home
 from repuniv_jax._core.settings import check_names, fields_of, parse_value
 from repuniv_jax._core.task import Data, Measure, Params, Task
 from repuniv_jax._pipeline.reconcile import work_for
+from repuniv_jax._store.folder import Folder
 
 if TYPE_CHECKING:
     from repuniv_jax._report.compared import Compared
@@ -53,10 +55,11 @@ def run_sweep(
         >>> results.runs.final_step.tolist()
         [20, 20]
     """
-    config = work_for(configure(recipe, settings, measures)).config
-    from repuniv_jax._pipeline.sweep import carry_out
+    with collecting_garbage_seldom():
+        config = work_for(configure(recipe, settings, measures)).config
+        from repuniv_jax._pipeline.sweep import carry_out
 
-    return carry_out(config, verbose)
+        return carry_out(config, verbose)
 
 
 def train(recipe: str | Path | None = None, /, **settings: Any) -> Params:
@@ -148,7 +151,8 @@ def compare(
 
 def run_analysis(
     *paths: str | Path | tuple[Task, Params, Data],
-    out: str | Path,
+    out: str | Path | None = None,
+    analysis: bool | str | Sequence[str] = True,
     verbose: bool = True,
     **options: Any,
 ) -> Results:
@@ -157,13 +161,25 @@ def run_analysis(
     `paths` are sweep folders, and networks that were trained elsewhere: files, or a task with
     its weights and data, as `groups.record` returns them. `options` say what a network's file does
     not, such as `group="C113"`. The command's `--help` lists them.
+
+    `analysis` may list the analyses to run. Without `out`, one sweep folder gets those that it
+    lacks.
     """
     check_names(options, reading_options())
-    parse_value(fields_of(Invocation)["out"], out)
+    invocation = Invocation(out=out, analysis=analysis)  # type: ignore[arg-type]
     if not paths:
         raise InputError("Give at least one sweep folder, or a network's file or folder.")
-    from repuniv_jax._pipeline.imported import analyse_paths
+    if not invocation.analysis:
+        raise InputError("analysis=false leaves nothing to do. Leave it out, or list analyses.")
+    files = [x if isinstance(x, tuple) else with_home(x) for x in paths]
+    first = files[0]
+    is_one_sweep = len(files) == 1 and isinstance(first, Path) and Folder(first).is_ours
+    if invocation.out is None and (options or not is_one_sweep):
+        raise InputError("Say where the results go, with out=DIR.")
+    from repuniv_jax._pipeline.imported import add_analyses, analyse_paths
 
-    with explaining_memory_errors():
-        files = [x if isinstance(x, tuple) else with_home(x) for x in paths]
-        return analyse_paths(files, with_home(out), verbose, options)
+    with explaining_memory_errors(), collecting_garbage_seldom():
+        if invocation.out is None:
+            return add_analyses(first, verbose, invocation.analysis)
+        folder = with_home(invocation.out)
+        return analyse_paths(files, folder, verbose, invocation.analysis, options)

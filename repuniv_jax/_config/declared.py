@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from repuniv_jax._config.analyses import ANALYSES, analyses
 from repuniv_jax._config.registry import CUSTOM, study_fields, working_studies
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.files import with_home
@@ -333,7 +334,7 @@ class Placement(Settings):
         "auto", word_or(("auto",), number(0, 1e6, above=True)), "memory to plan for, per device"
     )
     kernel: str = setting(
-        "auto", choice("auto", "native", "xla"), "auto, native (the MLP, in C++ or CUDA) or xla"
+        "auto", choice("auto", "native", "xla"), "auto, native (ours, in C++ or CUDA) or xla"
     )
     autotune: bool | str = setting(
         "auto", word_or(("auto",), flag), "GPU: time the step's kernels; auto does for long sweeps"
@@ -356,7 +357,9 @@ class Invocation(Placement):
         None, optional(local_path), "the sweep folder; by default under runs/"
     )
     dry_run: bool = setting(False, flag, "only print the runs, and estimate memory, disk and time")
-    analysis: bool = setting(True, flag, "false stops after training; run again to finish")
+    analysis: Any = setting(
+        True, analyses, f"false stops after training. Or list some of {', '.join(ANALYSES)}"
+    )
     checkpoint_every: float = setting(60.0, number(0, 1e9), "seconds between checkpoints")
     same_code: bool = setting(
         False, flag, "after an upgrade: your own task or optimiser is still the one in out"

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass
 from importlib import metadata
@@ -167,7 +168,11 @@ def reading_options() -> dict[str, Field]:
 
 def study_of(task: object) -> str:
     """The study whose task this is, or is derived from."""
-    by_class = {imported(study.task): name for name, study in working_studies().items()}
+    studies = dict(working_studies())
+    for name, location in BUILT_IN.items():  # a task derives from none that was never imported
+        if f"{location.rpartition('.')[0]}._task" not in sys.modules:
+            del studies[name]
+    by_class = {imported(study.task): name for name, study in studies.items()}
     return next((by_class[x] for x in type(task).__mro__ if x in by_class), CUSTOM)
 
 

@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn, TypeVar
 
 from repuniv_jax._core.errors import InputError, Stopped, explaining_memory_errors, shorten
@@ -20,6 +20,7 @@ Options = TypeVar("Options", bound=Settings)
 
 _ASSIGNMENT = re.compile(r"(?:--)?([+-]*[A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 _HOW_TO_RESUME = "Run the same command to resume."
+_OBJECTS_BETWEEN_SEARCHES = 200_000
 _SECONDS_TO_HEAR = 2
 
 _has_heard = threading.Event()
@@ -84,12 +85,12 @@ def run(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # on Windows, a pipe's encoding lacks most letters
     _stop_on_signals()
-    _collect_garbage_seldom()
+    atexit.register(gc.freeze)  # which spares a last, slow search for garbage
     try:
         if {"-h", "--help"} & set(arguments):
             print(usage())
             sys.exit(0)
-        with explaining_memory_errors():
+        with explaining_memory_errors(), collecting_garbage_seldom():
             sys.exit(main(*split_arguments(arguments)))
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -117,10 +118,15 @@ def stop_signals() -> list[int]:
     return [signal.SIGINT, signal.SIGTERM, *free]
 
 
-def _collect_garbage_seldom() -> None:
+@contextlib.contextmanager
+def collecting_garbage_seldom() -> Iterator[None]:
     """JAX and its neighbours make a million lasting objects, and each search goes through them."""
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_SEARCHES)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _say_stopped(advice: object) -> None:

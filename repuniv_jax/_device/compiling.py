@@ -24,6 +24,7 @@ _MAX_CACHE_BYTES = 2**30
 
 
 class Effort(enum.Enum):
+    LEAST = "least"  # on a CPU, an analysis so small that optimising takes longer than running
     ONCE = "once"  # runs for a moment: the start, and the analysis
     HASTY = "hasty"  # the steps of several short stacks, which take longer to compile than to run
     PLAIN = "plain"  # the step of a short sweep
@@ -43,10 +44,12 @@ _OPTIONS: dict[tuple[str, Effort], dict[str, Any]] = {
     ("gpu", Effort.SPLIT): _UNTUNED_GPU | {"xla_gpu_enable_triton_gemm": True},
     # A host that found the program in its cache would never do its shard of the tuning.
     ("gpu", Effort.TUNED): {"xla_gpu_shard_autotuning": False},
+    ("cpu", Effort.LEAST): {"xla_backend_optimization_level": 0},
     # Level 0 would round differently, and so change a seed's initial weights.
     ("cpu", Effort.ONCE): {"xla_backend_optimization_level": 1},
 }
 if jax.__version_info__ < (0, 11):  # XLA still has its older code generator, which compiles sooner
+    _OPTIONS["cpu", Effort.LEAST]["xla_cpu_use_fusion_emitters"] = False
     _OPTIONS["cpu", Effort.ONCE]["xla_cpu_use_fusion_emitters"] = False
 
 

@@ -1,7 +1,9 @@
 """Applying a function of one network to a stack of them."""
 
+import dataclasses
 import functools
 import math
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,9 +18,21 @@ from jaxtyping import Bool, Int, PyTree
 from repuniv_jax._core.numerics import full_precision, on_cpu, platform, take
 from repuniv_jax._core.task import Data, Params
 from repuniv_jax._device.compiling import Effort
-from repuniv_jax._device.waves import compile_widest, footprint, usable_bytes, wave_width
+from repuniv_jax._device.cores import in_threads
+from repuniv_jax._device.waves import (
+    bytes_needed,
+    compile_widest,
+    count_operations,
+    footprint,
+    footprint_of_trace,
+    usable_bytes,
+    wave_width,
+)
 
 Result = TypeVar("Result")
+
+# Optimising an operation takes about as long as it saves on this many bytes, over a run's calls.
+_BYTES_TO_REPAY_AN_OPERATION = 1e6
 
 
 @dataclass(frozen=True)
@@ -116,16 +130,20 @@ class RunMapper:
         max_width: the most runs to vmap at once.
         budget: the bytes that a wave may take.
         show: is told, before each wave, what is being computed and for which runs.
+        threads: the most waves to have under way at once.
+        runs: how many runs its programs will serve. For few, they are compiled with less care.
     """
 
     max_width: int = 1
     budget: float = math.inf
     show: Callable[[str], None] = lambda _: None
+    threads: int = 1
+    runs: float = math.inf
 
     @property
     def quiet(self) -> "RunMapper":
         """The same, without a progress line."""
-        return RunMapper(self.max_width, self.budget)
+        return dataclasses.replace(self, show=lambda _: None)
 
     def __call__(
         self, what: str, function: Callable, task: Any, *stacks: PyTree, shared: tuple = ()
@@ -138,12 +156,15 @@ class RunMapper:
         runs, (leaves, structure) = _length(stacks), jax.tree.flatten((_one_run(stacks), shared))
         shapes = tuple(jax.ShapeDtypeStruct(x.shape, canonicalize_dtype(x.dtype)) for x in leaves)
         budget = self.budget if self.max_width > 1 else math.inf
-        room = self.max_width, budget, platform()
-        width, compiled = _compiled(function, task, shapes, structure, *room)
-        found = []
-        for rows in Layout(runs, width).run_in_slot[0]:
+        program = _program(function, task, shapes, structure, self.max_width, budget, platform())
+        width, compiled, size = program.compiled_for(self.runs)
+
+        def of_wave(rows: Int[np.ndarray, "width"]) -> PyTree:
             self.show(f"{what}, run {rows[0] + 1} of {runs}")
-            found.append(jax.device_get(compiled(take(stacks, rows), shared)))
+            return jax.device_get(compiled(take(stacks, rows), shared))
+
+        threads = int(min(self.threads, self.budget / max(size, 1)))
+        found = in_threads(of_wave, Layout(runs, width).run_in_slot[0], threads)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:runs], *found)
 
 
@@ -181,33 +202,58 @@ def compute(function: Callable, constant: Any, *arrays: PyTree) -> Any:
     return jax.tree.map(lambda x: x[0], RunMapper()("", function, constant, *stacks))
 
 
-@functools.lru_cache(maxsize=256)
-def _compiled(
-    function: Callable,
-    task: Hashable,
-    shapes: tuple[jax.ShapeDtypeStruct, ...],
-    structure: Any,
-    max_width: int,
-    budget: float,
-    _platform: str,
-) -> tuple[int, Any]:
-    own, shared = jax.tree.unflatten(structure, shapes)
+class _Program:
+    """A function of one run, which is compiled by the first thread that needs it."""
 
-    @full_precision
-    def of_one_run(own: tuple, shared: tuple) -> PyTree:
-        return function(task, *own, *shared)
+    def __init__(
+        self,
+        function: Callable,
+        task: Hashable,
+        shapes: tuple[jax.ShapeDtypeStruct, ...],
+        structure: Any,
+        max_width: int,
+        budget: float,
+        _platform: str,
+    ) -> None:
+        self._name, self._max_width, self._budget = function.__name__, max_width, budget
+        self._function = full_precision(lambda own, shared: function(task, *own, *shared))
+        self._own, self._shared = jax.tree.unflatten(structure, shapes)
+        self._calls: dict[int, tuple[Any, ...]] = {}
+        self._compiled: dict[Effort, tuple[int, Any, int]] = {}
+        self._lock = threading.Lock()
 
-    def program_at(width: int) -> tuple[Any, ...]:
-        program = over_wave(of_one_run, width, (0, None))
-        program.__name__ = function.__name__.lstrip("_")
-        wave = jax.tree.map(lambda x: x.update(shape=(width, *x.shape)), own)
-        return jax.jit(program), wave, shared
+    def compiled_for(self, runs: float) -> tuple[int, Any, int]:
+        """Its width, its executable, and the bytes that a wave takes."""
+        with self._lock:
+            effort = Effort.ONCE
+            if on_cpu() and runs < math.inf and runs < self._runs_that_repay_optimising:
+                effort = Effort.LEAST
+            if effort not in self._compiled:
+                width, compiled = compile_widest(self._call, self._max_width, self._budget, effort)
+                self._compiled[effort] = width, compiled, bytes_needed(compiled)
+            return self._compiled[effort]
 
-    return compile_widest(program_at, max_width, budget, Effort.ONCE)
+    @functools.cached_property
+    def _runs_that_repay_optimising(self) -> float:
+        jitted, *arguments = self._call(self._max_width)
+        trace = jitted.trace(*arguments).jaxpr.jaxpr
+        written = footprint_of_trace(trace).written / self._max_width
+        return _BYTES_TO_REPAY_AN_OPERATION * count_operations(trace) / max(written, 1)
+
+    def _call(self, width: int) -> tuple[Any, ...]:
+        if width not in self._calls:  # a function that is jitted anew would be traced anew
+            program = over_wave(self._function, width, (0, None))
+            program.__name__ = self._name.lstrip("_")
+            wave = jax.tree.map(lambda x: x.update(shape=(width, *x.shape)), self._own)
+            self._calls[width] = jax.jit(program), wave, self._shared
+        return self._calls[width]
+
+
+_program = functools.lru_cache(maxsize=256)(_Program)
 
 
 def forget_programs() -> None:
-    _compiled.cache_clear()
+    _program.cache_clear()
 
 
 def _length(stacks: PyTree) -> int:

@@ -185,6 +185,12 @@ def _left_under_ulimits() -> Iterator[int]:
                 yield limit - taken
 
 
+def count_operations(trace: Jaxpr) -> int:
+    """Each is counted once, however often a loop repeats it, as a compiler meets it."""
+    inner = (each for operation in trace.eqns for each in jaxprs_in_params(operation.params))
+    return len(trace.eqns) + sum(map(count_operations, inner))
+
+
 class Footprint(NamedTuple):
     """Bytes in all the arrays of a function. Both are on the high side: a compiler fuses."""
 

@@ -1,7 +1,6 @@
 """Fitting stacks into the devices' memory, compiling their program, and advancing it."""
 
 import functools
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
-from threadpoolctl import ThreadpoolController
 
 from repuniv_jax._config.declared import Placement
 from repuniv_jax._core.errors import HOW_TO_SAVE_MEMORY, InputError
@@ -17,6 +15,7 @@ from repuniv_jax._core.numerics import on_cpu, platform
 from repuniv_jax._core.task import Measures
 from repuniv_jax._device import compiling, waves
 from repuniv_jax._device.compiling import Effort
+from repuniv_jax._device.cores import one_thread_for_blas
 from repuniv_jax._device.mapping import Layout
 from repuniv_jax._engine import hosts
 from repuniv_jax._engine.kernels import choose_kernels
@@ -110,8 +109,7 @@ class Trainer:
         return compiling.build(*call, effort=Effort.ONCE)
 
     def _call(self, *arguments: Any) -> Any:
-        # Every core has a run already. LAPACK's own threads (SOAP's QR) would only spin.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_thread_for_blas():  # for the QR in SOAP
             return jax.block_until_ready(self.compiled(*arguments, self._placed_fixed))
 
     def _place_fixed_data(self) -> None:
@@ -212,9 +210,3 @@ def _check_fit(needed: int, budget: float) -> None:
             f"This sweep needs {needed / waves.GIGABYTE:.2g} GB per device, and "
             f"{budget / waves.GIGABYTE:.2g} GB is available. {HOW_TO_SAVE_MEMORY}"
         )
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    importlib.import_module("scipy.linalg")  # loads the LAPACK that JAX will use
-    return ThreadpoolController()

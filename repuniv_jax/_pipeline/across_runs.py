@@ -10,39 +10,50 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from repuniv_jax._config.analyses import HISTORY
 from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.optional_parts import has_part
-from repuniv_jax._core.task import Params
+from repuniv_jax._core.task import Params, is_built_in
+from repuniv_jax._device.cores import in_threads, one_thread_for_blas
 from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._pipeline.saved_runs import SavedRun, are_independent, stacked
 from repuniv_jax._similarity import tasks
 from repuniv_jax._similarity.comparing import Comparison, compare, untrained_null
 from repuniv_jax._similarity.networks import Networks
 from repuniv_jax._similarity.probing import MOST_INPUTS, Probe
-from repuniv_jax._similarity.symmetry import Symmetry
 
 _INPUTS = MOST_INPUTS
 _MOST_RUNS = 512
 _MOST_CELLS = 512**2
 _MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
 _FEW = 10  # of an arm's runs get the nulls, and are followed through training
+_CALLS_FOR_A_RUN = 10  # of a comparison's programs, for each of a study's own
 _FOLLOWED = ("same_function", "same_inputs", "same_parts")
 
 
 def compare_sweep(
-    runs: Sequence[SavedRun], succeeded: Collection[str], each_run: RunMapper
+    runs: Sequence[SavedRun],
+    succeeded: Collection[str],
+    each_run: RunMapper,
+    left_out: Collection[str] = (),
 ) -> xr.Dataset:
     """Runs are compared if their tasks have the same inputs and answers. Other pairs are NaN."""
-    merged = xr.Dataset()
-    problems = _problems(runs)
-    for problem in problems:
+
+    def compared_on(problem: _Problem) -> list[xr.Dataset]:
         most = min(_MOST_RUNS, _MOST_CELLS // len(runs))
         if has_part(problem.runs[0].task, "best_symmetry"):
             most = min(most, _MOST_RUNS_SEARCHED)
         problem.runs = _dealt_out(problem.runs, succeeded)[:most]
-        if len(problem.runs) > 1:
-            for found in _compare_on(problem, succeeded, each_run):
-                merged = merged.combine_first(found)
+        if len(problem.runs) < 2:
+            return []
+        own = dataclasses.replace(each_run, runs=_CALLS_FOR_A_RUN * each_run.runs)
+        return list(_compare_on(problem, succeeded, own, left_out))
+
+    problems, merged = _problems(runs), xr.Dataset()
+    with one_thread_for_blas():
+        by_problem = in_threads(compared_on, problems, threads_for(runs[0].task, each_run))
+    for found in itertools.chain(*by_problem):
+        merged = merged.combine_first(found)
     if not merged:
         return merged
     names = [run.name for run in runs]
@@ -50,6 +61,13 @@ def compare_sweep(
     # Joining sorts the names of the columns, as text.
     columns = list(dict.fromkeys(name for problem in problems for name in problem.probe.columns))
     return merged.reindex(run=names, other_run=compared, column=columns).astype(np.float32)
+
+
+def threads_for(task: Any, each_run: RunMapper) -> int:
+    """How many arms may be analysed at once. A user's code need not be safe in threads."""
+    if is_built_in(task):
+        return each_run.threads
+    return 1
 
 
 @dataclasses.dataclass
@@ -116,13 +134,13 @@ def _arms(runs: Sequence[SavedRun]) -> list[list[SavedRun]]:
 
 
 def _compare_on(
-    problem: _Problem, succeeded: Collection[str], each_run: RunMapper
+    problem: _Problem, succeeded: Collection[str], each_run: RunMapper, left_out: Collection[str]
 ) -> Iterator[xr.Dataset]:
     chosen = _few_of_each_arm(problem.runs, succeeded)
     pairs = {(x.name, y.name) for few in chosen for x, y in itertools.permutations(few, 2)}
-    search = tasks.search_of(problem.runs[0].task)
-    symmetry = search and Symmetry(search, remember=pairs)
-    how = Comparison(problem.probe, each_run, problem.more, symmetry, rotated=pairs)
+    task = problem.runs[0].task
+    symmetry = tasks.symmetry_of(task, remember=pairs)
+    how = Comparison(problem.probe, each_run, problem.more, symmetry, pairs, left_out=left_out)
     final = compare(problem.networks(problem.runs, SavedRun.weights), how)
     yield final
     plainly = dataclasses.replace(how, each_run=each_run.quiet, rotated=())
@@ -130,9 +148,10 @@ def _compare_on(
         each_run.show("comparing untrained networks")
         with contextlib.suppress(InputError):  # a task of which only the outputs are known
             untrained = problem.networks(few, SavedRun.untrained)
-            anew = dataclasses.replace(plainly, symmetry=search and Symmetry(search))
+            anew = dataclasses.replace(plainly, symmetry=tasks.symmetry_of(task))
             yield untrained_null(untrained, anew)
-        if min(len(run.snapshots) for run in few) > 1:
+        has_history = min(len(run.snapshots) for run in few) > 1
+        if has_history and few[0].name in succeeded and HISTORY not in left_out:
             each_run.show("comparing runs through training")
             yield _over_time(problem, few, final, dataclasses.replace(plainly, in_depth=False))
 

@@ -1,34 +1,39 @@
 """From saved networks and their histories to the tables."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import importlib.metadata
 import platform
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 
+from repuniv_jax._config.analyses import ANALYSES, COMPARISONS, LEFT_OUT, MECHANISM, analyses_of
 from repuniv_jax._config.declared import Placement
 from repuniv_jax._config.registry import BUILT_IN, find_study, imported
 from repuniv_jax._config.sweep_config import SweepConfig
+from repuniv_jax._core.numerics import on_cpu
 from repuniv_jax._core.optional_parts import Use, axes_of, goal_of, has_part, has_parts_for
-from repuniv_jax._core.task import GOAL_STEP, Goal, Task
+from repuniv_jax._core.task import GOAL_STEP, Goal, Task, is_built_in
 from repuniv_jax._core.trees import in_its_structure
 from repuniv_jax._core.variants import family_of
 from repuniv_jax._core.weight_files import stack_trees
+from repuniv_jax._device.cores import in_threads, one_thread_for_blas
 from repuniv_jax._device.mapping import RunMapper, Trained
-from repuniv_jax._device.waves import max_width, memory_budget
+from repuniv_jax._device.waves import max_width, memory_budget, usable_cores
 from repuniv_jax._engine.stacks import Stack
-from repuniv_jax._pipeline.across_runs import compare_sweep
+from repuniv_jax._pipeline.across_runs import compare_sweep, threads_for
 from repuniv_jax._pipeline.copies import originals
 from repuniv_jax._pipeline.display import Display
 from repuniv_jax._pipeline.saved_runs import Cohort, are_independent, saved_run, stacked
 from repuniv_jax._report.arms import COPY_OF, reporter_of
+from repuniv_jax._similarity.comparing import ABOUT_THE_COMPARISON, NAMES_TAKEN
 from repuniv_jax._store.datasets import (
     by_run,
     first_step,
@@ -44,25 +49,52 @@ from repuniv_jax._store.folder import Folder, Record, index_text
 History = tuple[Task, xr.Dataset]
 """A task, and what was measured of one or more of its runs."""
 
+_MOST_THREADS = 8  # beyond which they would only wait for Python's lock
+_BYTES_FOR_A_THREAD = 1.5e9  # an arm of S6 or SUBLEQ takes about 1 GB
 _LIBRARIES = ("repuniv_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
+
+
+class Request(NamedTuple):
+    """Which analyses to run on the weights, and how."""
+
+    analyses: Collection[str]
+    placement: Placement
+    show: Callable[[str], None]
+    earlier: xr.Dataset | None = None  # an analysis whose findings on mechanism are kept
+
+    def adding_to(self, folder: Folder, is_current: bool) -> "Request":
+        """The comparisons are all made anew, since they choose their runs together."""
+        done = set(ANALYSES) - left_out_of(folder)
+        both = self._replace(analyses=done.union(self.analyses))
+        if is_current and MECHANISM in done:
+            return both._replace(earlier=read_dataset(folder.analysis))
+        return both
+
+
+def left_out_of(folder: Folder) -> set[str]:
+    return set(read_dataset(folder.analysis).attrs.get(LEFT_OUT, "").split())
 
 
 def analyse(
     stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display: Display, *, anew: bool
 ) -> None:
     """Write the tables. An analysis that is whole and up to date stays as it is."""
-    has_analysis = holds_analysis(folder, config.records)
-    if has_analysis and not anew and not _has_own_analysis(config):
+    has_analysis, wanted = holds_analysis(folder, config.records), config.invocation.analysis
+    is_current = has_analysis and not anew and not _has_own_analysis(config)
+    if is_current and not left_out_of(folder).intersection(wanted):
         if not folder.metrics.exists():
             write_dataset(
                 folder.metrics, _metrics(_cohorts(folder, histories_of(stacks)), config.records)
             )
         if not folder.runs.exists():
             write_csv(folder.runs, runs_table(read_dataset(folder.analysis)))
-    elif has_analysis or config.invocation.analysis:
+    elif has_analysis or wanted:
         display.say("Analysing the trained networks.")
         with display.activity() as show:
-            write_tables(folder, histories_of(stacks), config.invocation, show)
+            request = Request(wanted, config.invocation, show)
+            if has_analysis:
+                request = request.adding_to(folder, is_current)
+            write_tables(folder, histories_of(stacks), request)
     elif not anew:  # else training has just written them
         write_tables(folder, histories_of(stacks))
 
@@ -78,28 +110,27 @@ def histories_of(stacks: Sequence[Stack]) -> list[History]:
 
 
 def write_tables(
-    folder: Folder,
-    histories: Sequence[History],
-    placement: Placement | None = None,
-    show: Callable[[str], None] = lambda _: None,
+    folder: Folder, histories: Sequence[History], request: Request | None = None
 ) -> None:
-    """Without a `placement` no weights are analysed, so they hold only what the measures say."""
+    """Without a `request` no weights are analysed, so they hold only what the measures say."""
     records = folder.records()
     cohorts = _cohorts(folder, histories)
     by_name = {run.name: run for cohort in cohorts for run in cohort.runs}
     copies = originals([by_name[record.run] for record in records])
     cohorts = [cohort.with_copies(copies) for cohort in cohorts]
     found = [summary_of(cohort.task, cohort.history) for cohort in cohorts]
-    if placement:
-        mappers = make_mappers([(x.task, len(x.runs)) for x in cohorts], placement, show)
-        joined = _analysis_of(folder, cohorts, found, mappers, show)
+    if request:
+        joined = _analysis_of(folder, cohorts, found, request)
     else:
         joined = join_runs(found)
     if copies:
         joined[COPY_OF] = "run", [copies.get(name, "") for name in joined.run.values.tolist()]
     analysis = _with_identity(joined, records, goal_of(cohorts[0].task))
-    if placement:
+    if request:
         analysis.attrs["analysed"] = _digest(records)
+        left_out = [name for name in analyses_of(cohorts[0].task) if name not in request.analyses]
+        if left_out:
+            analysis.attrs[LEFT_OUT] = " ".join(left_out)
     folder.keep_edits([folder.runs])
     folder.write_summary({"finished": False, "versions": library_versions(), "checksums": {}})
     try:
@@ -122,19 +153,20 @@ def make_mappers(
     arms: Sequence[tuple[Task, int]], placement: Placement, show: Callable[[str], None]
 ) -> list[RunMapper]:
     """One for each arm's task and size. Arms of one family get one width, and share programs."""
-    largest: dict[Task, int] = defaultdict(int)
+    sizes = defaultdict(list)
     for task, runs in arms:
-        largest[family_of(task)] = max(runs, largest[family_of(task)])
-    budget = memory_budget(placement.memory_gb, jax.local_devices()[:1])
+        sizes[family_of(task)].append(runs)
+    budget, threads = memory_budget(placement.memory_gb, jax.local_devices()[:1]), 1
+    if on_cpu():
+        cores = placement.devices if isinstance(placement.devices, int) else usable_cores()
+        threads = int(np.clip(budget / _BYTES_FOR_A_THREAD, 1, min(cores, _MOST_THREADS)))
 
-    def show_arm(number: int, text: str) -> None:
-        show(f"batch {number} of {len(arms)}: {text}" if len(arms) > 1 else text)
+    def mapper(number: int, family: list[int]) -> RunMapper:
+        batch = f"batch {number} of {len(arms)}: " if len(arms) > 1 else ""
+        width = max_width(placement.seed_mapping, max(family))
+        return RunMapper(width, budget, lambda text: show(batch + text), threads, sum(family))
 
-    widths = [max_width(placement.seed_mapping, largest[family_of(task)]) for task, _ in arms]
-    return [
-        RunMapper(width, budget, functools.partial(show_arm, number))
-        for number, width in enumerate(widths, start=1)
-    ]
+    return [mapper(number, sizes[family_of(task)]) for number, (task, _) in enumerate(arms, 1)]
 
 
 def _cohorts(folder: Folder, histories: Sequence[History]) -> list[Cohort]:
@@ -185,30 +217,56 @@ def _has_sound_losses(losses: xr.Dataset) -> np.ndarray:
 
 
 def _analysis_of(
+    folder: Folder, cohorts: Sequence[Cohort], summaries: Sequence[xr.Dataset], request: Request
+) -> xr.Dataset:
+    """What the weights say: those of each run, of each arm, and of the whole sweep."""
+    task, order = cohorts[0].task, [record.run for record in folder.records()]
+    arms = [(cohort.task, len(cohort.runs)) for cohort in cohorts]
+    mappers = make_mappers(arms, request.placement, request.show)
+    if request.earlier is not None:
+        found = _without_comparisons(request.earlier)
+    elif MECHANISM in request.analyses:
+        with one_thread_for_blas() if is_built_in(task) else contextlib.nullcontext():
+            found = _mechanisms(folder, cohorts, summaries, mappers, order)
+    else:
+        found = join_runs(summaries).sel(run=order)
+    if has_part(task, "forward") and set(request.analyses).intersection(COMPARISONS):
+        by_name = {run.name: run for cohort in cohorts for run in cohort.runs}
+        widest = max(mappers, key=lambda mapper: mapper.max_width)
+        each_run = dataclasses.replace(widest, show=request.show)
+        left_out = set(COMPARISONS).difference(request.analyses)
+        runs, succeeded = [by_name[name] for name in order], _succeeded(cohorts, found)
+        compared = compare_sweep(runs, succeeded, each_run, left_out)
+        found = found.merge(compared, join="left", compat="no_conflicts")
+    return found
+
+
+def _without_comparisons(analysis: xr.Dataset) -> xr.Dataset:
+    names = [name for name in map(str, analysis.variables) if NAMES_TAKEN.fullmatch(name)]
+    return analysis.drop_vars(set(names) - {"run"}).drop_attrs()
+
+
+def _mechanisms(
     folder: Folder,
     cohorts: Sequence[Cohort],
     summaries: Sequence[xr.Dataset],
     mappers: Sequence[RunMapper],
-    show: Callable[[str], None],
+    order: Sequence[str],
 ) -> xr.Dataset:
-    """What the weights say: those of each run, of each arm, and of the whole sweep."""
-    analyses = []
-    for cohort, summary, each_run in zip(cohorts, summaries, mappers, strict=True):
+    """The task's own analysis of each run, and its own comparison within each arm."""
+
+    def of_cohort(number: int) -> xr.Dataset:
+        cohort = cohorts[number]
         data = stack_trees(folder.read_data([run.name for run in cohort.runs]))
-        trained = cohort.trained(in_its_structure(cohort.task, data, "data"), each_run)
-        analyses.append(_with_own_analysis(cohort.task, trained, summary))
-    order = [record.run for record in folder.records()]
-    found = join_runs(analyses).sel(run=order)
+        trained = cohort.trained(in_its_structure(cohort.task, data, "data"), mappers[number])
+        return _with_own_analysis(cohort.task, trained, summaries[number])
+
     task = cohorts[0].task
+    analyses = in_threads(of_cohort, range(len(cohorts)), threads_for(task, mappers[0]))
+    found = join_runs(analyses).sel(run=order)
     if has_part(task, "compare"):
         within_arms = join_runs(list(_within_arms(cohorts, analyses, mappers, order)))
-        found = found.merge(within_arms, join="left", compat="no_conflicts")
-    if has_part(task, "forward"):
-        by_name = {run.name: run for cohort in cohorts for run in cohort.runs}
-        widest = max(mappers, key=lambda mapper: mapper.max_width)
-        runs, each_run = [by_name[name] for name in order], dataclasses.replace(widest, show=show)
-        compared = compare_sweep(runs, _succeeded(cohorts, found), each_run)
-        found = found.merge(compared, join="left", compat="no_conflicts")
+        return found.merge(within_arms, join="left", compat="no_conflicts")
     return found
 
 
@@ -261,6 +319,7 @@ def _with_identity(found: xr.Dataset, records: Sequence[Record], goal: Goal | No
         found.sel(run=identity.run).drop_vars(list(identity), errors="ignore")
     )
     scalars = [str(name) for name, x in analysis.items() if x.dims == ("run",)]
+    scalars = [name for name in scalars if not name.startswith(ABOUT_THE_COMPARISON)]
     first = [name for name in reporter_of(records[0].task).first_columns if name in scalars]
     if goal and goal.column == GOAL_STEP:
         analysis.attrs |= {

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from repuniv_jax._config.analyses import check_analyses
 from repuniv_jax._config.declared import Placement
 from repuniv_jax._config.registry import (
     CUSTOM,
@@ -29,7 +30,7 @@ from repuniv_jax._core.weight_files import flatten, read_tree, write_tree
 from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._device.mapping import compute
 from repuniv_jax._engine.hosts import claim_cores
-from repuniv_jax._pipeline.analysis import write_tables
+from repuniv_jax._pipeline.analysis import Request, holds_analysis, left_out_of, write_tables
 from repuniv_jax._pipeline.display import Display, describe_problems
 from repuniv_jax._pipeline.reporting import write_report
 from repuniv_jax._pipeline.saved_runs import SavedRun
@@ -46,6 +47,7 @@ def analyse_paths(
     given: Sequence[Path | tuple[Task, Params, Data]],
     out: Path,
     verbose: bool,
+    analyses: tuple[str, ...],
     options: Mapping[str, Any],
 ) -> Results:
     claim_cores("auto")  # for any sweep that follows in this process
@@ -71,6 +73,7 @@ def analyse_paths(
         raise InputError(
             f"These paths mix {' and '.join(studies)} networks. Analyse each kind apart."
         )
+    check_analyses(runs[0].task, analyses)
 
     problems = describe_problems(studies[0], (_settings_of(x.task, studies[0]) for x in runs))
     with sole_writer(out):
@@ -82,9 +85,35 @@ def analyse_paths(
             folder = begin_replacement(home, with_its_training=False)
         _copy_into(folder, config | {"task": studies[0]}, sources)
         with display.activity() as show:
-            write_tables(folder, [(x.task, x.history) for x in runs], Placement(), show)
+            request = Request(analyses, Placement(), show)
+            write_tables(folder, [(x.task, x.history) for x in runs], request)
         own_task = runs[0].task if studies == [CUSTOM] else None
         return write_report(folder, home, display, own_task)
+
+
+@caching_compilations(True)
+def add_analyses(path: Path, verbose: bool, analyses: tuple[str, ...]) -> Results:
+    """Run the analyses that a folder lacks, in that folder."""
+    claim_cores("auto")
+    folder, display = Folder(path), Display(verbose)
+    with sole_writer(path):
+        results = Results(path)
+        has_analysis = holds_analysis(folder, folder.records())
+        if not (has_analysis or results.summary.get("trained")):
+            raise InputError(
+                f"{path} is not trained to the end. Run its sweep's command again, or analyse it "
+                "as it stands into another folder, with out=DIR."
+            )
+        if not has_analysis or left_out_of(folder).intersection(analyses):
+            histories = [(run.task, run.history) for run in _saved_runs(results)]
+            check_analyses(histories[0][0], analyses)
+            display.say("Analysing the trained networks.")
+            with display.activity() as show:
+                request = Request(analyses, Placement(), show)
+                if has_analysis:
+                    request = request.adding_to(folder, is_current=True)
+                write_tables(folder, histories, request)
+        return write_report(folder, folder, display)
 
 
 def _copy_into(folder: Folder, config: dict[str, Any], sources: Sequence[Source]) -> None:
@@ -167,8 +196,17 @@ def _measure(task: Task, params: Params, data: Data) -> Any:
 
 
 def _from_sweep(results: Results, prefix: str) -> Iterator[Source]:
+    for run in _saved_runs(results):
+        name, record = prefix + run.name, run.record
+        swept = _naming(run.task, record.task) | record.swept
+        record = dataclasses.replace(record, run=name, arm=prefix + record.arm, swept=swept)
+        renamed = run._replace(record=record, history=run.history.assign_coords(run=[name]))
+        yield renamed, results.data(run.name)
+
+
+def _saved_runs(results: Results) -> Iterator[SavedRun]:
     for name in results.runs.run:
-        record, task = results.records[name], results.task(name)
+        task = results.task(name)
         # Other runs' steps and labels leave gaps in a folder's measures.
         history = results.metrics.sel(run=[name]).dropna("step", how="all")
         history = history.sel(
@@ -176,10 +214,5 @@ def _from_sweep(results: Results, prefix: str) -> Iterator[Source]:
         )
         steps = [step for step in results.snapshot_steps(name) if step in history.step]
         results.params(name)  # refuses a run whose last weights are lost
-        history = history.sel(step=slice(steps[-1])).assign_coords(run=[prefix + name])
-        naming = _naming(task, record.task)
-        record = dataclasses.replace(
-            record, run=prefix + name, arm=prefix + record.arm, swept=naming | record.swept
-        )
         snapshots = {step: functools.partial(results.params, name, step) for step in steps}
-        yield SavedRun(record, task, history, snapshots), results.data(name)
+        yield SavedRun(results.records[name], task, history.sel(step=slice(steps[-1])), snapshots)

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from repuniv_jax._config.analyses import check_analyses
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.command import stop_signals
 from repuniv_jax._core.errors import InputError, Stopped
@@ -98,6 +99,7 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
 
 
 def _try_own_code(stacks: Sequence[Stack], config: SweepConfig) -> None:
+    check_analyses(stacks[0].learner.task, config.invocation.analysis)
     try_training(stacks)
     if config.invocation.analysis:
         try_analysis(stacks)

@@ -89,6 +89,14 @@ def step_axis(axes: Axes, last: float) -> None:
     axes.set_xscale("symlog", linthresh=10, linscale=0.3)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
     axes.set(xlim=(0, max(last, 1)), xlabel="step")
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def drop_crowded_ticks(axis: Any) -> None:
+    """Over many decades, the small ticks of a log scale are clutter, and slow to draw."""
+    low, high = axis.get_view_interval()
+    if high > 1000 * low:
+        axis.set_minor_locator(NullLocator())
 
 
 def share_axis(axes: Axes) -> None:

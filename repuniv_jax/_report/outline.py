@@ -1,8 +1,11 @@
 """What a report says, and in which order: its opening, then its parts under four questions."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
+from repuniv_jax._config.analyses import LEFT_OUT
+from repuniv_jax._config.registry import CUSTOM
 from repuniv_jax._report import comparisons, forks, grids, training
 from repuniv_jax._report.arms import Arm
 from repuniv_jax._report.findings import Findings
@@ -21,7 +24,19 @@ def opening(findings: Findings) -> list[str]:
         by_reporter = findings.by_reporter.items()
         verdict = [x for reporter, own in by_reporter for x in reporter.verdict(own)]
         said = [*verdict[:1], *_answer_across_arms(findings), *verdict[1:]]
-    return [*said[:1], *training.about_copies(findings.arms), *said[1:]]
+    arms = findings.arms
+    return [*said[:1], *training.about_copies(arms), *said[1:], *_about_what_is_left_out(arms)]
+
+
+def _about_what_is_left_out(arms: Sequence[Arm]) -> Iterator[str]:
+    for results in dict.fromkeys(arm.results for arm in arms):
+        names = results.analysis.attrs.get(LEFT_OUT, "").split()
+        if not names:
+            continue
+        how = f"run: python -m repuniv_jax.analyze {shlex.quote(str(results.folder))}"
+        if arms[0].study == CUSTOM:
+            how = "call run_sweep again without analysis=."
+        yield f"These analyses were not asked for: {', '.join(names)}. To add them, {how}"
 
 
 def _answer_across_arms(findings: Findings) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from repuniv_jax._core.files import write_atomically
@@ -191,7 +192,8 @@ def _fits(drawing: Drawing, arm: Arm) -> bool:
 
 def _as_png(figure: Figure) -> str:
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=_PIXELS_ACROSS / figure.get_figwidth())
+    figure.set_dpi(_PIXELS_ACROSS / figure.get_figwidth())
+    FigureCanvasAgg(figure).print_png(png)  # `savefig` would draw it twice
     return base64.b64encode(png.getvalue()).decode()
 
 

@@ -18,6 +18,7 @@ from repuniv_jax._report.figures import (
     GREY,
     PALETTE,
     canvas,
+    drop_crowded_ticks,
     label_ticks,
     legend,
     literal,
@@ -73,6 +74,7 @@ def loss_curves(results: SavedSweep | Arm, arm: str | None = None) -> Figure:
         axes.set_title(literal(name), size="medium")
         if name.endswith("loss") and (curves > 0).any(axis=None):
             axes.set_yscale("log", nonpositive="mask")
+            drop_crowded_ticks(axes.yaxis)
         step_axis(axes, curves.index[-1])
         axes.set_xticks([10**k for k in range(len(str(curves.index[-1])) - 1, 0, -2)] or [0])
     return figure

@@ -1,5 +1,6 @@
 """The first two questions: do networks give the same answers, and from the same inputs?"""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -20,9 +21,9 @@ from repuniv_jax._similarity.probing import (
     WORK_OF_A_PASS,
     Probe,
     by_fold,
+    for_each_wave,
     outputs_of,
     sample,
-    waves_of,
 )
 
 Answers = Float[np.ndarray, "runs rows classes"]
@@ -116,8 +117,8 @@ def kappa(mistakes: Bool[np.ndarray, "runs rows"]) -> Matrix:
 def _answers_of_all(
     stacks: Sequence[Networks], probe: Probe, each_run: RunMapper, sources: Sources, what: str
 ) -> Answers:
-    waves = waves_of(stacks, what, each_run)
-    return np.concatenate([_answers(wave, probe, each_run, sources) for wave in waves])
+    of_wave = functools.partial(_answers, probe=probe, each_run=each_run, sources=sources)
+    return np.concatenate(for_each_wave(of_wave, stacks, what, each_run))
 
 
 def _answers(networks: Networks, probe: Probe, each_run: RunMapper, sources: Sources) -> Answers:

@@ -10,7 +10,7 @@ import xarray as xr
 from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._similarity.answers import compare_answers, compare_on_more
 from repuniv_jax._similarity.features import compare_features
-from repuniv_jax._similarity.networks import Networks
+from repuniv_jax._similarity.networks import Eager, Networks
 from repuniv_jax._similarity.parts import compare_parts
 from repuniv_jax._similarity.probing import PAIR, Probe
 from repuniv_jax._similarity.steps import compare_steps
@@ -24,7 +24,10 @@ NAMES_TAKEN = re.compile(
     r"|question"
 )
 """The variables and axes that a comparison adds to analysis.nc."""
+ABOUT_THE_COMPARISON = ("room_for_", "inputs_compared")
+"""Those that have a value for each run, but are no finding about it."""
 
+_BYTES_OF_A_WAVE, _WIDEST_ON_A_CPU = 2**22, 10
 _WITH_A_NULL = ("same_", "cka", "reliance")
 
 
@@ -37,6 +40,7 @@ class Comparison:
         symmetry: With one, each pair's parts are compared under the symmetry that fits it best.
         rotated: The pairs whose parts also get the null of a random rotation.
         in_depth: Without it, only the similarities of function, inputs and parts are found.
+        left_out: Those of steps, features and parts that are not asked.
     """
 
     probe: Probe
@@ -45,22 +49,35 @@ class Comparison:
     symmetry: Symmetry | None = None
     rotated: Collection[Pair] = ()
     in_depth: bool = True
+    left_out: Collection[str] = ()
 
 
 def compare(stacks: Sequence[Networks], how: Comparison) -> xr.Dataset:
     """The similarities by `run` and `other_run`. A constant or diverged network gets NaN."""
     names = [name for networks in stacks for name in networks.names]
-    probe, each_run = how.probe, how.each_run
+    probe, each_run = how.probe, _suited_to(how.probe, stacks, how.each_run)
     with np.errstate(all="ignore"):
         found = compare_answers(stacks, probe, each_run, in_depth=how.in_depth)
         if how.in_depth:
             found["inputs_compared"] = "run", np.full(len(names), len(probe))
+        if how.in_depth and "steps" not in how.left_out:
             found.update(compare_steps(stacks, probe, found, each_run))
+        if how.in_depth and "features" not in how.left_out:
             found.update(compare_features(stacks, probe, each_run))
         if how.in_depth and how.more:
             found.update(compare_on_more(stacks, how.more, each_run))
-        found.update(compare_parts(stacks, probe, each_run, how.symmetry, how.rotated))
+        if "parts" not in how.left_out:
+            found.update(compare_parts(stacks, probe, each_run, how.symmetry, how.rotated))
     return found.assign_coords(dict.fromkeys(PAIR, names))
+
+
+def _suited_to(probe: Probe, stacks: Sequence[Networks], each_run: RunMapper) -> RunMapper:
+    """For a tiny network, calling a CPU costs more than the pass. So several go together."""
+    is_eager = any(isinstance(networks.model.forward, Eager) for networks in stacks)
+    if is_eager or each_run.max_width > 1 or all(len(x.names) == 1 for x in stacks):
+        return each_run
+    width = np.clip(_BYTES_OF_A_WAVE / (probe.work * len(probe)), 1, _WIDEST_ON_A_CPU)
+    return dataclasses.replace(each_run, max_width=int(width))
 
 
 def untrained_null(untrained: Sequence[Networks], how: Comparison) -> xr.Dataset:

@@ -25,9 +25,9 @@ from repuniv_jax._similarity.probing import (
     WORK_OF_A_PASS,
     Probe,
     by_fold,
+    for_each_network,
     outputs_of,
     sample,
-    waves_of,
 )
 
 Responses = Float[np.ndarray, "layer classes rows"]
@@ -47,9 +47,11 @@ def compare_features(stacks: Sequence[Networks], probe: Probe, each_run: RunMapp
     probe = probe.first(max(fewest, _WORK / (passes * probe.work)))
     classes = sample(len(probe.watched), _MOST_CLASSES)
     rows = sample(len(probe.rows), max(_FEWEST_ROWS, _NUMBERS_KEPT // len(classes)))
-    responses: list[Responses] = []
-    for wave in waves_of(stacks, "blending layers", each_run):
-        responses += _responses(wave, probe, rows, probe.watched[classes], each_run.quiet)
+
+    def of_wave(wave: Networks) -> list[Responses]:
+        return _responses(wave, probe, rows, probe.watched[classes], each_run.quiet)
+
+    responses = for_each_network(of_wave, stacks, "blending layers", each_run)
     flat = list(map(_flat, responses))
     responds = [np.square(own).mean(axis=1) > _NEGLIGIBLE for own in flat]
     # A blend of the inputs can show a difference, but it says nothing of what the layers hold.

@@ -4,8 +4,9 @@ A unit counts for as much as it moves the outputs. Beside that is the layers' ge
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,9 +21,17 @@ from repuniv_jax._core.batches import Batch
 from repuniv_jax._core.networks import Cache
 from repuniv_jax._core.numerics import ratio, unstack
 from repuniv_jax._core.task import Params
+from repuniv_jax._device.cores import in_threads
 from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._similarity.networks import Eager, Model, Networks, respond, trace
-from repuniv_jax._similarity.probing import PAIR, WORK_OF_A_PASS, Probe, by_fold, sample, waves_of
+from repuniv_jax._similarity.probing import (
+    PAIR,
+    WORK_OF_A_PASS,
+    Probe,
+    by_fold,
+    for_each_network,
+    sample,
+)
 from repuniv_jax._similarity.symmetry import Pair, Symmetry
 from repuniv_jax.stats._similarity import unbiased_gram
 
@@ -131,23 +140,36 @@ def compare_parts(
     affordable = max(_FEWEST_INPUTS, WORK_OF_A_PASS / probe.work)
     probe = probe.first(min(most, probe.at_once, affordable))
     names = [name for networks in stacks for name in networks.names]
-    layers: list[Layers] = []
-    for wave in waves_of(stacks, "neurons", each_run):
+
+    def of_wave(wave: Networks) -> list[Layers]:
         inputs = jax.tree.map(functools.partial(_for_each, wave), probe.x)
-        layers += _layers(wave, inputs, probe, each_run.quiet)
+        return _layers(wave, inputs, probe, each_run.quiet)
+
+    layers = for_each_network(of_wave, stacks, "neurons", each_run)
     hooks = list(dict.fromkeys(hook for own in layers for hook in own))
     if not hooks:
         return xr.Dataset()
-    random, folds = np.random.default_rng(0), len(probe.without_folds(probe.rows))
+    folds = len(probe.without_folds(probe.rows))
     measure = functools.partial(_match_by_fold, folds=folds)
     matches = np.full((len(names), len(names), len(hooks), 1 + folds), np.nan, np.float32)
     geometry, by_chance = np.full((2, *matches.shape[:-1], 1), np.nan, np.float32)
-    for i, j, theirs in _pairs(stacks, layers, probe, each_run, symmetry):
-        _note(matches, i, j, _by_hook(measure, layers[i], theirs), hooks)
-        _note(geometry, i, j, _by_hook(cka, layers[i], theirs), hooks)
-        if (names[i], names[j]) in rotated:
-            turned = {hook: units.rotated(random) for hook, units in theirs.items()}
-            _note(by_chance, i, j, _by_hook(match, layers[i], turned), hooks)
+    if symmetry:
+        symmetry.prepare(stacks, each_run.quiet)
+
+    def fill_row(i: int) -> None:
+        each_run.show(f"matching neurons, run {i + 1} of {len(names)}")
+        random = np.random.default_rng(i)
+        later: Iterable[Layers] = layers[i + 1 :]
+        if symmetry:
+            later = _under_symmetry(stacks, i, probe, each_run.quiet, symmetry)
+        for j, theirs in enumerate(itertools.chain([layers[i]], later), start=i):
+            _note(matches, i, j, _by_hook(measure, layers[i], theirs), hooks)
+            _note(geometry, i, j, _by_hook(cka, layers[i], theirs), hooks)
+            if (names[i], names[j]) in rotated:
+                turned = {hook: units.rotated(random) for hook, units in theirs.items()}
+                _note(by_chance, i, j, _by_hook(match, layers[i], turned), hooks)
+
+    in_threads(fill_row, range(len(names)), each_run.threads)
     variables = {"same_parts": matches, "cka": geometry}
     if rotated:
         variables["rotated_same_parts"] = by_chance
@@ -180,26 +202,15 @@ def _by_hook(
     return found
 
 
-def _pairs(
-    stacks: Sequence[Networks],
-    layers: Sequence[Layers],
-    probe: Probe,
-    each_run: RunMapper,
-    symmetry: Symmetry | None,
-) -> Iterator[tuple[int, int, Layers]]:
-    """Each run with itself and with every later one, and the latter's layers for that pair."""
-
-    def under_symmetry(first: Networks, later: int, symmetry: Symmetry) -> Iterator[Layers]:
-        for wave in waves_of(_from_row(stacks, later), "", each_run.quiet):
-            inputs = symmetry.inputs_for(first, wave, probe.x, each_run.quiet)
-            yield from _layers(wave, inputs, probe, each_run.quiet)
-
-    for i, first in enumerate(one for networks in stacks for one in networks.in_waves(1)):
-        each_run.show(f"matching neurons, run {i + 1} of {len(layers)}")
-        yield i, i, layers[i]
-        others = under_symmetry(first, i + 1, symmetry) if symmetry else layers[i + 1 :]
-        for j, theirs in enumerate(others, start=i + 1):
-            yield i, j, theirs
+def _under_symmetry(
+    stacks: Sequence[Networks], row: int, probe: Probe, each_run: RunMapper, symmetry: Symmetry
+) -> Iterator[Layers]:
+    """The layers of each later network, on the inputs at which it is most like this row's."""
+    first = next(x for x in _from_row(stacks, row) if x.names).rows(slice(1))
+    for networks in _from_row(stacks, row + 1):
+        for wave in networks.in_waves(each_run.max_width):
+            inputs = symmetry.inputs_for(first, wave, probe.x, each_run)
+            yield from _layers(wave, inputs, probe, each_run)
 
 
 def _from_row(stacks: Sequence[Networks], first: int) -> list[Networks]:

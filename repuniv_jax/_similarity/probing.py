@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +18,13 @@ from repuniv_jax._core.errors import InputError
 from repuniv_jax._core.networks import Replacements
 from repuniv_jax._core.numerics import take
 from repuniv_jax._core.task import Params
+from repuniv_jax._device.cores import in_threads
 from repuniv_jax._device.mapping import RunMapper
 from repuniv_jax._similarity.columns import Columns, named_columns, usual_columns
 from repuniv_jax._similarity.meaning import meaning_of
 from repuniv_jax._similarity.networks import Model, Networks, respond, trace
+
+Result = TypeVar("Result")
 
 PAIR = "run", "other_run"
 NO_LAYER, THE_INPUT = -2, -1
@@ -192,14 +195,31 @@ def outputs_of(
     return np.concatenate(found, axis=1)
 
 
-def waves_of(stacks: Sequence[Networks], what: str, each_run: RunMapper) -> Iterator[Networks]:
-    """As many networks at a time as the device takes, with a line of progress."""
-    done, count = 0, sum(len(networks.names) for networks in stacks)
-    for networks in stacks:
-        for wave in networks.in_waves(each_run.max_width):
-            each_run.show(f"{what}, run {done + 1} of {count}")
-            done += len(wave.names)
-            yield wave
+def for_each_wave(
+    function: Callable[[Networks], Result],
+    stacks: Sequence[Networks],
+    what: str,
+    each_run: RunMapper,
+) -> list[Result]:
+    """It gets as many networks at a time as the device takes, with a line of progress."""
+    waves = [wave for networks in stacks for wave in networks.in_waves(each_run.max_width)]
+    done = np.cumsum([0, *(len(wave.names) for wave in waves)])
+
+    def of_wave(number: int) -> Result:
+        each_run.show(f"{what}, run {done[number] + 1} of {done[-1]}")
+        return function(waves[number])
+
+    return in_threads(of_wave, range(len(waves)), each_run.threads)
+
+
+def for_each_network(
+    function: Callable[[Networks], list[Result]],
+    stacks: Sequence[Networks],
+    what: str,
+    each_run: RunMapper,
+) -> list[Result]:
+    """`for_each_wave`, where a wave gives a list with an entry for each of its networks."""
+    return [own for found in for_each_wave(function, stacks, what, each_run) for own in found]
 
 
 def sample(count: int, most: int) -> Int[np.ndarray, "kept"]:
@@ -239,8 +259,10 @@ def _changed(layers: Sequence[str], x: Batch, which: _Change) -> tuple[Batch, Re
 
 @jax.jit
 def _blended_if(is_chosen: Array, activation: Array) -> Array:
-    blend = sum(share * jnp.roll(activation, k, axis=0) for k, share in enumerate(BLEND))
-    return jnp.where(is_chosen, blend, activation)
+    def blended(rows: Array) -> Any:
+        return sum(share * jnp.roll(rows, k, axis=0) for k, share in enumerate(BLEND))
+
+    return jax.lax.cond(is_chosen, blended, lambda rows: rows, activation)
 
 
 def _real_positions(x: Batch) -> Bool[np.ndarray, "inputs positions"] | None:

@@ -35,7 +35,14 @@ from repuniv_jax._similarity.networks import (
     respond_to_each,
     trace,
 )
-from repuniv_jax._similarity.probing import PAIR, WORK_OF_A_PASS, Probe, by_fold, sample, waves_of
+from repuniv_jax._similarity.probing import (
+    PAIR,
+    WORK_OF_A_PASS,
+    Probe,
+    by_fold,
+    for_each_network,
+    sample,
+)
 
 # A trial is one pair of columns on one input, in every layer.
 _USUAL_WORK, _MOST_WORK = WORK_OF_A_PASS / 2, 8 * WORK_OF_A_PASS
@@ -92,9 +99,8 @@ def compare_steps(
         return xr.Dataset({"same_steps": np.nan * answers.same_function, "room_for_steps": no_room})
     stacks = [_with_affordable_layers(networks, probe) for networks in stacks]
     names, plan = _plan(stacks, probe, answers.reliance.values)
-    in_folds = []
-    for wave in waves_of(stacks, "the order of steps", each_run):
-        in_folds += _effects_of(wave, probe, plan, each_run.quiet)
+    of_wave = functools.partial(_effects_of, probe=probe, plan=plan, each_run=each_run.quiet)
+    in_folds = for_each_network(of_wave, stacks, "the order of steps", each_run)
     by_group = [own.summed() for own in in_folds]
     whole = [own.summed() for own in by_group]
     orders = np.array([_order(own) for own in whole])
@@ -234,27 +240,30 @@ def _relevance(effects: _Effects) -> Float[np.ndarray, "column"]:
 def _triples(columns: int) -> Int[np.ndarray, "3 triple"]:
     """Each column A, with every two others B and C."""
     others = itertools.product(range(columns), itertools.combinations(range(columns), 2))
-    return np.array([(a, b, c) for a, (b, c) in others if a not in (b, c)]).T
+    return np.array([(a, b, c) for a, (b, c) in others if a not in (b, c)]).T.copy()
 
 
 def _order(effects: _Effects) -> Float[np.ndarray, "triple"]:
     """1 if A meets B first, -1 if it meets C first, and 0 if it meets both at once."""
-    met, (a, b, c) = _met(effects), _triples(len(effects.of_column))
-    lead = met[:, a, b] - met[:, a, c]
-    relevance = _relevance(effects)
-    order = np.maximum(lead.max(axis=0), 0) + np.minimum(lead.min(axis=0), 0)
-    return order * relevance[a] * relevance[b] * relevance[c]
+    with_b, with_c, relevance = _met_in_triples(effects)
+    lead = with_b - with_c
+    return (np.maximum(lead.max(axis=0), 0) + np.minimum(lead.min(axis=0), 0)) * relevance
 
 
 def _has_room(effects: _Effects) -> bool:
     """Whether some layer lies between two meetings. Else the outputs alone settle the order."""
-    met, (a, b, c) = _met(effects), _triples(len(effects.of_column))
-    relevance = _relevance(effects)
-    yet_to_meet = met[-1] - met
-    leads = [
-        np.minimum(met[:, a, x] - met[:, a, y], yet_to_meet[:, a, y]) for x, y in ((b, c), (c, b))
-    ]
-    return bool(np.max(leads * (relevance[a] * relevance[b] * relevance[c])) >= _LEAST_ORDER)
+    with_b, with_c, relevance = _met_in_triples(effects)
+    leads = [np.minimum(x - y, y[-1] - y) for x, y in ((with_b, with_c), (with_c, with_b))]
+    return bool(np.max(leads * relevance) >= _LEAST_ORDER)
+
+
+def _met_in_triples(effects: _Effects) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By layer and triple, how far A has met B, and how far C. Then each triple's relevance."""
+    columns, relevance = len(effects.of_column), _relevance(effects)
+    a, b, c = _triples(columns)
+    met = _met(effects).reshape(-1, columns**2)
+    with_b, with_c = (met.take(a * columns + other, axis=1) for other in (b, c))
+    return with_b, with_c, relevance.take(a) * relevance.take(b) * relevance.take(c)
 
 
 def _meeting_depths(effects: _Effects) -> Float[np.ndarray, "column column"]:

@@ -1,7 +1,7 @@
 """What a comparison needs, taken from a task."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from repuniv_jax._core.task import Params, is_built_in
 from repuniv_jax._similarity.hooking import numbering, run_anywhere
 from repuniv_jax._similarity.networks import Model, respond, trace
 from repuniv_jax._similarity.probing import Probe
-from repuniv_jax._similarity.symmetry import Search, best_version
+from repuniv_jax._similarity.symmetry import Pair, Search, Symmetry, best_version
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,20 @@ def search_of(task: Any) -> Search | None:
     if has_part(task, "best_symmetry") or has_part(task, "symmetries"):
         return _search
     return None
+
+
+def symmetry_of(task: Any, remember: Collection[Pair] = ()) -> Symmetry | None:
+    search = search_of(task)
+    if search is None:
+        return None
+    # Only our own tasks have it, since a user's best_symmetry is promised the plain weights.
+    if is_built_in(task) and hasattr(task, "_read_for_symmetry"):
+        return Symmetry(search, _reading_for_symmetry, remember)
+    return Symmetry(search, None, remember)
+
+
+def _reading_for_symmetry(model: Any, params: Params) -> Params:
+    return model.forward.task._read_for_symmetry(params)
 
 
 def _names(task: Any, part: str) -> tuple[str, ...] | None:

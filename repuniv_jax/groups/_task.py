@@ -12,7 +12,12 @@ import xarray as xr
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from repuniv_jax.groups._analysis import runs
-from repuniv_jax.groups._analysis.comparing import best_renamings, compare_successful
+from repuniv_jax.groups._analysis.comparing import (
+    Landmarks,
+    best_renamings,
+    compare_successful,
+    landmarks,
+)
 from repuniv_jax.groups._analysis.definitions import GROK_ACCURACY
 from repuniv_jax.groups._analysis.pairs import evaluate
 from repuniv_jax.groups._model import kernel
@@ -215,8 +220,13 @@ class GroupTask(GroupSettings):
         self, params: Params, other: "GroupTask", other_params: Params, x: Int[Array, "pairs 2"]
     ) -> Int[Array, "pairs 2"]:
         """The pairs that are to another network what `x` is to this one, as in `aligned_cka`."""
-        for_a, for_b, _ = best_renamings(self, params, other, other_params)
+        ours, theirs = landmarks(self, params), landmarks(other, other_params)
+        for_a, for_b, _ = best_renamings(self, ours, other, theirs)
         return jnp.stack([for_a[x[:, 0]], as_seen(self, for_b[as_seen(self, x[:, 1])])], axis=1)
+
+    def _read_for_symmetry(self, params: Params) -> Landmarks:
+        """`best_symmetry` also takes this in place of the weights, and is then twice as quick."""
+        return landmarks(self, params)
 
     @property
     def permutable(self) -> dict[str, list[tuple]] | None:

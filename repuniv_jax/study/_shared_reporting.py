@@ -5,6 +5,7 @@
 from repuniv_jax._report.arms import about_divergence, successful_of
 from repuniv_jax._report.figures import (
     curve_with_intervals,
+    drop_crowded_ticks,
     head_columns,
     heat_map,
     hide_frame,

@@ -26,7 +26,7 @@ from repuniv_jax.groups._analysis.circuits import by_kind
 from repuniv_jax.groups._analysis.definitions import is_circuit
 from repuniv_jax.groups._analysis.older import circuit_measures
 from repuniv_jax.groups._analysis.outcomes import has_succeeded
-from repuniv_jax.groups._analysis.pairs import NeuronMeans, neuron_means, sampled_pairs
+from repuniv_jax.groups._analysis.pairs import neuron_means, sampled_pairs
 from repuniv_jax.groups._analysis.reading import Found, read_circuits
 from repuniv_jax.groups._model.loss import pair_losses
 from repuniv_jax.groups._model.view import network_of, neuron_weights, view_of
@@ -56,6 +56,15 @@ _PAIRS_IN_A_BLOCK = 16
 _MOST_PAIRS = 25  # of runs
 _MOST_DRAWS = 4  # of a null
 _POINTS_ON_THE_LINE = 9
+
+
+class Landmarks(NamedTuple):
+    """What the search for a symmetry needs of one network, whichever the other is."""
+
+    params: Params
+    mean: Float[Array, "neurons"]
+    between_answers: Float[Array, "n n"]  # the inner products of the neurons' means by answer
+    overlaps: Float[Array, "h overlap"]  # without renaming
 
 
 class Alignment(NamedTuple):
@@ -109,7 +118,7 @@ def aligned_cka(task: GroupSettings, params_a: Params, params_b: Params) -> Floa
 
 @full_precision
 def _alignment(task: GroupSettings, first: Params, second: Params) -> Alignment:
-    renamings = best_renamings(task, first, task, second)
+    renamings = best_renamings(task, landmarks(task, first), task, landmarks(task, second))
     a, b = sampled_pairs(task)
     ours, _ = view_of(task, first).run(a, b)
     theirs, _ = view_of(task, second).run(renamings[0, a], renamings[1, b])
@@ -124,38 +133,42 @@ def _align_mlps(task: GroupSettings, weights: WeightsByRun, each_run: RunMapper)
     return each_run("comparing runs", _alignment, tasks[0], *pairs)
 
 
+def landmarks(task: GroupSettings, network: Params | Landmarks) -> Landmarks:
+    if isinstance(network, Landmarks):
+        return network
+    means = neuron_means(task, network)
+    overlaps = _overlaps(task, network, means.mean, jnp.arange(task.group.order))
+    return Landmarks(network, means.mean, _unit(means.by_ab @ means.by_ab.T), overlaps)
+
+
 def best_renamings(
-    task: GroupSettings, first: Params, other_task: GroupSettings, second: Params
+    task: GroupSettings, first: Landmarks, other_task: GroupSettings, second: Landmarks
 ) -> Int[Array, "3 n"]:
     table, inverse = jnp.asarray(task.group.table), jnp.asarray(task.group.inverse)
-    means = neuron_means(task, first), neuron_means(other_task, second)
-    everyone = jnp.arange(len(table))
-    wanted = _overlaps(task, first, means[0], everyone)
-
-    def likeness_by_h(automorphism: Renaming) -> Float[Array, "h"]:
-        found = _overlaps(other_task, second, means[1], automorphism)
-        return jnp.take_along_axis(wanted @ found.T, table, axis=1).sum(axis=0)
-
-    tried = _promising_automorphisms(task, *means)
-    likeness = jax.lax.map(likeness_by_h, tried)
+    everyone, promising = jnp.arange(len(table)), _promising_automorphisms(task, first, second)
+    overlaps_under = functools.partial(_overlaps, other_task, second.params, second.mean)
+    found = jnp.concatenate([second.overlaps[None], jax.lax.map(overlaps_under, promising)])
+    products = jnp.einsum("ro,tso->trs", first.overlaps, found)
+    likeness = jnp.take_along_axis(products, table[None], axis=2).sum(axis=1)
     best, h = jnp.unravel_index(likeness.argmax(), likeness.shape)
+    tried = jnp.vstack([everyone, promising])
     return tried[best, jnp.stack([table[:, h], table[inverse[h]], everyone])]
 
 
 def _promising_automorphisms(
-    task: GroupSettings, first: NeuronMeans, second: NeuronMeans
+    task: GroupSettings, first: Landmarks, second: Landmarks
 ) -> Int[Array, "tried n"]:
     """The neurons' means by answer do not depend on h, so they can choose before h is known."""
     # Else the compiler works out the large lookups below by itself, which takes it seconds.
     maps = jax.lax.optimization_barrier(jnp.asarray(automorphisms(task.group)))
     one, other = np.random.default_rng(0).integers(task.group.order, size=(2, _ANSWERS_COMPARED))
-    ours, theirs = (_unit(x.by_ab @ x.by_ab.T) for x in (first, second))
+    ours, theirs = first.between_answers, second.between_answers
     misfit = jnp.sum((theirs[maps[:, one], maps[:, other]] - ours[one, other][None]) ** 2, axis=1)
-    return jnp.vstack([maps[:1], maps[jnp.argsort(misfit)[:_AUTOMORPHISMS_TRIED]]])
+    return maps[jnp.argsort(misfit)[:_AUTOMORPHISMS_TRIED]]
 
 
 def _overlaps(
-    task: GroupSettings, params: Params, means: NeuronMeans, automorphism: Renaming
+    task: GroupSettings, params: Params, mean: Float[Array, "neurons"], automorphism: Renaming
 ) -> Float[Array, "h overlap"]:
     """Inner products of the centred neurons between sampled pairs, which are moved by each h.
 
@@ -168,7 +181,7 @@ def _overlaps(
     one, other = np.triu_indices(_PAIRS_IN_A_BLOCK, 1)
 
     def within_blocks(pairs: Int[Array, "2 pairs"]) -> Float[Array, "overlap"]:
-        blocks = (run(*pairs)[0] - means.mean[None]).reshape(_BLOCKS, _PAIRS_IN_A_BLOCK, -1)
+        blocks = (run(*pairs)[0] - mean[None]).reshape(_BLOCKS, _PAIRS_IN_A_BLOCK, -1)
         return (blocks @ blocks.mT)[:, one, other].ravel()
 
     return _unit(jax.lax.map(within_blocks, moved))

@@ -37,7 +37,7 @@ from repuniv_jax.study import (
     pick_arm,
     pick_successful,
 )
-from repuniv_jax.study._shared_reporting import successful_of
+from repuniv_jax.study._shared_reporting import drop_crowded_ticks, successful_of
 
 
 class _Evidence(NamedTuple):
@@ -262,6 +262,7 @@ def ablations(results: Results | Arm, arm: str | None = None) -> Figure:
     axes.axvline(blind_guess, color=GREY, ls=":")
     axes.set_yticks(range(len(known)), [ABLATIONS[name] for name in known], fontsize="small")
     axes.set(xscale="log", xlabel="loss on all pairs")
+    drop_crowded_ticks(axes.xaxis)
     low, high = axes.get_xlim()
     axes.set_xlim(min(low, 0.1), max(high, 10))  # a narrow log axis crowds its labels
     axes.invert_yaxis()

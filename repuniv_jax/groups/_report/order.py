@@ -30,6 +30,7 @@ from repuniv_jax.study import (
     pick_successful,
     step_axis,
 )
+from repuniv_jax.study._shared_reporting import drop_crowded_ticks
 
 BLUE, ORANGE, GREEN, PINK = PALETTE[:4]
 _SHADES = {"memorisation": "#E4E4E4", "circuit_formation": "#FFE6A8", "cleanup": "#CFE8F7"}
@@ -82,6 +83,7 @@ def progress_measures(
         top.plot(curve.snapshot, curve, "o--", ms=3.5, color=colour, label=label)
     bottom.plot(metrics.step, metrics.weight_norm_sq, color="black")
     top.set(yscale="log", ylabel="loss", title=literal(run))
+    drop_crowded_ticks(top.yaxis)
     bottom.set_ylabel("squared norm")
     step_axis(bottom, float(metrics.step[-1]))
     edges = np.array([0, *(float(found.get(end, np.nan)) for end in _ENDS)])

@@ -69,7 +69,8 @@ def _attention(shape: SubleqSettings, params: Params, chunks: Chunks) -> tuple[P
 
 
 def _mean_over_heads(values: Any) -> Float[np.ndarray, "run"]:
-    return np.nanmean(values, axis=(1, 2))
+    """Heads that have no value do not count."""
+    return np.nansum(values, axis=(1, 2)) / np.isfinite(values).sum(axis=(1, 2), dtype=values.dtype)
 
 
 @full_precision

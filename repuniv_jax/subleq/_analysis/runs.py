@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Sequence
 
 import jax
@@ -30,7 +29,7 @@ _FOLLOWED = ("k_off", "s_off", "quadratic_fit", "pointer_attention")
 
 
 def analyse(task: SubleqSettings, trained: Trained) -> xr.Dataset:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # diverged runs' NaNs
+    with np.errstate(all="ignore"):  # diverged runs' NaNs
         return _analyse(task, trained)
 
 

@@ -7,7 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from repuniv_jax.study import ACTIVATIONS, Hook, Params, choose, lookup, no_hook, normal_weight, within
+from repuniv_jax.study import (
+    ACTIVATIONS,
+    Hook,
+    Params,
+    choose,
+    lookup,
+    no_hook,
+    normal_weight,
+    within,
+)
 from repuniv_jax.subleq._settings import SubleqSettings
 
 Residual = Float[Array, "batch positions d_model"]
