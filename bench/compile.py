@@ -1,6 +1,6 @@
 """Compile every program of a sweep for an H100, without one, and count what its step does.
 
-usage: python -m bench.compile [RECIPE] key=value ... [hlo=FILE]
+usage: python -m bench.compile [RECIPE] key=value ... [hlo=FILE] [against=COMMIT]
 
 The other settings are the sweep command's, and devices=2 compiles for two cards. Nothing runs, and
 nothing can be tuned: where a sweep would tune, the kernels are the compiler's first guesses.
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import census, h100
+from bench.processes import as_words, checked_out, time_module
 from repuniv_jax import InputError
 from repuniv_jax._config.sweep_config import configure
 from repuniv_jax._core import command
@@ -28,6 +29,7 @@ from repuniv_jax._core.settings import (
 @dataclass(frozen=True)
 class _Options(Settings):
     hlo: str | None = setting(None, optional(text), "save the training program's optimised text")
+    against: str | None = setting(None, optional(text), "a commit to compare the time with")
     max_kernels: int | None = setting(
         None, optional(integer(1, 10**9)), "fail if a step of all stacks has more kernels"
     )
@@ -57,11 +59,14 @@ def _main(recipes: list[str], settings: dict[str, str]) -> int:
     kernels, gigabytes = sum(x.kernels for x in steps), sum(x.bytes for x in steps) / 1e9
     widths = ", ".join(str(layout.width) for layout in trainer.program.layouts)
     print(f"Stacks: {len(trainer.program.layouts)}, on {trainer.program.mesh.size} x H100.")
+    print(f"Steps that they take, since some are joined: {len(trainer.program.stepping_together)}.")
     print(f"Runs at a time on each device: {widths}.")
     print(f"A step of all stacks: {kernels} kernels, {gigabytes:.2f} GB, without inner loops.")
     launches = sum(x.native_launches for x in steps)
     print(f"Launches of a native kernel among them: {launches}.")
     print(f"Over all {len(loops)} loops: {sum(loop.kernels for loop in loops)} kernels.")
+    if options.against:
+        _compare_with(options.against, recipes, settings, cpu_seconds)
     is_free = bool(steps) and all(x.has_fixed_length and not x.makes_host_wait for x in steps)
     if is_free:
         print(f"Trip count: known. The host does not wait within {trainer.program.burst} steps.")
@@ -76,6 +81,14 @@ def _main(recipes: list[str], settings: dict[str, str]) -> int:
     for message in failures:
         print(f"FAILED: {message}.")
     return int(bool(failures))
+
+
+def _compare_with(commit: str, recipes: list[str], settings: dict[str, str], ours: float) -> None:
+    with checked_out(commit) as tree:
+        timed = time_module(tree, "bench.compile", *recipes, *as_words(settings))
+    theirs = float(timed.first("All ")[1].split()[-1])
+    print(f"With {commit}: {theirs:.1f} CPU seconds, and ours are {ours / theirs:.2f} of that.")
+    print(f"With {commit}: {timed.first('A step of all stacks')[1]}")
 
 
 if __name__ == "__main__":

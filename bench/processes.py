@@ -49,6 +49,10 @@ def time_module(tree: Path, module: str, *arguments: str) -> Timed:
     return Timed(seconds, _cpu_seconds_of_children() - cpu_before, lines)
 
 
+def as_words(settings: dict[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in settings.items()]
+
+
 def _cpu_seconds_of_children() -> float:
     times = os.times()
     return times.children_user + times.children_system

@@ -22,7 +22,7 @@ from unittest import mock
 
 import pandas as pd
 
-from bench.processes import CLONE, checked_out, time_module
+from bench.processes import CLONE, as_words, checked_out, time_module
 from repuniv_jax import run_sweep
 from repuniv_jax._core import command
 from repuniv_jax._engine.program import step_range
@@ -49,7 +49,7 @@ def _main(recipes: list[str], settings: dict[str, str]) -> None:
 def _beside_the_script(settings: dict[str, str], scratch: Path) -> None:
     rows = []
     for number in range(_ROUNDS):
-        words = _as_words(settings | {"out": f"{scratch}/{number}"})
+        words = as_words(settings | {"out": f"{scratch}/{number}"})
         rows.append(("script", *time_module(CLONE, "bench.small.by_hand")[:2]))
         rows.append(("repuniv_jax", *time_module(CLONE, "bench.small.as_a_sweep", *words)[:2]))
     table = pd.DataFrame(rows, columns=["contender", "seconds", "CPU seconds"])
@@ -64,7 +64,7 @@ def _beside_a_commit(
     """The commit trains, since a later release can always open its folder."""
 
     def sweep_in(tree: Path, **changes: str) -> Any:
-        return time_module(tree, "repuniv_jax.sweep", *recipes, *_as_words(settings | changes))
+        return time_module(tree, "repuniv_jax.sweep", *recipes, *as_words(settings | changes))
 
     waits = {}
     with checked_out(commit) as earlier:
@@ -76,10 +76,6 @@ def _beside_a_commit(
             waits[name] = timed.first("Report:")[0] - timed.first("Analysing")[0]
             print(f"The wait for the report with {name}: {waits[name]:.1f} s.", flush=True)
     print(f"Ratio: {waits['this clone'] / waits[commit]:.2f}.")
-
-
-def _as_words(settings: dict[str, str]) -> list[str]:
-    return [f"{name}={value}" for name, value in settings.items()]
 
 
 def _by_part(recipes: list[str], settings: dict[str, str]) -> None:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 SEEDS, STEPS, RATE = 64, 2000, 1e-3
 _INPUTS, _NEURONS, _CLASSES = 64, 32, 10

@@ -78,6 +78,8 @@ class Study:
         source: Whose settings `source_recipes` are.
         describe: A function from one arm's settings to a sentence on its problem, which is printed
             before any work, so that a mistaken name shows.
+        measurements_to_analyse: For a dry run's estimate, how many times as long as the task's
+            `measure` its `analyse` takes.
 
     Example:
         >>> Study(task="my_package.parity:Parity").naming
@@ -101,6 +103,7 @@ class Study:
     named_weights: tuple[tuple[str, Callable | str], ...] = ()
     source: str = "paper"
     describe: Callable | str | None = None
+    measurements_to_analyse: float = 1
 
 
 def imported(part: object) -> Any:

@@ -42,6 +42,7 @@ OPTIONAL_PARTS = {
     "check_data": _method(Use.TRAINING, "data", default=_unchanged),
     "traceable": OptionalPart(Use.TRAINING, None, only_with=_VARIANTS),
     "with_traced": _method(Use.TRAINING, only_with=_VARIANTS),
+    "joinable": OptionalPart(Use.TRAINING, None, only_with=_VARIANTS),
     "fits_kernel": OptionalPart(Use.TRAINING, None, default=False, only_with=_KERNEL),
     "load_kernel": _method(Use.TRAINING, only_with=_KERNEL),
     "kernel_loss": _method(Use.TRAINING, "params", "data", "key", "step", only_with=_KERNEL),

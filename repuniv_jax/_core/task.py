@@ -63,6 +63,8 @@ class Task(Protocol):
         traceable: A dict of the settings that it reads through `choose`, with their values. Runs
             that differ only in these share a compiled step.
         with_traced: A method from other values for those, each perhaps a `OneOf`, to a task.
+        joinable: Like `traceable`, with further settings that are worth tracing only on an
+            accelerator. They may add weights, if one value has all of those that the others have.
         fits_kernel: Whether this device's native kernel computes the gradient that these settings
             ask for. It goes with the next two, and `loss` stays the definition.
         load_kernel: A method that makes the kernel ready, or raises `NoKernel`. A build for which

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from repuniv_jax._core.optional_parts import has_part
+from repuniv_jax._core.optional_parts import has_part, part_of
 from repuniv_jax._core.task import Task
 
 Frozen = TypeVar("Frozen")
@@ -25,11 +25,11 @@ class OneOf:
         index: Which of them this run has.
     """
 
-    options: tuple[str, ...]
+    options: tuple[Any, ...]
     index: Int[Array, ""]
 
 
-def choose(setting: str | OneOf, compute: Callable[[str], Result]) -> Result:
+def choose(setting: Any, compute: Callable[[Any], Result]) -> Result:
     """`compute(setting)`. The results for all options must have the same shapes."""
     if not isinstance(setting, OneOf):
         return compute(setting)
@@ -46,9 +46,9 @@ def family_of(task: Any) -> Task:
 
 def pick_variant(tasks: Sequence[Any], index: Int[Array, ""]) -> Task:
     """`tasks[index]` for a traced index. The tasks are of one family."""
-    traced = {}
-    for name in tasks[0].traceable:
-        values = [task.traceable[name] for task in tasks]
+    traced, settings = {}, [part_of(task, "joinable") or task.traceable for task in tasks]
+    for name in settings[0]:
+        values = [own[name] for own in settings]
         options = tuple(dict.fromkeys(values))
         if len(options) > 1:
             traced[name] = OneOf(options, jnp.array([options.index(x) for x in values])[index])

@@ -27,7 +27,7 @@ class Effort(enum.Enum):
     LEAST = "least"  # on a CPU, an analysis so small that optimising takes longer than running
     ONCE = "once"  # runs for a moment: the start, and the analysis
     HASTY = "hasty"  # the steps of several short stacks, which take longer to compile than to run
-    PLAIN = "plain"  # the step of a short sweep
+    PLAIN = "plain"  # the step of a short sweep, and on a CPU a long analysis
     SPLIT = "split"  # the same, where each product is six of a lower precision
     TUNED = "tuned"  # the step of a long one
 

@@ -31,8 +31,9 @@ from repuniv_jax._device.waves import (
 
 Result = TypeVar("Result")
 
-# Optimising an operation takes about as long as it saves on this many bytes, over a run's calls.
-_BYTES_TO_REPAY_AN_OPERATION = 1e6
+# Compiling costs by the operation, and running by the byte. These are bytes for each operation,
+# over all calls, at which the next level of optimisation saves as much time as it takes.
+_WORTH_SOME_CARE, _WORTH_FULL_CARE = 2.5e6, 150e6
 
 
 @dataclass(frozen=True)
@@ -131,19 +132,24 @@ class RunMapper:
         budget: the bytes that a wave may take.
         show: is told, before each wave, what is being computed and for which runs.
         threads: the most waves to have under way at once.
-        runs: how many runs its programs will serve. For few, they are compiled with less care.
+        calls: about how often each program will be called, if that is known. On a CPU it decides
+            how carefully they are compiled.
     """
 
     max_width: int = 1
     budget: float = math.inf
     show: Callable[[str], None] = lambda _: None
     threads: int = 1
-    runs: float = math.inf
+    calls: int | None = None
 
     @property
     def quiet(self) -> "RunMapper":
         """The same, without a progress line."""
         return dataclasses.replace(self, show=lambda _: None)
+
+    def repeated(self, times: int) -> "RunMapper":
+        """The same, for functions that are applied so many times to each run."""
+        return dataclasses.replace(self, calls=self.calls and self.calls * times)
 
     def __call__(
         self, what: str, function: Callable, task: Any, *stacks: PyTree, shared: tuple = ()
@@ -157,7 +163,7 @@ class RunMapper:
         shapes = tuple(jax.ShapeDtypeStruct(x.shape, canonicalize_dtype(x.dtype)) for x in leaves)
         budget = self.budget if self.max_width > 1 else math.inf
         program = _program(function, task, shapes, structure, self.max_width, budget, platform())
-        width, compiled, size = program.compiled_for(self.runs)
+        width, compiled, size = program.compiled_for(self.calls)
 
         def of_wave(rows: Int[np.ndarray, "width"]) -> PyTree:
             self.show(f"{what}, run {rows[0] + 1} of {runs}")
@@ -222,23 +228,30 @@ class _Program:
         self._compiled: dict[Effort, tuple[int, Any, int]] = {}
         self._lock = threading.Lock()
 
-    def compiled_for(self, runs: float) -> tuple[int, Any, int]:
+    def compiled_for(self, calls: int | None) -> tuple[int, Any, int]:
         """Its width, its executable, and the bytes that a wave takes."""
         with self._lock:
-            effort = Effort.ONCE
-            if on_cpu() and runs < math.inf and runs < self._runs_that_repay_optimising:
-                effort = Effort.LEAST
+            effort = self._effort_for(calls)
             if effort not in self._compiled:
                 width, compiled = compile_widest(self._call, self._max_width, self._budget, effort)
                 self._compiled[effort] = width, compiled, bytes_needed(compiled)
             return self._compiled[effort]
 
+    def _effort_for(self, calls: int | None) -> Effort:
+        if calls is None or not on_cpu():
+            return Effort.ONCE
+        work = calls * self._bytes_per_operation
+        if work < _WORTH_SOME_CARE:
+            return Effort.LEAST
+        if work < _WORTH_FULL_CARE:
+            return Effort.ONCE
+        return Effort.PLAIN
+
     @functools.cached_property
-    def _runs_that_repay_optimising(self) -> float:
+    def _bytes_per_operation(self) -> float:
         jitted, *arguments = self._call(self._max_width)
         trace = jitted.trace(*arguments).jaxpr.jaxpr
-        written = footprint_of_trace(trace).written / self._max_width
-        return _BYTES_TO_REPAY_AN_OPERATION * count_operations(trace) / max(written, 1)
+        return footprint_of_trace(trace).written / self._max_width / max(count_operations(trace), 1)
 
     def _call(self, width: int) -> tuple[Any, ...]:
         if width not in self._calls:  # a function that is jitted anew would be traced anew

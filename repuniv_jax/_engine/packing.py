@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 
 from repuniv_jax._core.numerics import stack
@@ -29,6 +30,7 @@ class Packing:
     """Which of a network's arrays are stacked together, by their places among its leaves."""
 
     structure: Any
+    names: tuple[str, ...]
     matrices: tuple[tuple[int, ...], ...]
     others: tuple[tuple[int, ...], ...]
 
@@ -37,11 +39,13 @@ class Packing:
         leaves, structure = jax.tree.flatten_with_path(params)
         matrices: dict[Any, list[int]] = defaultdict(list)
         others: dict[Any, list[int]] = defaultdict(list)
-        for place, (path, weights) in enumerate(leaves):
-            names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
-            is_matrix = weights.ndim > 1 and not set(names).intersection(embeddings)
+        names = tuple(jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves)
+        for place, (_, weights) in enumerate(leaves):
+            is_matrix = weights.ndim > 1 and not set(names[place].split("/")).intersection(
+                embeddings
+            )
             (matrices if is_matrix else others)[weights.shape, weights.dtype].append(place)
-        return cls(structure, (*map(tuple, matrices.values()),), (*map(tuple, others.values()),))
+        return cls(structure, names, *(tuple(map(tuple, x.values())) for x in (matrices, others)))
 
     def pack(self, tree: Params, axis: int = 0) -> Packed:
         """`tree` has the weights' names. `axis` is 1 for a stack of runs."""
@@ -79,6 +83,28 @@ class Packing:
             tree,
             is_leaf=_is_packed,
         )
+
+    def repack_within(self, tree: PyTree, source: "Packing") -> PyTree:
+        """From a stack of runs as `source` packs it, which has the same shapes in the same order.
+
+        A weight that `source` lacks gets the values of another, and must have no effect.
+        """
+
+        def reordered(places: tuple[int, ...], theirs: tuple[int, ...], entry: PyTree) -> PyTree:
+            row_of = {source.names[place]: row for row, place in enumerate(theirs)}
+            rows = [row_of.get(self.names[place], 0) for place in places]
+            if rows == list(range(len(theirs))):
+                return entry
+            return jax.tree.map(lambda x: x[:, np.array(rows)], entry)
+
+        def repacked(node: Any) -> Any:
+            if not _is_packed(node):
+                return node
+            matrices = map(reordered, self.matrices, source.matrices, node.matrices)
+            others = map(reordered, self.others, source.others, node.others)
+            return Packed(tuple(matrices), tuple(others))
+
+        return jax.tree.map(repacked, tree, is_leaf=_is_packed)
 
 
 def _unstack(array: Any, axis: int) -> list[Any]:

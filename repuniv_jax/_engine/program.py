@@ -18,6 +18,7 @@ from repuniv_jax._core.task import Measures
 from repuniv_jax._device.mapping import Layout, over_wave
 from repuniv_jax._engine.fixed_data import Fixed
 from repuniv_jax._engine.hosts import RUN_AXIS
+from repuniv_jax._engine.joining import Members, take_steps_joined
 from repuniv_jax._engine.step import Learner, Start, State, choose_loop
 
 
@@ -42,6 +43,13 @@ class Program:
     layouts: tuple[Layout, ...]
     mesh: Mesh
     burst: int | None  # the steps that the devices take without the host, or None on a CPU
+    joined: tuple[Members, ...] = ()
+
+    @property
+    def stepping_together(self) -> list[Members]:
+        """Every stack, alone or with those that it has joined. Those get the same steps."""
+        in_company = set().union(*self.joined)
+        return [*self.joined, *((x,) for x in range(len(self.learners)) if x not in in_company)]
 
     @property
     def sharding(self) -> NamedSharding:
@@ -73,13 +81,21 @@ def advance(
     program: Program, states: list[State], ranges: list[StepRange], fixed: Fixed
 ) -> tuple[list[State], list[Measures]]:
     """The ranges are traced, so one compilation serves the whole sweep."""
+    stepped: dict[int, State] = {}
+    for members in program.joined:
+        assert program.burst
+        learners, own = [program.learners[x] for x in members], [states[x] for x in members]
+        first, stop, *_ = ranges[members[0]]
+        parted = take_steps_joined(learners, own, program.burst, first, stop)
+        stepped.update(zip(members, parted, strict=True))
+
     advanced, measures = [], []
-    for learner, layout, stack, steps in zip(
-        program.learners, program.layouts, states, ranges, strict=True
-    ):
-        advance_wave = functools.partial(
-            _advance_wave, learner, layout, program.burst, steps, fixed
+    for place, (learner, layout) in enumerate(zip(program.learners, program.layouts, strict=True)):
+        loop = (
+            None if place in stepped else choose_loop(learner, fixed, layout.width, program.burst)
         )
+        advance_wave = functools.partial(_advance_wave, learner, layout, loop, ranges[place], fixed)
+        stack = stepped.get(place, states[place])
         stack, measured = jax.lax.scan(advance_wave, stack, jnp.arange(layout.waves))
         advanced.append(stack)
         measures.append(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), measured))
@@ -101,7 +117,7 @@ def train(program: Program, starts: list[Start], fixed: Fixed) -> list[State]:
 def _advance_wave(
     learner: Learner,
     layout: Layout,
-    burst: int | None,
+    loop: Callable | None,  # None if its steps are taken already
     steps: StepRange,
     fixed: Fixed,
     stack: State,
@@ -113,11 +129,11 @@ def _advance_wave(
     is_live = jnp.asarray(layout.is_live)[device, index] if running is None else running.any()
     wave = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, index * width, width), stack)
 
-    ready = over_wave(learner.ready_to_step, width)(wave)
-    stop = jnp.where(is_live, steps.stop, steps.first)
-    stepped = choose_loop(learner, fixed, width, burst)(ready, steps.first, stop)
-    stepped = stepped._replace(data=wave.data)
-    wave = stepped if running is None else jax.vmap(_kept_unless)(running, stepped, wave)
+    if loop:
+        ready = over_wave(learner.ready_to_step, width)(wave)
+        stop = jnp.where(is_live, steps.stop, steps.first)
+        stepped = loop(ready, steps.first, stop)._replace(data=wave.data)
+        wave = stepped if running is None else jax.vmap(_kept_unless)(running, stepped, wave)
 
     measured = {}
     if steps.measure is not None:

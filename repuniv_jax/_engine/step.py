@@ -231,7 +231,7 @@ class Learner:
         params, untrained = split(params, self.roles.untrained)
         # An optimiser from Python may tell weights apart by name, or take norms of each.
         if isinstance(self.training.optimizer, str):
-            params = self._packing.pack(params)
+            params = self.packing.pack(params)
         return State(start, params, data, self.optimizer(start).init(params), untrained)
 
     @full_precision
@@ -291,15 +291,15 @@ class Learner:
 
     def unpacked(self, tree: PyTree, axis: int = 0) -> PyTree:
         """A state, or part of one, by the weights' names. `axis` is 1 for a stack of runs."""
-        return self._packing.unpack_within(tree, axis)
+        return self.packing.unpack_within(tree, axis)
 
     def packed(self, states: State) -> State:
         """A stack of states as the devices hold it."""
         like = jax.eval_shape(jax.vmap(self.init), states.start)
-        return self._packing.pack_like(like, states, axis=1)
+        return self.packing.pack_like(like, states, axis=1)
 
     @functools.cached_property
-    def _packing(self) -> Packing:
+    def packing(self) -> Packing:
         trained, _ = split(start_shapes(self.task)[0], self.roles.untrained)
         return Packing.of(trained, part_of(self.task, "embeddings"))
 

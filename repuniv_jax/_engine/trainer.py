@@ -18,6 +18,7 @@ from repuniv_jax._device.compiling import Effort
 from repuniv_jax._device.cores import one_thread_for_blas
 from repuniv_jax._device.mapping import Layout
 from repuniv_jax._engine import hosts
+from repuniv_jax._engine.joining import stacks_to_join
 from repuniv_jax._engine.kernels import choose_kernels
 from repuniv_jax._engine.program import (
     Program,
@@ -50,7 +51,8 @@ class Trainer:
         learners, self.why_no_kernel = choose_kernels([x.learner for x in stacks], placement.kernel)
         self._fixed = {digest: x for stack in stacks for digest, x in stack.fixed.items()}
         fixed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._fixed)
-        program_at = functools.partial(make_program, learners, sizes, placement)
+        reached = [(stack.step, stack.next_measurement) for stack in stacks]
+        program_at = functools.partial(make_program, learners, sizes, placement, reached=reached)
 
         def call_at(width: int) -> tuple[Any, ...]:
             program = program_at(width)
@@ -133,15 +135,26 @@ class Trainer:
 
 
 def make_program(
-    learners: Sequence[Learner], sizes: Sequence[int], placement: Placement, most: int
+    learners: Sequence[Learner],
+    sizes: Sequence[int],
+    placement: Placement,
+    most: int,
+    reached: Sequence[object] = (),
 ) -> Program:
-    """Each stack is dealt out from the device at which the one before stopped."""
+    """Each stack is dealt out from the device at which the one before stopped.
+
+    `reached` is equal for stacks that are at the same point of training.
+    """
     mesh, layouts = hosts.make_mesh(placement.devices, sum(sizes)), []
     for index, runs in enumerate(sizes):
         width = waves.wave_width(math.ceil(runs / mesh.size), most)
         layouts.append(Layout(runs, width, mesh.size, sum(sizes[:index]) % mesh.size))
-    burst = None if on_cpu() else min(map(_burst, learners, layouts))
-    return Program(tuple(learners), tuple(layouts), mesh, burst)
+    if on_cpu():
+        return Program(tuple(learners), tuple(layouts), mesh, None)
+    points = zip(reached or [0] * len(sizes), layouts, strict=True)
+    joined = stacks_to_join(learners, [x if layout.waves == 1 else None for x, layout in points])
+    burst = min(map(_burst, learners, layouts))
+    return Program(tuple(learners), tuple(layouts), mesh, burst, joined if most > 1 else ())
 
 
 def shapes_to_advance(program: Program) -> tuple[list[State], list[StepRange]]:
@@ -169,7 +182,7 @@ def choose_effort(program: Program, placement: Placement) -> Effort:
         return Effort.ONCE
     if platform() != "gpu":
         return Effort.PLAIN
-    seconds, stacks = guess_seconds(program), len(program.learners)
+    seconds, stacks = guess_seconds(program), len(program.stepping_together)
     is_long = seconds > _SECONDS_WORTH_TUNING * stacks
     if is_long if placement.autotune == "auto" else placement.autotune:
         return Effort.TUNED

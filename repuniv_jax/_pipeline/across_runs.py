@@ -27,7 +27,7 @@ _MOST_RUNS = 512
 _MOST_CELLS = 512**2
 _MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
 _FEW = 10  # of an arm's runs get the nulls, and are followed through training
-_CALLS_FOR_A_RUN = 10  # of a comparison's programs, for each of a study's own
+_CALLS_FOR_A_RUN = 10  # of each of a comparison's programs, roughly
 _FOLLOWED = ("same_function", "same_inputs", "same_parts")
 
 
@@ -40,13 +40,11 @@ def compare_sweep(
     """Runs are compared if their tasks have the same inputs and answers. Other pairs are NaN."""
 
     def compared_on(problem: _Problem) -> list[xr.Dataset]:
-        most = min(_MOST_RUNS, _MOST_CELLS // len(runs))
-        if has_part(problem.runs[0].task, "best_symmetry"):
-            most = min(most, _MOST_RUNS_SEARCHED)
+        most = most_compared(problem.runs[0].task, len(runs))
         problem.runs = _dealt_out(problem.runs, succeeded)[:most]
         if len(problem.runs) < 2:
             return []
-        own = dataclasses.replace(each_run, runs=_CALLS_FOR_A_RUN * each_run.runs)
+        own = each_run.repeated(_CALLS_FOR_A_RUN)
         return list(_compare_on(problem, succeeded, own, left_out))
 
     problems, merged = _problems(runs), xr.Dataset()
@@ -61,6 +59,13 @@ def compare_sweep(
     # Joining sorts the names of the columns, as text.
     columns = list(dict.fromkeys(name for problem in problems for name in problem.probe.columns))
     return merged.reindex(run=names, other_run=compared, column=columns).astype(np.float32)
+
+
+def most_compared(task: Any, runs_in_all: int) -> int:
+    most = min(_MOST_RUNS, _MOST_CELLS // runs_in_all)
+    if has_part(task, "best_symmetry"):
+        return min(most, _MOST_RUNS_SEARCHED)
+    return most
 
 
 def threads_for(task: Any, each_run: RunMapper) -> int:

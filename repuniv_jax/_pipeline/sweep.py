@@ -9,11 +9,12 @@ from repuniv_jax._device.compiling import caching_compilations
 from repuniv_jax._engine import hosts
 from repuniv_jax._pipeline.analysis import analyse
 from repuniv_jax._pipeline.display import Display
+from repuniv_jax._pipeline.dry_run import describe_dry_run
 from repuniv_jax._pipeline.fingerprints import with_fingerprints
 from repuniv_jax._pipeline.reconcile import work_for
 from repuniv_jax._pipeline.reporting import write_report
 from repuniv_jax._pipeline.restore import restore
-from repuniv_jax._pipeline.training import describe_dry_run, train
+from repuniv_jax._pipeline.training import train
 from repuniv_jax._results import Results
 from repuniv_jax._store.folder import Folder
 from repuniv_jax._store.writing import begin_replacement, sole_writer

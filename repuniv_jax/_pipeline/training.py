@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from repuniv_jax._config.analyses import check_analyses
 from repuniv_jax._config.sweep_config import SweepConfig
 from repuniv_jax._core.command import stop_signals
 from repuniv_jax._core.errors import InputError, Stopped
@@ -31,20 +30,16 @@ from repuniv_jax._engine.trainer import Trainer
 from repuniv_jax._pipeline.analysis import histories_of, holds_analysis, write_tables
 from repuniv_jax._pipeline.display import (
     Display,
-    describe_stacks,
     describe_trainer,
-    duration,
-    introduce,
 )
 from repuniv_jax._pipeline.fingerprints import forget_traces
 from repuniv_jax._pipeline.reconcile import refuse_outdated
 from repuniv_jax._pipeline.restore import checkpoint_of, data_to_save, describe_folder
-from repuniv_jax._pipeline.trial import try_analysis, try_training
+from repuniv_jax._pipeline.trial import try_own_code, try_training
 from repuniv_jax._store import checkpoints
 from repuniv_jax._store.folder import Folder
 
 _SECONDS_PER_CALL = 2.0  # short enough for Ctrl-C to feel prompt
-_SECONDS_TO_TIME = 0.5
 
 
 def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display: Display) -> bool:
@@ -59,7 +54,7 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
     if not active:
         return False
     refuse_outdated(config)
-    _try_own_code(active, config)
+    try_own_code(active, config.invocation.analysis)
     display.say("Compiling.")
     if config.invocation.compilation_cache and not has_cache():
         display.say(
@@ -96,13 +91,6 @@ def train(stacks: Sequence[Stack], config: SweepConfig, folder: Folder, display:
                 affordable = min(taken * _SECONDS_PER_CALL / seconds, 4 * steps_per_call)
                 steps_per_call = trainer.burst * max(1, int(affordable / trainer.burst))
     return True
-
-
-def _try_own_code(stacks: Sequence[Stack], config: SweepConfig) -> None:
-    check_analyses(stacks[0].learner.task, config.invocation.analysis)
-    try_training(stacks)
-    if config.invocation.analysis:
-        try_analysis(stacks)
 
 
 def _begin(trainer: Trainer, stacks: Sequence[Stack], config: SweepConfig, folder: Folder) -> float:
@@ -238,35 +226,3 @@ def _stacked(*by_run: np.ndarray) -> Any:
         return np.fromiter(by_run, object)
     stacked = stack_trees(by_run)
     return jax.device_put(stacked) if stacked.flags.owndata else stacked  # else it is one, shared
-
-
-def describe_dry_run(config: SweepConfig) -> str:
-    """Memory comes from the compiler. Time comes from running one wave of each stack."""
-    stacks = make_stacks(config)
-    _try_own_code(stacks, config)
-    trainer = whole = Trainer(stacks, config.invocation)
-    at_once = [layout.devices * layout.width for layout in whole.program.layouts]
-    if any(layout.waves > 1 for layout in whole.program.layouts):
-        samples = [
-            Stack(x.learner, x.runs[:n], x.tasks[:n], take(x.starts, slice(n)))
-            for x, n in zip(stacks, at_once, strict=True)
-        ]
-        trainer = Trainer(samples, config.invocation)
-    trainer.start()
-
-    def seconds_for(index: int, steps: int) -> float:
-        started = time.perf_counter()
-        trainer.advance([step_range(0, steps * (i == index)) for i in range(len(stacks))])
-        return time.perf_counter() - started
-
-    seconds_for(0, 0)  # the first call is slow
-    total = 0.0
-    for index, stack in enumerate(stacks):
-        steps = trainer.burst
-        while (seconds := seconds_for(index, steps)) < _SECONDS_TO_TIME:
-            steps *= 4
-        turns = len(stack.runs) / min(at_once[index], len(config.runs))
-        total += seconds / steps * stack.steps * turns
-    lines = [introduce(config, stacks), describe_stacks(stacks), describe_trainer(whole)]
-    lines += [f"Time: about {duration(total)} of training."]
-    return "\n".join([*lines, "This was a dry run: nothing was written."])

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from repuniv_jax._config.analyses import check_analyses
 from repuniv_jax._core.errors import InputError, blaming
 from repuniv_jax._core.numerics import take
 from repuniv_jax._core.optional_parts import axes_of, has_part
@@ -35,6 +36,13 @@ _HOW_TO_DRAW = {
 }
 
 
+def try_own_code(stacks: Sequence[Stack], analyses: tuple[str, ...]) -> None:
+    check_analyses(stacks[0].learner.task, analyses)
+    try_training(stacks)
+    if analyses:
+        _try_analysis(stacks)
+
+
 def try_training(stacks: Sequence[Stack]) -> None:
     """Refuse code that gives something else each time: compiled, it would be run only once."""
     for task in _own_tasks(stacks):
@@ -54,7 +62,7 @@ def try_training(stacks: Sequence[Stack]) -> None:
                 )
 
 
-def try_analysis(stacks: Sequence[Stack]) -> None:
+def _try_analysis(stacks: Sequence[Stack]) -> None:
     """Call what the analysis will, on untrained weights."""
     for task, stack in _own_tasks(stacks).items():
         names = []

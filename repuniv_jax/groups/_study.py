@@ -7,6 +7,7 @@ STUDY = Study(
     task="repuniv_jax.groups:GroupTask",
     settings=GroupSettings,
     reporter="repuniv_jax.groups._report.reporter:GroupReporter",
+    measurements_to_analyse=35,
     default_recipe="fast",
     source_recipes=("paper", "paper-table"),
     naming=("group", "model"),

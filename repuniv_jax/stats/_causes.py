@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from repuniv_jax._core.errors import InputError
 from repuniv_jax.stats._checks import as_yes_or_no, check_as_many
@@ -107,7 +107,7 @@ def cross_validated_auc(
     in_order, pairs = np.zeros((2, len(labelings)))
     for _ in range(_SPLITS):
         held = np.isin(group, rng.choice(n_groups, max(2, n_groups // 5), replace=False))
-        ranks = stats.rankdata(_ridge_scores(x[~held], labelings[:, ~held], x[held]), axis=1)
+        ranks = scipy.stats.rankdata(_ridge_scores(x[~held], labelings[:, ~held], x[held]), axis=1)
         positives = labelings[:, held].sum(axis=1)
         in_order += (ranks * labelings[:, held]).sum(axis=1) - positives * (positives + 1) / 2
         pairs += positives * (held.sum() - positives)

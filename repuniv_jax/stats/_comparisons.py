@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import special
 
 from repuniv_jax._core.errors import InputError
 from repuniv_jax.stats._checks import as_yes_or_no, check_as_many
@@ -48,7 +49,7 @@ def compare_proportions(first: ArrayLike, second: ArrayLike, *, paired: bool = F
         p, test = sign_test(gained, lost), "exact McNemar"
         correlation = _corrected_phi(x, y)
     else:
-        p = stats.fisher_exact([[x.sum(), (~x).sum()], [y.sum(), (~y).sum()]]).pvalue
+        p = scipy.stats.fisher_exact([[x.sum(), (~x).sum()], [y.sum(), (~y).sum()]]).pvalue
         test, correlation = "Fisher", 0.0
 
     def reach(one: float, other: float) -> float:
@@ -129,7 +130,9 @@ def holm(p_values: ArrayLike) -> Float[np.ndarray, "tests"]:
 
 
 def sign_test(one_way: int, other_way: int) -> float:
-    return min(1.0, 2 * float(stats.binom.cdf(min(one_way, other_way), one_way + other_way, 0.5)))
+    return min(
+        1.0, 2 * float(scipy.stats.binom.cdf(min(one_way, other_way), one_way + other_way, 0.5))
+    )
 
 
 def _share(outcomes: np.ndarray) -> Estimate:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from repuniv_jax.stats._checks import as_presence, as_yes_or_no
 from repuniv_jax.stats._comparisons import holm, sign_test
@@ -62,7 +62,7 @@ def co_occurrence(present: pd.DataFrame) -> pd.DataFrame:
     for (first, x), (second, y) in itertools.combinations(varying.items(), 2):
         table = [[np.sum(x & y), np.sum(x & ~y)], [np.sum(~x & y), np.sum(~x & ~y)]]
         expected = x.sum() * y.mean()
-        rows.append((first, second, table[0][0], expected, stats.fisher_exact(table).pvalue))
+        rows.append((first, second, table[0][0], expected, scipy.stats.fisher_exact(table).pvalue))
     return _adjusted(pd.DataFrame(rows, columns=["first", "second", "both", "expected", "p"]))
 
 
@@ -115,7 +115,7 @@ def order_correlation(times: pd.DataFrame, covariate: Mapping[Any, float]) -> Es
     for row in times.to_numpy(float):
         reached = ~np.isnan(row)
         if len(set(row[reached])) > 1 and len(set(values[reached])) > 1:
-            taus.append(stats.kendalltau(row[reached], values[reached]).statistic)
+            taus.append(scipy.stats.kendalltau(row[reached], values[reached]).statistic)
     return mean_interval(taus, -1, 1)
 
 

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import special
 
 from repuniv_jax._core.errors import InputError
 
@@ -52,7 +53,7 @@ def wilson(successes: int, trials: int, independent: int | None = None) -> Estim
 
 @functools.cache
 def proportion(successes: int, trials: int, method: str) -> Estimate:
-    low, high = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, method)
+    low, high = scipy.stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, method)
     return Estimate(successes / trials, float(low), float(high))
 
 

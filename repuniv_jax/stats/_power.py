@@ -1,8 +1,9 @@
 """What a comparison that found nothing could have found."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import special
 
 from repuniv_jax.stats._comparisons import difference_of_means
 from repuniv_jax.stats._permutations import smallest_p
@@ -41,11 +42,11 @@ def detectable_difference(
     if x.dtype == bool:
         # The normal approximation with Yates's correction, which a paired test needs twice over.
         inverse_sizes = 1 / len(x) + 1 / len(y)
-        errors = stats.norm.isf(level / 2) + stats.norm.ppf(POWER)
+        errors = scipy.stats.norm.isf(level / 2) + scipy.stats.norm.ppf(POWER)
         correction = inverse_sizes if paired else inverse_sizes / 2
         return float(min(1.0, errors * np.sqrt(inverse_sizes) / 2 + correction))
     _, error, freedom, _ = difference_of_means(x, y, paired)
     if not error > 0:
         return np.nan
-    critical = stats.t.isf(level / 2, freedom)
+    critical = scipy.stats.t.isf(level / 2, freedom)
     return float(error * special.nctdtrinc(freedom, 1 - POWER, critical))

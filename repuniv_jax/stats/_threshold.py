@@ -1,9 +1,10 @@
 """The value of a setting at which half of the runs succeed."""
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import special
 
 from repuniv_jax.stats._checks import as_yes_or_no, check_as_many
 from repuniv_jax.stats._intervals import CONFIDENCE, Estimate, student
@@ -52,7 +53,7 @@ def threshold(values: ArrayLike, succeeded: ArrayLike, seeds: ArrayLike) -> Esti
     best = _peak(likelihood)
     if not 0 <= best <= 1 or _is_a_misfit(counts(everyone), likelihood.max()):
         return _UNKNOWN
-    bounds = list(_PLACES[likelihood >= likelihood.max() - stats.chi2.ppf(CONFIDENCE, 1) / 2])
+    bounds = list(_PLACES[likelihood >= likelihood.max() - scipy.stats.chi2.ppf(CONFIDENCE, 1) / 2])
     if len(without_one := [_peak(profile(seeds != seed)) for seed in np.unique(seeds)]) > 2:
         freedom = len(without_one) - 1
         bounds += student(best, np.sqrt(freedom * np.var(without_one)), freedom)
@@ -72,4 +73,4 @@ def _peak(likelihood: Float[np.ndarray, "places"]) -> float:
 def _is_a_misfit(counts: Float[np.ndarray, "2 levels"], likelihood: float) -> bool:
     """Such as a rate that fails both when it is too low and when it is too high."""
     deviance = 2 * (special.xlogy(counts, counts / counts.sum(axis=0)).sum() - likelihood)
-    return bool(stats.chi2.sf(deviance, max(1, counts.shape[1] - 2)) < _LEVEL_OF_MISFIT)
+    return bool(scipy.stats.chi2.sf(deviance, max(1, counts.shape[1] - 2)) < _LEVEL_OF_MISFIT)

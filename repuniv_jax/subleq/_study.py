@@ -7,6 +7,7 @@ STUDY = Study(
     task="repuniv_jax.subleq:SubleqTask",
     settings=SubleqSettings,
     reporter="repuniv_jax.subleq._report.reporter:SubleqReporter",
+    measurements_to_analyse=300,
     default_recipe="subleq",
     source_recipes=("subleq-paper",),
     source="upstream model",

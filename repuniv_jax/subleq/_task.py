@@ -160,8 +160,18 @@ class SubleqTask(SubleqSettings):
             return {"activation": self.activation}
         return {"activation": self.activation, "instruction": self.instruction}
 
+    @property
+    def joinable(self) -> dict[str, Any]:
+        """On an accelerator, runs take their steps together if they differ only in these."""
+        # Dropout's mask goes by the shapes, and a subclass's loss may read any setting.
+        if self.dropout or type(self).loss is not SubleqTask.loss:
+            return dict(self.traceable)
+        return {
+            name: getattr(self, name) for name in ("activation", "instruction", "norm", "n_heads")
+        }
+
     def with_traced(self, **settings: Any) -> Self:
-        """This task with some of `traceable` changed, unchecked. A value may be a `OneOf`."""
+        """This task with some of `joinable` changed, unchecked. A value may be a `OneOf`."""
         instruction = settings.get("instruction", self.instruction)
         machine = unchecked_replace(self.machine, instruction=instruction)
         return unchecked_replace(self, machine=machine, **settings)

@@ -1,10 +1,11 @@
 import jax
 import numpy as np
 import pytest
-from support import TINY_SUBLEQ, assert_trees_close, take
+from support import TINY_SUBLEQ, assert_trees_close, program_of, take
 
 import repuniv_jax
 from repuniv_jax._config.sweep_config import configure
+from repuniv_jax._core.numerics import tracing_for
 from repuniv_jax._engine.program import step_range
 from repuniv_jax._engine.stacks import make_stacks
 from repuniv_jax._engine.trainer import Trainer
@@ -64,3 +65,46 @@ def test_embedding_gradients_agree():
     with jax.default_matmul_precision("highest"):
         gradients = [jax.jit(jax.grad(x.loss))(params, data, key, 0)["W_E"] for x in tasks]
     assert_trees_close(*gradients, 1e-5)
+
+
+# SOAP's first QR is of a matrix of low rank, and so magnifies rounding.
+@pytest.mark.parametrize(("optimizer", "tolerance"), [("adamw", 2e-5), ("soap", 1e-3)])
+@pytest.mark.thorough
+def test_stacks_that_an_accelerator_joins_train_as_they_would_apart(optimizer, tolerance):
+    arms = ["addleq", "gelu", "layernorm", "rmsnorm", "two-heads", "reverse"]
+    settings = TINY_SUBLEQ | {"steps": 3, "batch_size": 8, "eps": 1e-3, "lr": 0.1, "n_layers": 1}
+    settings |= {"arms": arms, "optimizer": optimizer, "devices": 1, "d_model": 16}
+    del settings["n_heads"]
+
+    def trained():
+        config = configure("subleq-study", settings)
+        trainer = Trainer(stacks := make_stacks(config), config.invocation)
+        trainer.start()
+        measured = trainer.advance([step_range(0, 3, measure=True)] * len(stacks))
+        return (
+            trainer.program.joined,
+            [trainer.fetch(x).params for x in range(len(stacks))],
+            measured,
+        )
+
+    joined, *apart = trained()
+    assert not joined
+    with tracing_for("tpu"):
+        joined, *together = trained()
+    assert joined == ((0, 1, 2, 3, 4),)
+    for ours, theirs in zip(*map(jax.tree.leaves, (together, apart)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance, equal_nan=False)
+    assert all(np.abs(params["b_U"]).max() > 1e-3 for params in together[0])
+
+
+def test_an_accelerator_joins_only_stacks_that_compute_as_they_would_apart():
+    def joined(**settings):
+        with tracing_for("gpu"):
+            program, _ = program_of(
+                "subleq-study", arms=["gelu", "rmsnorm"], **TINY_SUBLEQ | settings
+            )
+        return program.joined
+
+    assert joined() == ((0, 1),)
+    for settings in ({"dropout": 0.1}, {"stop_after": 5}, {"seed_mapping": "loop"}):
+        assert not joined(**settings)

@@ -57,19 +57,12 @@ def ablations_given(
             "unembed_only": key_part,
             "unembed_residual": hidden - key_part,
         }
-        return _mean_losses(task, edited, share=1 / n)
+        return {name: loss_by_product(task, logits).mean() / n for name, logits in edited.items()}
 
     # These depend on the product alone, so one row stands for all pairs.
     kept = {"logits_only": characters, "hidden_ab_only": from_ab, "exact_matrices": exact}
-    return _mean_losses(task, kept, share=1) | sum_over_rows(task, params, losses)
-
-
-def _mean_losses(
-    task: GroupSettings, logits: dict[str, Float[Array, "n n"]], share: float
-) -> dict[str, Array]:
-    """In one stack, since each loss on its own would be compiled anew."""
-    means = share * loss_by_product(task, jnp.stack(list(logits.values()))).mean(axis=-1)
-    return dict(zip(logits, means, strict=True))
+    alone = {name: loss_by_product(task, logits).mean() for name, logits in kept.items()}
+    return alone | sum_over_rows(task, params, losses)
 
 
 @full_precision

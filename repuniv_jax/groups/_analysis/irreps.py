@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 import xarray as xr
 from jaxtyping import Array, Bool, Float, Int
-from scipy.stats import rankdata
 
 from repuniv_jax.groups._algebra import fourier
 from repuniv_jax.groups._algebra.gcr import irrep_matrices
@@ -223,7 +223,7 @@ def lottery(
         is_in = final[run, is_alive] == irrep
         inside, outside = is_in.sum(), (~is_in).sum()
         if min(inside, outside) >= _LEAST_NEURONS:
-            ranks = rankdata(leaning[run, :, irrep][:, is_alive], axis=1)
+            ranks = scipy.stats.rankdata(leaning[run, :, irrep][:, is_alive], axis=1)
             auc[run, :, irrep] = (ranks[:, is_in].mean(1) - (inside + 1) / 2) / outside
     axes = {"predictor": PREDICTORS, "irrep": group.irrep_names}
     return labelled({"neuron_auc[predictor,irrep]": auc}, ["run"], axes)

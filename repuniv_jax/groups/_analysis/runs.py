@@ -256,11 +256,13 @@ def _progress(
 ) -> xr.Dataset:
     """The progress measures at each snapshot, and the key set's two losses at the last."""
 
+    steps = trained.snapshot_steps
+    each_run = trained.each_run.repeated(len(steps))
+
     def at(step: int) -> Measures:
         stacks = trained.snapshot(step), trained.data, is_key
-        return trained.each_run(f"progress at step {step}", progress_measures, task, *stacks)
+        return each_run(f"progress at step {step}", progress_measures, task, *stacks)
 
-    steps = trained.snapshot_steps
     measured = [at(step) for step in steps]
     curves = {f"progress_{name}": np.stack([x[name] for x in measured], 1) for name in measured[0]}
     final = {name: ("run", measured[-1][name]) for name in ("restricted_loss", "excluded_loss")}

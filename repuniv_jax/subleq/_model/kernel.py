@@ -5,7 +5,6 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -74,4 +73,4 @@ def _gradient(
 
 
 def _number(setting: str | OneOf, options: Sequence[str]) -> Int[Array, ""]:
-    return choose(setting, lambda name: jnp.asarray(np.int32(options.index(name))))
+    return choose(setting, lambda name: jnp.int32(options.index(name)))

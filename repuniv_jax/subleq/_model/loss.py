@@ -1,12 +1,12 @@
 """The training loss on a fresh batch of states."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from repuniv_jax.study import Params, cross_entropy
+from repuniv_jax.study import OneOf, Params, choose, cross_entropy, unchecked_replace
 from repuniv_jax.subleq._computer import interpreter
 from repuniv_jax.subleq._computer.interpreter import States
 from repuniv_jax.subleq._computer.sampling import random_states, with_blank_memory, with_close_calls
@@ -39,6 +39,30 @@ def loss_on(
 
 
 def draw_examples(settings: SubleqSettings, key: PRNGKeyArray, step: Int[Array, ""]) -> Examples:
+    """Runs that share their step with one that reverses must compute every position, as it does."""
+    instruction: Any = settings.machine.instruction
+    if not (isinstance(instruction, OneOf) and "reverse" in instruction.options):
+        return _draw(settings, key, step)
+
+    def drawn_for(name: str | OneOf) -> Examples:
+        machine = unchecked_replace(settings.machine, instruction=name)
+        return _at_every_position(_draw(unchecked_replace(settings, machine=machine), key, step))
+
+    others = tuple("subleq" if name == "reverse" else name for name in instruction.options)
+    reversing, computing = drawn_for("reverse"), drawn_for(OneOf(others, instruction.index))
+    return choose(instruction, lambda name: reversing if name == "reverse" else computing)
+
+
+def _at_every_position(examples: Examples) -> Examples:
+    states, rows, labels, weights = examples
+    if rows is None:
+        return examples._replace(weights=weights.astype(float))
+    is_at = rows[..., None] == jnp.arange(states.shape[1])[None, None]
+    labels = (is_at * labels[..., None]).max(axis=1)
+    return Examples(states, None, labels, (is_at * weights[..., None]).sum(axis=1))
+
+
+def _draw(settings: SubleqSettings, key: PRNGKeyArray, step: Int[Array, ""]) -> Examples:
     machine, (state_key, row_key, _) = settings.machine, jax.random.split(key, 3)
     stage = 1 + jnp.sum(step >= jnp.array(_CURRICULUM_STEPS))
     longest = None

@@ -1,8 +1,10 @@
 """The bidirectional transformer that maps a state to the next, whether trained or hand-built."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -10,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from repuniv_jax.study import (
     ACTIVATIONS,
     Hook,
+    OneOf,
     Params,
     choose,
     lookup,
@@ -22,6 +25,8 @@ from repuniv_jax.subleq._settings import SubleqSettings
 Residual = Float[Array, "batch positions d_model"]
 Rows = Int[Array, "batch rows"]
 Heads = Float[Array, "batch head position d_head"]
+
+_NORM_EPSILON = 1e-5
 
 
 def _affine(x: Array, W: Array, b: Array) -> Array:
@@ -39,6 +44,45 @@ def embed(
     is_pc = jnp.arange(machine.positions)[:, None] == 0
     places = params["W_pos"] + jnp.where(is_pc, W_type[:1], W_type[1:])
     return x + hook("hook_pos_embed", jnp.broadcast_to(places, x.shape))
+
+
+def _options(setting: Any) -> tuple[Any, ...]:
+    if isinstance(setting, OneOf):
+        return setting.options
+    return (setting,)
+
+
+class Norm(nn.Module):
+    """Flax's LayerNorm or RMSNorm, of a kind that may be traced, and may then also be `none`."""
+
+    kind: str | OneOf
+
+    @nn.compact
+    def __call__(self, x: Residual) -> Residual:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])[None, None]
+        mean, bias = jnp.zeros((1, 1, 1)), jnp.zeros_like(scale)
+        if "layer" in _options(self.kind):
+            is_layer = choose(self.kind, lambda kind: jnp.float32(kind == "layer"))
+            mean = is_layer * x.mean(axis=-1, keepdims=True)
+            bias = is_layer * self.param("bias", nn.initializers.zeros, x.shape[-1:])[None, None]
+        variance = jnp.maximum(0, jnp.square(x).mean(axis=-1, keepdims=True) - jnp.square(mean))
+        normed = (x - mean) * (jax.lax.rsqrt(variance + _NORM_EPSILON) * scale) + bias
+        return choose(self.kind, lambda kind: x if kind == "none" else normed)
+
+
+def _scores(settings: SubleqSettings, queries: Heads, keys: Heads) -> Float[Array, "b head q k"]:
+    """Where the number of heads is traced, a wide head is narrow ones that pool their scores."""
+    if not isinstance(settings.n_heads, OneOf):
+        return queries * settings.d_head**-0.5 @ keys.mT
+    narrow = queries @ keys.mT
+    batch, count, *positions = narrow.shape
+
+    def pooled(heads: int) -> Array:
+        parts = narrow.reshape(batch, heads, count // heads, *positions)
+        total = sum(jnp.split(parts, count // heads, axis=2)) * (settings.d_model / heads) ** -0.5
+        return jnp.broadcast_to(total, parts.shape).reshape(narrow.shape)
+
+    return choose(settings.n_heads, pooled)
 
 
 class _Layer(nn.Module):
@@ -63,8 +107,7 @@ class _Layer(nn.Module):
     def normalise(self, x: Residual, name: str) -> Residual:
         if self.settings.norm == "none":
             return x
-        norm = nn.LayerNorm if self.settings.norm == "layer" else nn.RMSNorm
-        return norm(epsilon=1e-5, name=name)(x)
+        return Norm(self.settings.norm, name=name)(x)
 
     def drop(self, x: Array) -> Array:
         return nn.Dropout(self.settings.dropout, deterministic=not self.training)(x)
@@ -77,13 +120,14 @@ class Block(_Layer):
         settings = self.settings
         gain = (2 * settings.n_layers) ** -0.5  # keeps the stream's size independent of depth
         d_model = settings.d_model
+        d_head = d_model // math.lcm(*_options(settings.n_heads))
         projections = {name: self.affine_weights(name, d_model, d_model) for name in "KQV"}
 
         def heads(source: Residual, names: str) -> list[Heads]:
             """Several projections of one source, in one product."""
             W, b = zip(*(projections[name] for name in names), strict=True)
             projected = _affine(source, jnp.concatenate(W, axis=1), jnp.concatenate(b))
-            by_head = projected.reshape(*source.shape[:2], -1, settings.d_head).swapaxes(1, 2)
+            by_head = projected.reshape(*source.shape[:2], -1, d_head).swapaxes(1, 2)
             parts = zip(names.lower(), jnp.split(by_head, len(names), axis=1), strict=True)
             return [hook(f"attn.hook_{k}", x.swapaxes(1, 2)).swapaxes(1, 2) for k, x in parts]
 
@@ -94,7 +138,7 @@ class Block(_Layer):
         else:
             x = self._pick(x, rows)
             (keys, values), (queries,) = heads(sources, "KV"), heads(self._pick(sources, rows), "Q")
-        scores = hook("attn.hook_attn_scores", queries * settings.d_head**-0.5 @ keys.mT)
+        scores = hook("attn.hook_attn_scores", _scores(settings, queries, keys))
         pattern = hook("attn.hook_pattern", nn.softmax(scores))
         z = hook("attn.hook_z", (self.drop(pattern) @ values).swapaxes(1, 2))
         attended = self.drop(self.affine(z.reshape(x.shape), "O", d_model, gain))
