@@ -90,6 +90,7 @@ def _analyse(config: SweepConfig, stacks: list[Stack], measures: list[Any]) -> N
     mappers = make_mappers(
         [(task, runs) for task, runs, *_ in arms], config.invocation, lambda _: None
     )
+    every_run: list[SavedRun] = []
     for (task, runs, stack, measured), each_run in zip(arms, mappers, strict=True):
         state, steps = _blank(stacked_shapes(stack.shapes, runs)), [0, 1]
         curves = {name: np.zeros((runs, len(steps), *x.shape[1:])) for name, x in measured.items()}
@@ -97,20 +98,22 @@ def _analyse(config: SweepConfig, stacks: list[Stack], measures: list[Any]) -> N
             curves, ["run", "step"], {"run": range(runs), "step": steps} | axes_of(task)
         )
         weights = functools.partial(take, state.params, 0)
-        cohort = Cohort.of(
-            [
-                SavedRun(_record(row), task, history.isel(run=[row]), dict.fromkeys(steps, weights))
-                for row in range(runs)
-            ]
-        )
+        snapshots, first = dict.fromkeys(steps, weights), len(every_run)
+        for row in range(runs):
+            every_run.append(
+                SavedRun(_record(first + row), task, history.isel(run=[row]), snapshots)
+            )
+        cohort = Cohort.of(every_run[first:])
         with warnings.catch_warnings(action="ignore"):  # blank results divide by zero
             found = task.analyse(cohort.trained(state.data, each_run))
             if has_part(task, "compare"):  # as if the runs had succeeded
                 succeeded = found.assign(test_acc=history.test_acc[:, -1] + 1)
                 task.compare(state.params, succeeded, each_run)
-            if has_part(task, "forward"):
-                pair = [cohort.runs[0]._replace(record=_record(row)) for row in range(2)]
-                compare_sweep(pair, (), each_run)
+    if has_part(every_run[0].task, "forward"):
+        of_each_task = {task: [x for x in every_run if x.task == task][:2] for task, *_ in arms}
+        widest = max(mappers, key=lambda mapper: mapper.max_width)
+        with warnings.catch_warnings(action="ignore"):
+            compare_sweep([run for own in of_each_task.values() for run in own], (), widest)
 
 
 def _record(row: int) -> Record:

@@ -182,7 +182,7 @@ def choose_effort(program: Program, placement: Placement) -> Effort:
         return Effort.ONCE
     if platform() != "gpu":
         return Effort.PLAIN
-    seconds, stacks = guess_seconds(program), len(program.stepping_together)
+    seconds, stacks = guess_seconds(program), len(program.learners)
     is_long = seconds > _SECONDS_WORTH_TUNING * stacks
     if is_long if placement.autotune == "auto" else placement.autotune:
         return Effort.TUNED

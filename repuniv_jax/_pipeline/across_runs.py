@@ -44,7 +44,7 @@ def compare_sweep(
         problem.runs = _dealt_out(problem.runs, succeeded)[:most]
         if len(problem.runs) < 2:
             return []
-        own = each_run.repeated(_CALLS_FOR_A_RUN)
+        own = dataclasses.replace(each_run, calls=_CALLS_FOR_A_RUN * len(problem.runs))
         return list(_compare_on(problem, succeeded, own, left_out))
 
     problems, merged = _problems(runs), xr.Dataset()

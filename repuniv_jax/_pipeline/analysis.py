@@ -161,12 +161,15 @@ def make_mappers(
         cores = placement.devices if isinstance(placement.devices, int) else usable_cores()
         threads = int(np.clip(budget / _BYTES_FOR_A_THREAD, 1, min(cores, _MOST_THREADS)))
 
-    def mapper(number: int, family: list[int]) -> RunMapper:
+    def mapper(number: int, task: Task) -> RunMapper:
         batch = f"batch {number} of {len(arms)}: " if len(arms) > 1 else ""
+        family = sizes[family_of(task)]
         width = max_width(placement.seed_mapping, max(family))
-        return RunMapper(width, budget, lambda text: show(batch + text), threads, sum(family))
+        # There is no telling how often a user's analysis calls its programs.
+        calls = sum(family) if is_built_in(task) else None
+        return RunMapper(width, budget, lambda text: show(batch + text), threads, calls)
 
-    return [mapper(number, sizes[family_of(task)]) for number, (task, _) in enumerate(arms, 1)]
+    return [mapper(number, task) for number, (task, _) in enumerate(arms, start=1)]
 
 
 def _cohorts(folder: Folder, histories: Sequence[History]) -> list[Cohort]:

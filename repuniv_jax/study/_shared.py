@@ -7,6 +7,7 @@ import numpy as np
 
 from repuniv_jax._core.numerics import along_line
 from repuniv_jax._core.task import Params
+from repuniv_jax._device.cores import in_threads
 from repuniv_jax._similarity.networks import Intervention, respond, respond_to_each
 from repuniv_jax.stats._similarity import linear_cka
 

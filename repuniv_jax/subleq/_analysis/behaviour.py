@@ -42,6 +42,7 @@ from repuniv_jax.subleq._settings import RESCALING, SubleqSettings
 PATHS = ("constructed", "rescaled", "trained")
 FRACTIONS = (0, 0.01, 0.05, *(k / 10 for k in range(1, 10)), 0.95, 0.99, 1)
 
+_PASSES_OF_A_RUN = 130  # roughly, over all of its cuts, paths and states
 _DEGREES = {"relu": 1, "square": 2}  # GELU has none, since it changes shape with scale
 
 
@@ -61,7 +62,7 @@ class _Cut(NamedTuple):
 
 def behaviour(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> Measures:
     """Accuracies by run. `shape` is `task` without its instruction set."""
-    params, each_run = trained.params, trained.each_run
+    params, each_run = trained.params, trained.each_run.repeated(_PASSES_OF_A_RUN)
     machine, no_cut = task.machine, _no_cut(task)
     states, kinds = compute(_test_states, *split_instruction(machine))
     (quick,) = _in_parts(machine, states[: SIZES.quick_chunks * chunk_size(machine)])

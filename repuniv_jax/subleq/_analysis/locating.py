@@ -25,7 +25,7 @@ from repuniv_jax.study import (
     sum_over_blocks,
     take,
 )
-from repuniv_jax.study._shared import are_same_weights, respond_to_each
+from repuniv_jax.study._shared import are_same_weights, in_threads, respond_to_each
 from repuniv_jax.subleq._analysis.states import (
     QUANTITIES,
     ROLES,
@@ -89,7 +89,7 @@ def locate(task: SubleqSettings, shape: SubleqSettings, trained: Trained) -> Mea
     """`shape` is `task` without its instruction set."""
 
     def maps_of(what: str, stack: Params) -> _Maps:
-        return _maps(what, shape, task.machine, stack, trained.each_run)
+        return _maps(what, shape, task.machine, stack, trained.each_run.repeated(2))
 
     own = maps_of("probes", trained.params)
     start, null = trained.snapshot(0), trained.untrained()
@@ -109,13 +109,15 @@ def _maps(
     what: str, shape: SubleqSettings, machine: Machine, stack: Params, each_run: RunMapper
 ) -> _Maps:
     shared = compute(_states_to_locate_on, *split_instruction(machine))
-    probes, effects = list[Array](), list[Array]()
-    for first in range(0, len(stack["W_U"]), each_run.max_width):  # since the products are large
+
+    def of_wave(first: int) -> tuple[list[Array], Array]:  # since the products are large
         wave = take(stack, slice(first, first + each_run.max_width))
-        products, own_effects = each_run(what, _located, shape, wave, shared=shared)
-        probes += [_held_out_r_squared(x, _least_squares) for x in products]
-        effects.append(own_effects)
-    by_role, by_cell = np.split(np.stack(probes), [len(ROLES)], axis=-1)
+        products, effects = each_run(what, _located, shape, wave, shared=shared)
+        return [_held_out_r_squared(x, _least_squares) for x in products], effects
+
+    firsts = range(0, len(stack["W_U"]), each_run.max_width)
+    probes, effects = zip(*in_threads(of_wave, firsts, each_run.threads), strict=True)
+    by_role, by_cell = np.split(np.concatenate(probes), [len(ROLES)], axis=-1)
     by_site = np.concatenate([by_role, by_cell.max(axis=-1, keepdims=True)], axis=-1)
     return _Maps(by_site, np.concatenate(effects))
 

@@ -53,10 +53,12 @@ def _attention(
 ) -> Measures:
     """The pointing heads through training, and beside the untrained and the hand-built network."""
 
-    def pointers_of(what: str, stack: Params) -> Measures:
-        return pointing.of_pointers(pointing.probed(what, shape, stack, trained.each_run), needs)
+    each_run = trained.each_run.repeated(len(snapshots))
 
-    final = pointing.probed("attention", shape, trained.params, trained.each_run)
+    def pointers_of(what: str, stack: Params) -> Measures:
+        return pointing.of_pointers(pointing.probed(what, shape, stack, each_run), needs)
+
+    final = pointing.probed("attention", shape, trained.params, each_run)
     own = pointing.of_pointers(final, needs)
     by_snapshot = [
         pointers_of(f"attention at step {step}", trained.snapshot(step)) for step in snapshots[:-1]
