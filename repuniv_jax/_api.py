@@ -172,14 +172,14 @@ def run_analysis(
     if not invocation.analysis:
         raise InputError("analysis=false leaves nothing to do. Leave it out, or list analyses.")
     files = [x if isinstance(x, tuple) else with_home(x) for x in paths]
-    first = files[0]
-    is_one_sweep = len(files) == 1 and isinstance(first, Path) and Folder(first).is_ours
+    folders = [x for x in files if isinstance(x, Path) and Folder(x).is_ours]
+    is_one_sweep = len(folders) == len(files) == 1
     if invocation.out is None and (options or not is_one_sweep):
         raise InputError("Say where the results go, with out=DIR.")
     from repuniv_jax._pipeline.imported import add_analyses, analyse_paths
 
     with explaining_memory_errors(), collecting_garbage_seldom():
         if invocation.out is None:
-            return add_analyses(first, verbose, invocation.analysis)
+            return add_analyses(folders[0], verbose, invocation.analysis)
         folder = with_home(invocation.out)
         return analyse_paths(files, folder, verbose, invocation.analysis, options)

@@ -67,6 +67,7 @@ def test_sweep_commands_are_valid():
     assert commands
     for command in set(commands):
         recipe, settings = split_arguments(shlex.split(command))
+        settings.pop("against", None)  # which is the benchmark's own
         settings.pop("init", None)  # which an earlier command writes
         if settings.get("task") != "operation":  # the example study, which is not installed here
             assert configure(recipe[0] if recipe else None, settings).runs
