@@ -15,15 +15,16 @@ from repuniv_jax.subleq._settings import NORMS, SubleqSettings
 
 _SOURCE, _SYMBOL = Path(__file__).with_suffix(".cc"), "TransformerGradient"
 _WIDEST_VECTOR = 16
+_LARGEST_MATRIX = 2**17  # a larger one does not stay in cache, and XLA is then as fast or faster
 
 Flat = Float[Array, "weights"]
 
 
 def covers(settings: SubleqSettings) -> bool:
-    is_in_whole_vectors = not settings.d_head % _WIDEST_VECTOR
-    is_float32 = not jax.config.values["jax_enable_x64"]
-    asks_for_xla = settings.embedding_grad == "matmul"
-    return is_in_whole_vectors and is_float32 and not settings.dropout and not asks_for_xla
+    largest = settings.d_model * max(settings.d_model, settings.d_mlp, settings.machine.values)
+    suits_it = largest <= _LARGEST_MATRIX and not settings.d_head % _WIDEST_VECTOR
+    asks_for_xla = settings.embedding_grad == "matmul" or jax.config.values["jax_enable_x64"]
+    return suits_it and not settings.dropout and not asks_for_xla
 
 
 def load(settings: SubleqSettings) -> str:
