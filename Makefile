@@ -42,6 +42,7 @@ h100: $(VENV)/.installed
 		nvidia-cuda-nvcc-cu12 nvidia-cuda-nvrtc-cu12
 
 SMALL_STUDY := subleq-study arms=baseline,subneg,gelu n_layers=1
+JOINED := subleq-study arms=baseline,layernorm,two-heads,reverse n_layers=1
 FUSED := paper seeds=50 precision=mixed kernel=native analysis=false
 SPLIT := paper seeds=50 precision=bfloat16x6 autotune=false analysis=false
 
@@ -54,6 +55,7 @@ accelerator: h100 $(VENV)/.installed-dev
 	$(BIN)/python -m bench.compile $(SPLIT) max_kernels=18 max_gb=2.3
 	$(BIN)/python -m bench.cards
 	$(BIN)/python -m bench.compile seeds=50 devices=2 analysis=false max_kernels=16 max_gb=1.6
+	$(BIN)/python -m bench.compile $(JOINED) devices=2 analysis=false max_kernels=150 max_gb=2.3
 	$(BIN)/python -m bench.compile $(SMALL_STUDY) max_kernels=130 max_gb=2.0
 	$(BIN)/python -m bench.compile $(SMALL_STUDY) devices=2 analysis=false max_kernels=130 max_gb=1.8
 	$(BIN)/python -m bench.accelerator small=true

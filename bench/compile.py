@@ -57,9 +57,8 @@ def _main(recipes: list[str], settings: dict[str, str]) -> int:
     loops = census.loops(optimised)
     steps = [loop for loop in loops if loop.is_step]
     kernels, gigabytes = sum(x.kernels for x in steps), sum(x.bytes for x in steps) / 1e9
-    widths = ", ".join(str(layout.width) for layout in trainer.program.layouts)
+    widths = ", ".join(str(trainer.program.width_of(x)) for x in trainer.program.stepping_together)
     print(f"Stacks: {len(trainer.program.layouts)}, on {trainer.program.mesh.size} x H100.")
-    print(f"Steps that they take, since some are joined: {len(trainer.program.stepping_together)}.")
     print(f"Runs at a time on each device: {widths}.")
     print(f"A step of all stacks: {kernels} kernels, {gigabytes:.2f} GB, without inner loops.")
     launches = sum(x.native_launches for x in steps)

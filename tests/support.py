@@ -62,7 +62,7 @@ def program_of(recipe=None, **settings):
 
     stacks, placement = stacks_of(recipe, devices=1, **settings)
     learners, sizes = [x.learner for x in stacks], [len(x.runs) for x in stacks]
-    widest = max_width(placement.seed_mapping, max(sizes))
+    widest = max_width(placement.seed_mapping, sum(sizes))
     return make_program(learners, sizes, placement, widest), placement
 
 

@@ -51,6 +51,9 @@ class Program:
         in_company = set().union(*self.joined)
         return [*self.joined, *((x,) for x in range(len(self.learners)) if x not in in_company)]
 
+    def width_of(self, members: Members) -> int:
+        return sum(self.layouts[place].width for place in members)
+
     @property
     def sharding(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(RUN_AXIS))

@@ -1,5 +1,6 @@
 """Fitting stacks into the devices' memory, compiling their program, and advancing it."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -60,14 +61,14 @@ class Trainer:
                 return on_every_device(train, program), self._start_shapes(program), fixed
             return on_every_device(advance, program), *shapes_to_advance(program), fixed
 
-        widest = program_at(waves.max_width(placement.seed_mapping, max(sizes)))
+        widest = program_at(waves.max_width(placement.seed_mapping, sum(sizes)))
         own_budget = waves.memory_budget(placement.memory_gb, widest.mesh.local_devices)
         budget = float(hosts.from_every_process(np.float32(own_budget)).min())
         held = waves.size_of(shapes_to_advance(widest)[0]) // widest.mesh.size
         held += waves.size_of(fixed)
         _check_fit(held, budget)
         self.effort = choose_effort(widest, placement)
-        width = max(layout.width for layout in widest.layouts)
+        width = max(map(widest.width_of, widest.stepping_together))
         width, self.compiled = waves.compile_widest(
             call_at, width, budget, self.effort, held, hosts.on_any_host
         )
@@ -151,10 +152,11 @@ def make_program(
         layouts.append(Layout(runs, width, mesh.size, sum(sizes[:index]) % mesh.size))
     if on_cpu():
         return Program(tuple(learners), tuple(layouts), mesh, None)
+    program = Program(tuple(learners), tuple(layouts), mesh, min(map(_burst, learners, layouts)))
     points = zip(reached or [0] * len(sizes), layouts, strict=True)
-    joined = stacks_to_join(learners, [x if layout.waves == 1 else None for x, layout in points])
-    burst = min(map(_burst, learners, layouts))
-    return Program(tuple(learners), tuple(layouts), mesh, burst, joined if most > 1 else ())
+    joinable = stacks_to_join(learners, [x if layout.waves == 1 else None for x, layout in points])
+    fitting = tuple(members for members in joinable if program.width_of(members) <= most)
+    return dataclasses.replace(program, joined=fitting)
 
 
 def shapes_to_advance(program: Program) -> tuple[list[State], list[StepRange]]:

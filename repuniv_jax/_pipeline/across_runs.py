@@ -155,8 +155,7 @@ def _compare_on(
             untrained = problem.networks(few, SavedRun.untrained)
             anew = dataclasses.replace(plainly, symmetry=tasks.symmetry_of(task))
             yield untrained_null(untrained, anew)
-        has_history = min(len(run.snapshots) for run in few) > 1
-        if has_history and few[0].name in succeeded and HISTORY not in left_out:
+        if HISTORY not in left_out and min(len(run.snapshots) for run in few) > 1:
             each_run.show("comparing runs through training")
             yield _over_time(problem, few, final, dataclasses.replace(plainly, in_depth=False))
 

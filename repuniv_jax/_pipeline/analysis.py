@@ -50,7 +50,7 @@ History = tuple[Task, xr.Dataset]
 """A task, and what was measured of one or more of its runs."""
 
 _MOST_THREADS = 8  # beyond which they would only wait for Python's lock
-_BYTES_FOR_A_THREAD = 1.5e9  # an arm of S6 or SUBLEQ takes about 1 GB
+_BYTES_FOR_A_THREAD = 1.5e9  # the analysis of a large arm takes about 1 GB
 _LIBRARIES = ("repuniv_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
 
 

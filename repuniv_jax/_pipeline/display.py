@@ -159,6 +159,7 @@ def _cautions(config: SweepConfig) -> list[str]:
 
 def describe_trainer(trainer: Trainer) -> str:
     devices, layouts = describe_devices(trainer.program.mesh), trainer.program.layouts
+    width = max(map(trainer.program.width_of, trainer.program.stepping_together))
     kernel = kernel_names(trainer.program.learners).replace(",", " where it serves, else ")
     if trainer.effort is Effort.TUNED:
         kernel += ", tuned"
@@ -166,7 +167,7 @@ def describe_trainer(trainer: Trainer) -> str:
         kernel += f". The faster native one is not used: {trainer.why_no_kernel}"
     return (
         f"{_count(len(layouts), 'stack')} on {devices['count']} x {devices['kind']}, each device "
-        f"taking {_count(max(layout.width for layout in layouts), 'run')} at a time. "
+        f"taking {_count(width, 'run')} at a time. "
         f"Memory: {_size(trainer.bytes_per_device)} per device.\nKernel: {kernel}."
     ) + _hint_at_a_kernel(trainer.program)
 

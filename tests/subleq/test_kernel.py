@@ -91,7 +91,7 @@ def test_bad_sizes_and_indices_never_reach_the_loop():
 @pytest.mark.thorough
 def test_a_stack_of_variants_trains_as_with_xla():
     settings = SMALL | {"activation": ["relu", "gelu"], "instruction": ["subleq", "addleq"]}
-    settings |= {"seeds": 1, "steps": 4, "batch_size": 8, "eps": 1e-3, "lr": 0.1}
+    settings |= {"seeds": 1, "steps": 4, "batch_size": 8, "optimizer": "adamw", "eps": 1e-3}
     ours, xla = (train("subleq", kernel=name, **settings) for name in ("native", "xla"))
     for tree in (ours, xla):
         del tree["block0"]["b_K"]

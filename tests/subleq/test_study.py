@@ -67,12 +67,12 @@ def test_embedding_gradients_agree():
     assert_trees_close(*gradients, 1e-5)
 
 
-# SOAP's first QR is of a matrix of low rank, and so magnifies rounding.
-@pytest.mark.parametrize(("optimizer", "tolerance"), [("adamw", 2e-5), ("soap", 1e-3)])
+# Where a gradient has low rank, rounding picks SOAP's basis. Under a large epsilon that is harmless.
+@pytest.mark.parametrize(("optimizer", "eps"), [("adamw", 1e-3), ("soap", 1)])
 @pytest.mark.thorough
-def test_stacks_that_an_accelerator_joins_train_as_they_would_apart(optimizer, tolerance):
+def test_stacks_that_an_accelerator_joins_train_as_they_would_apart(optimizer, eps):
     arms = ["addleq", "gelu", "layernorm", "rmsnorm", "two-heads", "reverse"]
-    settings = TINY_SUBLEQ | {"steps": 3, "batch_size": 8, "eps": 1e-3, "lr": 0.1, "n_layers": 1}
+    settings = TINY_SUBLEQ | {"steps": 3, "batch_size": 8, "eps": eps, "lr": 0.1}
     settings |= {"arms": arms, "optimizer": optimizer, "devices": 1, "d_model": 16}
     del settings["n_heads"]
 
@@ -93,8 +93,8 @@ def test_stacks_that_an_accelerator_joins_train_as_they_would_apart(optimizer, t
         joined, *together = trained()
     assert joined == ((0, 1, 2, 3, 4),)
     for ours, theirs in zip(*map(jax.tree.leaves, (together, apart)), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=tolerance, equal_nan=False)
-    assert all(np.abs(params["b_U"]).max() > 1e-3 for params in together[0])
+        np.testing.assert_allclose(ours, theirs, atol=2e-5, equal_nan=False)
+    assert all(np.abs(params["b_U"]).max() > 2e-4 for params in together[0])
 
 
 def test_an_accelerator_joins_only_stacks_that_compute_as_they_would_apart():
