@@ -44,7 +44,7 @@ def test_a_pages_commands_run_in_order(page, tmp_path):
     for command in commands_on(page):
         if command[1:2] == ["repuniv_jax.sweep"]:
             command[2:] = small(command[2:])
-        if command[1:2] == ["repuniv_jax.analyze"]:
+        if command[1:2] == ["repuniv_jax.analyze"] and not (tmp_path / command[2]).exists():
             if "REPUNIV_REFERENCE" not in os.environ:
                 pytest.skip("set REPUNIV_REFERENCE to the folder of reference data")
             command[2] = min(Path(os.environ["REPUNIV_REFERENCE"], "groups").glob(command[2]))
