@@ -41,7 +41,7 @@ def in_its_structure(task: Any, saved: Tree, part: str) -> PyTree:
     return structured_like(shapes_of_start(task)[part], saved)
 
 
-@functools.lru_cache(maxsize=32)  # it is asked for each snapshot of each run
+@functools.lru_cache(maxsize=256)  # it is asked for each snapshot of each run
 def shapes_of_start(task: Any) -> dict[str, PyTree]:
     key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
 

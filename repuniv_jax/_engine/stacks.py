@@ -20,11 +20,12 @@ from repuniv_jax._core.numerics import take
 from repuniv_jax._core.optional_parts import goal_of, has_part
 from repuniv_jax._core.roles import roles_of
 from repuniv_jax._core.task import Measures, Task
+from repuniv_jax._core.trees import shapes_of_start
 from repuniv_jax._core.variants import family_of
 from repuniv_jax._core.weight_files import stack_trees
 from repuniv_jax._engine.fixed_data import Fixed, FixedData, fixed_data
 from repuniv_jax._engine.starting_weights import starting_weights
-from repuniv_jax._engine.step import Fork, Learner, Start, State, fresh_start, start_shapes
+from repuniv_jax._engine.step import Fork, Learner, Start, State, fresh_start
 from repuniv_jax._store.older import FROZEN_SINCE
 
 _EARLY_PER_DECADE = 5
@@ -66,7 +67,7 @@ class Stack:
 
     @property
     def weight_shapes(self) -> Any:
-        return start_shapes(self.learner.task)[0]
+        return shapes_of_start(self.learner.task)["weights"]
 
     @property
     def steps(self) -> int:

@@ -24,7 +24,7 @@ from repuniv_jax._core.optional_parts import goal_of, part_of
 from repuniv_jax._core.roles import Roles, joined, split, value_and_state
 from repuniv_jax._core.splits import with_seen_mask
 from repuniv_jax._core.task import Data, Measure, Measures, Params, Task, join_measures
-from repuniv_jax._core.trees import check_start
+from repuniv_jax._core.trees import check_start, shapes_of_start
 from repuniv_jax._core.variants import pick_variant
 from repuniv_jax._device.mapping import over_wave
 from repuniv_jax._engine import soap
@@ -245,7 +245,7 @@ class Learner:
         return self.whole(to_be_judged(state.params, state.optimizer), state.untrained)
 
     def whole(self, params: Params | Packed, untrained: dict[str, Array] | None) -> Params:
-        return joined(start_shapes(self.task)[0], self.unpacked(params), untrained)
+        return joined(shapes_of_start(self.task)["weights"], self.unpacked(params), untrained)
 
     def renewed(self, untrained: Any, returned: dict[str, Array]) -> dict[str, Array] | None:
         """The untrained arrays after a step, given those that the loss has returned."""
@@ -300,22 +300,16 @@ class Learner:
 
     @functools.cached_property
     def packing(self) -> Packing:
-        trained, _ = split(start_shapes(self.task)[0], self.roles.untrained)
+        trained, _ = split(shapes_of_start(self.task)["weights"], self.roles.untrained)
         return Packing.of(trained, part_of(self.task, "embeddings"))
 
 
-@functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and for the program
+@functools.partial(jax.jit, static_argnums=0)  # traced once, however often it is looked at
 @full_precision
 def fresh_start(task: Task, init_seed: Seed, split_seed: Seed) -> tuple[Params, Data]:
     started = task.init(_key(init_seed, _INIT_STREAM), _key(split_seed, _DATA_STREAM))
     check_start(started)
     return started
-
-
-@functools.lru_cache(maxsize=256)
-def start_shapes(task: Task) -> tuple[Params, Data]:
-    seed = jax.ShapeDtypeStruct((), "uint32")
-    return fresh_start.eval_shape(task, seed, seed)
 
 
 def step_key(split_seed: Seed, number: Number) -> PRNGKeyArray:

@@ -25,7 +25,7 @@ from repuniv_jax._device.mapping import forget_programs
 from repuniv_jax._engine.fixed_data import fixed_data
 from repuniv_jax._engine.program import on_every_device
 from repuniv_jax._engine.stacks import Stack, make_stacks, packed_shapes
-from repuniv_jax._engine.step import fresh_start, start_shapes, step
+from repuniv_jax._engine.step import fresh_start, step
 from repuniv_jax._pipeline.reconcile import GOAL, as_it_was_begun
 from repuniv_jax._similarity.networks import traced_shapes
 from repuniv_jax._store.folder import Folder
@@ -69,7 +69,6 @@ def forget_traces() -> None:
         jitted.clear_cache()
     packed_shapes.cache_clear()
     shapes_of_start.cache_clear()
-    start_shapes.cache_clear()
     roles_of.cache_clear()
     traced_shapes.cache_clear()
     fixed_data.cache_clear()

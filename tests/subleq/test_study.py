@@ -67,7 +67,7 @@ def test_embedding_gradients_agree():
     assert_trees_close(*gradients, 1e-5)
 
 
-# Where a gradient has low rank, rounding picks SOAP's basis. Under a large epsilon that is harmless.
+# Where a gradient has low rank, rounding picks SOAP's basis. A large epsilon makes that harmless.
 @pytest.mark.parametrize(("optimizer", "eps"), [("adamw", 1e-3), ("soap", 1)])
 @pytest.mark.thorough
 def test_stacks_that_an_accelerator_joins_train_as_they_would_apart(optimizer, eps):
