@@ -1,14 +1,18 @@
 """Timing whole commands, each in a process of its own, from this clone or an earlier commit."""
 
 import contextlib
+import importlib.metadata
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from packaging.requirements import Requirement
 
 from repuniv_jax import InputError
 
@@ -31,7 +35,15 @@ def checked_out(commit: str) -> Iterator[Path]:
         raise InputError(f"against={commit}: git knows no such commit in {CLONE}.")
     with tempfile.TemporaryDirectory() as tree:
         subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
+        if missing := _missing_libraries(Path(tree)):
+            raise InputError(f"{commit} needs more libraries: pip install {' '.join(missing)}")
         yield Path(tree)
+
+
+def _missing_libraries(tree: Path) -> list[str]:
+    project = tomllib.loads((tree / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    needed = [Requirement(text).name for text in project["dependencies"]]
+    return [name for name in needed if not any(importlib.metadata.distributions(name=name))]
 
 
 def time_module(tree: Path, module: str, *arguments: str) -> Timed:
