@@ -26,7 +26,7 @@ _INPUTS = MOST_INPUTS
 _MOST_RUNS = 512
 _MOST_CELLS = 512**2
 _MOST_RUNS_SEARCHED = 64  # where a task has its own search for each pair's best symmetry
-_FEW = 10  # of an arm's runs get the nulls, and are followed through training
+FEW = 10  # of an arm's runs get the nulls, and are followed through training
 _CALLS_FOR_A_RUN = 10  # of each of a comparison's programs, roughly
 _FOLLOWED = ("same_function", "same_inputs", "same_parts")
 
@@ -163,7 +163,7 @@ def _compare_on(
 def _few_of_each_arm(runs: Sequence[SavedRun], succeeded: Collection[str]) -> list[list[SavedRun]]:
     chosen = []
     for own in _arms(runs):
-        few = ([run for run in own if run.name in succeeded] or own)[:_FEW]
+        few = ([run for run in own if run.name in succeeded] or own)[:FEW]
         if len(few) > 1:
             chosen.append(few)
     return chosen

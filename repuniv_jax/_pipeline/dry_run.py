@@ -14,7 +14,7 @@ from repuniv_jax._core.numerics import on_cpu, take
 from repuniv_jax._engine.program import step_range
 from repuniv_jax._engine.stacks import Stack, make_stacks
 from repuniv_jax._engine.trainer import Trainer
-from repuniv_jax._pipeline.across_runs import most_compared
+from repuniv_jax._pipeline.across_runs import FEW, most_compared
 from repuniv_jax._pipeline.analysis import make_mappers
 from repuniv_jax._pipeline.display import describe_stacks, describe_trainer, duration, introduce
 from repuniv_jax._pipeline.trial import try_own_code
@@ -25,10 +25,10 @@ _SECONDS_TO_TIME = 0.5
 
 # What the analysis costs on one core. These are fitted to our recipes and examples.
 _SECONDS_TO_COMPILE = {MECHANISM: 6, "comparisons": 3}  # for each shape of network
-_SECONDS_TO_DRAW = 2  # for each arm
-_PASSES_FOR_A_QUESTION = 8
+_SECONDS_TO_DRAW = 1.5  # for each arm
+_PASSES_FOR_A_QUESTION = 2
 _BYTES_PER_SECOND = 3e9
-_SECONDS_FOR_A_PAIR, _SECONDS_FOR_A_SEARCH = 1e-3, 15e-3
+_SECONDS_FOR_A_PAIR, _SECONDS_FOR_A_SEARCH = 0.5e-3, 18e-3
 
 
 def describe_dry_run(config: SweepConfig) -> str:
@@ -84,23 +84,30 @@ def _seconds_to_analyse(
     first = stacks[0].learner.task
     wanted = set(config.invocation.analysis).intersection(analyses_of(first))
     study, questions = study_or_none(config.study), len(wanted.intersection(COMPARISONS))
-    on_one_core = 0.0
+    compiling = computing = matching = 0.0
     for stack, seconds_to_measure in zip(stacks, measuring, strict=True):
         if MECHANISM in wanted:
             measurements = study.measurements_to_analyse if study else 1
-            on_one_core += _SECONDS_TO_COMPILE[MECHANISM]
-            on_one_core += len(stack.runs) * measurements * seconds_to_measure
+            compiling += _SECONDS_TO_COMPILE[MECHANISM]
+            computing += len(stack.runs) * measurements * seconds_to_measure
         if questions:
-            on_one_core += _SECONDS_TO_COMPILE["comparisons"]
-            on_one_core += len(stack.runs) * questions * _seconds_for_a_question(stack)
+            # A few runs of each arm are compared twice more: untrained, and through training.
+            sizes = Counter(run.arm for run in stack.runs).values()
+            runs_compared = len(stack.runs) + 2 * sum(min(n, FEW) for n in sizes if n > 1)
+            compiling += _SECONDS_TO_COMPILE["comparisons"]
+            computing += runs_compared * questions * _seconds_for_a_question(stack)
     if "parts" in wanted:
         compared = min(len(config.runs), most_compared(first, len(config.runs)))
         of_a_pair = _SECONDS_FOR_A_SEARCH if tasks.search_of(first) else _SECONDS_FOR_A_PAIR
-        on_one_core += of_a_pair * compared**2 / 2
+        matching = of_a_pair * compared**2 / 2
     (mapper,) = make_mappers([(first, 1)], config.invocation, print)
-    arms = Counter(run.arm for run in config.runs)
-    # A part of the work is Python's, which threads do not share.
-    return on_one_core / np.sqrt(mapper.threads) + _SECONDS_TO_DRAW * (1 + len(arms))
+    arms = {run.arm for run in config.runs}
+    return (
+        compiling / min(mapper.threads, len(stacks))
+        + computing / min(mapper.threads, len(config.runs))
+        + matching / np.sqrt(mapper.threads)  # a part of it is Python's, which threads do not share
+        + _SECONDS_TO_DRAW * (1 + len(arms))
+    )
 
 
 def _seconds_for_a_question(stack: Stack) -> float:
