@@ -34,12 +34,16 @@ def compilations(caplog, monkeypatch):
 
     def sweep(*recipe, **settings):
         built.clear(), caplog.clear(), forget_traces()
-        with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        with caplog.at_level(logging.WARNING):
             run_sweep(*recipe, steps=2, **settings)
-        assert re.findall(r"Finished XLA compilation of jit\((.*?)\)", caplog.text) == built
-        return list(built)
+        logged = re.findall(r"Finished XLA compilation of jit\((.*?)\)", caplog.text)
+        assert sorted(logged) == sorted(built)
+        return sorted(built)
 
-    return sweep
+    jax.random.key(0)  # the one eager step: `inputs` is given a key
+    jax.config.update("jax_log_compiles", True)  # a `with` would not reach the analysis's threads
+    yield sweep
+    jax.config.update("jax_log_compiles", False)
 
 
 @pytest.mark.thorough
