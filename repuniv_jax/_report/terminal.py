@@ -50,7 +50,14 @@ def _how_alike(findings: Findings) -> Iterator[str]:
 
 
 def paragraph(lines: list[str]) -> str:
-    return "\n".join(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in lines if line)
+    return "\n".join(_wrapped(line) for line in lines if line)
+
+
+def _wrapped(line: str) -> str:
+    """A command at its end gets a line of its own, so that it can be copied."""
+    words, python, arguments = line.partition("python -m ")
+    wrapped = textwrap.fill(words, _WIDTH, subsequent_indent="  ")
+    return f"{wrapped}\n  {python}{arguments}" if python else wrapped
 
 
 def _printed(parts: Iterable[Part]) -> list[str]:

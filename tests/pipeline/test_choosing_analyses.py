@@ -1,5 +1,6 @@
 """`analysis=` with a list, and adding the rest later."""
 
+import shlex
 import shutil
 
 import pytest
@@ -57,6 +58,13 @@ def test_analyses_that_are_added_in_turn_give_the_whole(folders, tmp_path, monke
     xr.testing.assert_identical(last.analysis, whole.analysis)
     assert (out / "runs.csv").read_text() == (whole.folder / "runs.csv").read_text()
     assert "not asked for" not in text_of(out / "report.html")
+
+
+def test_the_command_that_adds_the_rest_can_be_copied(folders, tmp_path, capsys):
+    out = shutil.copytree(folders[0], tmp_path / ("a long name " * 9).strip())
+    run_sweep(out=out, analysis="function", **SETTINGS | {"verbose": True})
+    printed = [line for line in capsys.readouterr().out.splitlines() if "python" in line]
+    assert shlex.split(*printed) == ["python", "-m", "repuniv_jax.analyze", str(out)]
 
 
 def test_analyze_finishes_a_folder_that_was_only_trained(folders, tmp_path):

@@ -134,11 +134,9 @@ def _mistakes_table(found: pd.DataFrame) -> Table:
 def overview_part(found: Mapping[Arm, SubleqStatistics]) -> Part:
     header = ["arm", "learned", "exact states", "exact programs", "k_off", "s_off"]
     rows = [_overview_row(arm, own) for arm, own in found.items()]
-    programs = header.index("exact programs")
-    if not any(row[programs] for row in rows):  # a small machine has no test programs
-        for row in (header, *rows):
-            del row[programs]
-    caption = "The last two columns are for the runs that learned the task."
+    filled = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    header, *rows = map(list, zip(*filled, strict=True))
+    caption = "k_off and s_off are for the runs that learned the task." if "k_off" in header else ""
     table = Table("Means by arm", header, rows, in_terminal=True, caption=caption, in_opening=True)
     return Part(Question.LEARNED, "The arms side by side", tables=[table])
 
