@@ -59,7 +59,7 @@ def test_the_report_tells_a_kept_circuit_from_one_that_is_lost_or_diverges(few_s
     assert runs.diverged.tolist() == [False, False, True] and np.isnan(runs.s_off["diverged"])
     assert "1 could do it at the start, and lost that" in page and "training changes" not in page
     assert "an R² of 1.00, against 1.00 at step 0" in page
-    assert "exact states" in page and "exact programs" not in page  # this machine has none
+    assert "exact states" in page and "exact programs" not in page  # 8x5bit has no programs
     fit = results.analysis.quadratic_fit_of.sel(run="kept_seed0")
     assert fit.sel(network="trained") > 0.99 and fit.sel(network="untrained") < 0.9
     kept = results.summary["statistics"]["arms"]["kept"]["among_learned"]
